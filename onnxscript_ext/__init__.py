@@ -1,0 +1,66 @@
+"""Graphs as parameters for ONNX."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnxscript_ext.errors import ConversionError, Error, ShapeError
+
+if TYPE_CHECKING:
+    from onnxscript_ext import rnn
+    from onnxscript_ext.graphs.files import load, save
+    from onnxscript_ext.language import cond, graph, inline, scan, script, stack, unroll, while_loop
+    from onnxscript_ext.passes import optimize, simplify, verify
+    from onnxscript_ext.reports import draw, profile, to_source
+    from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
+
+__all__ = [
+    "ConversionError",
+    "Error",
+    "ShapeError",
+    "analyze_shapes",
+    "cond",
+    "draw",
+    "graph",
+    "infer_shapes",
+    "inline",
+    "load",
+    "optimize",
+    "profile",
+    "register_shape_rule",
+    "rnn",
+    "save",
+    "scan",
+    "script",
+    "simplify",
+    "stack",
+    "to_source",
+    "unroll",
+    "verify",
+    "while_loop",
+]
+
+# Imported at first use, so that the command starts fast and tools pay only for what they call.
+_HOMES = {
+    "graphs.files": ("load", "save"),
+    "language": ("cond", "graph", "inline", "scan", "script", "stack", "unroll", "while_loop"),
+    "passes": ("optimize", "simplify", "verify"),
+    "reports": ("draw", "profile", "to_source"),
+    "shapes": ("analyze_shapes", "infer_shapes", "register_shape_rule"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "rnn":
+            return importlib.import_module(f"{__name__}.rnn")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Helpers over onnx_ir that know nothing of shapes or of the language."""

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
+import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -15,6 +19,7 @@ MAX_OPSET = 28
 """The newest version of ONNX's operators that onnxruntime loads."""
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions; the log would print them a second time.
+_KERNEL_TIME = "_kernel_time"  # How the profiler's event for a node ends.
 
 
 class RunError(Error):
@@ -30,6 +35,7 @@ class Session:
         *,
         threads: int | None = None,
         optimize: bool = True,
+        profile_prefix: str | None = None,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -37,8 +43,10 @@ class Session:
             options.intra_op_num_threads = options.inter_op_num_threads = threads
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        if profile_prefix is not None:
+            options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         try:
+            source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
             self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's exceptions share no other base.
             raise RunError(f"onnxruntime cannot load the model: {error}") from None
@@ -52,3 +60,43 @@ class Session:
         except Exception as error:
             raise RunError(f"onnxruntime failed: {error}") from None
         return results
+
+    def end_profile(self) -> list[dict[str, Any]]:
+        """Stop the profiler that ``profile_prefix`` started, and return its events."""
+        trace = Path(self._session.end_profiling()).read_text("utf-8", errors="replace")
+        try:
+            events: list[dict[str, Any]] = json.loads(trace)
+        except ValueError as error:
+            raise RunError(f"cannot read onnxruntime's profile: {error}") from None
+        return events
+
+
+def node_times(
+    model: onnx.ModelProto | str | os.PathLike[str],
+    feeds: Mapping[str, Any],
+    *,
+    runs: int = 3,
+    threads: int | None = None,
+) -> dict[str, float]:
+    """Mean seconds per run of each node, by name, from onnxruntime's profiler after a warm-up.
+
+    Give every node a plain, unique name first. A node in a body counts all its trips, and the node
+    that holds the body includes them. Nodes that did not run are missing, and so are Constants and
+    calls of functions, which onnxruntime expands.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = os.path.join(folder, "profile")
+        session = Session(model, threads=threads, optimize=False, profile_prefix=prefix)
+        try:
+            for _ in range(runs + 1):
+                session.run(feeds)
+        finally:
+            events = session.end_profile()
+    starts = sorted(event["ts"] for event in events if event.get("name") == "model_run")
+    if len(starts) <= runs:
+        raise RunError("onnxruntime's profiler dropped events: try smaller inputs or fewer runs")
+    seconds: dict[str, float] = defaultdict(float)
+    for event in events:
+        if event.get("name", "").endswith(_KERNEL_TIME) and event["ts"] >= starts[1]:
+            seconds[event["name"].removesuffix(_KERNEL_TIME)] += event["dur"] / 1e6 / runs
+    return dict(seconds)

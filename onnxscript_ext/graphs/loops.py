@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.walk import is_standard
 
 
@@ -128,3 +130,82 @@ def _view_loop(node: ir.Node, body: ir.Graph) -> LoopView:
         [Stacked(*parts) for parts in zip(results[count:], node.outputs[count:], strict=True)],
         Control(trips, condition, counter, inner_condition, updated_condition),
     )
+
+
+def rebuild_loop(view: LoopView) -> ir.Node:
+    """Put a node that matches the edited view in the place of ``view.node``, and return it.
+
+    Edit the lists of the view, and the nodes of its body, first. The body's inputs and outputs are
+    set from the lists. For a new entry, give fresh values as ``inner`` input and as ``final`` or
+    ``outer`` output. A dropped output must have no users left. Kept outputs are replaced by new
+    values of the same name and type, which the view then holds, as it does the new node. Body
+    outputs that need an Identity get one, so call ``make_names_unique`` before saving.
+    """
+    old, body, control = view.node, view.body, view.control
+    inputs: list[ir.Value | None] = [state.initial for state in view.states]
+    inputs += [scanned.outer for scanned in view.scanned]
+    inner = [state.inner for state in view.states] + [part.inner for part in view.scanned]
+    results = [state.updated for state in view.states] + [part.inner for part in view.stacked]
+    attributes = [ir.AttrGraph("body", body)]
+    if control is None:
+        attributes.append(ir.AttrInt64("num_scan_inputs", len(view.scanned)))
+        attributes += _layout("input", view.scanned) + _layout("output", view.stacked)
+    else:
+        inputs[:0] = control.trips, control.condition
+        inner[:0] = control.counter, control.inner_condition
+        results.insert(0, control.updated_condition)
+    body.inputs[:] = inner
+    body.outputs[:] = []
+    body.outputs.extend(_own(body, results))
+
+    before = [state.final for state in view.states] + [part.outer for part in view.stacked]
+    after = [value if value.producer() is None else _twin(value) for value in before]
+    kind = "Scan" if control is None else "Loop"
+    new = ir.Node("", kind, inputs, attributes, outputs=after, name=old.name)
+    new.doc_string = old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    new.meta.update(old.meta)
+    if old.graph is not None:
+        old.graph.insert_before(old, new)
+        old.graph.remove(old)
+    old.resize_inputs(0)
+    for value, twin in zip(before, after, strict=True):
+        if twin is not value:
+            value.replace_all_uses_with(twin, replace_graph_outputs=True)
+
+    view.node = new
+    outputs = iter(zip(body.outputs[control is not None :], after, strict=True))
+    for state in view.states:
+        state.updated, state.final = next(outputs)
+    for stacked in view.stacked:
+        stacked.inner, stacked.outer = next(outputs)
+    if control is not None:
+        control.updated_condition = body.outputs[0]
+    return new
+
+
+def _layout(side: str, parts: Sequence[Scanned | Stacked]) -> list[ir.Attr]:
+    lists = {"axes": [p.axis for p in parts], "directions": [int(p.reverse) for p in parts]}
+    return [ir.AttrInt64s(f"scan_{side}_{name}", ints) for name, ints in lists.items() if any(ints)]
+
+
+def _twin(value: ir.Value) -> ir.Value:
+    return ir.Value(
+        name=value.name,
+        type=value.type,
+        shape=value.shape,
+        doc_string=value.doc_string,
+        metadata_props=dict(value.metadata_props),
+    )
+
+
+def _own(body: ir.Graph, results: list[ir.Value]) -> list[ir.Value]:
+    """The results, each made by a node of its own in the body. See ``outputs.own_outputs``."""
+    owned: dict[ir.Value, None] = {}
+    for value in results:
+        producer = value.producer()
+        if producer is None or producer.graph is not body or value in owned:
+            body.append(copy := copy_of(value))
+            value = copy.outputs[0]
+        owned[value] = None
+    return list(owned)

@@ -2,27 +2,125 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.tensors import share, tensor_slots
+from onnxscript_ext.graphs.validate import check_structure
+from onnxscript_ext.graphs.walk import all_graphs, bodies, root_graphs
 
 Model = TypeVar("Model", onnx.ModelProto, ir.Model)
 
+# onnx_ir logs what `check_structure` then raises. Without a handler, Python prints that too.
+logging.getLogger("onnx_ir.serde").addHandler(logging.NullHandler())
+
 
 def working_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
-    """An IR model that can be changed without touching the argument. Weights are shared."""
+    """A checked, sorted IR model that can be changed without touching the argument.
+
+    The data of weights is shared.
+    """
     if isinstance(model, ir.Model):
-        return model.clone()
-    if isinstance(model, onnx.ModelProto):
-        return ir.serde.deserialize_model(model)
-    raise Error(f"expected an onnx.ModelProto or an onnx_ir.Model, got {type(model).__name__}")
+        copy = _sorted_clone(model)
+    elif isinstance(model, onnx.ModelProto):
+        copy = from_proto(model)
+    else:
+        raise Error(f"expected an onnx.ModelProto or an onnx_ir.Model, got {type(model).__name__}")
+    for tensor, replace in tensor_slots(copy):
+        replace(share(tensor))
+    return copy
 
 
 def same_kind(result: ir.Model, original: Model) -> Model:
     """``result`` as a ModelProto if ``original`` is one."""
-    if isinstance(original, ir.Model):
-        return result
-    return ir.serde.serialize_model(result)
+    if isinstance(original, onnx.ModelProto):
+        return to_proto(result)
+    return result
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """The checked, sorted IR of a model. Its tensors still belong to ``proto``."""
+    if any(graph.sparse_initializer for graph in proto_graphs(proto)):
+        raise Error("sparse initializers are not supported")
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except Exception as error:  # onnx_ir lets through whatever a damaged field causes.
+        raise Error(f"the model is damaged: {_root_cause(error)}") from None
+    _leave_unnamed(model.graph, proto.graph.node)
+    for function in proto.functions:
+        _leave_unnamed(model.functions[_identifier(function)], function.node)
+    check_structure(model)
+    return model
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """The model, without the ``value_info`` in which onnx_ir repeats each initializer's type."""
+    try:
+        proto = ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        raise Error(f"cannot serialise the model: {_root_cause(error)}") from None
+    for graph in proto_graphs(proto):
+        stored = {tensor.name for tensor in graph.initializer}
+        kept = [v for v in graph.value_info if v.name not in stored or v.metadata_props]
+        if len(kept) < len(graph.value_info):
+            del graph.value_info[:]
+            graph.value_info.extend(kept)
+    return proto
+
+
+def proto_graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    """The main graph, and the bodies at every depth in it and in local functions."""
+    yield proto.graph
+    pending = [proto.graph.node, *(function.node for function in proto.functions)]
+    while pending:
+        for node in pending.pop():
+            for body in _proto_bodies(node):
+                yield body
+                pending.append(body.node)
+
+
+def _proto_bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH and not attribute.ref_attr_name:
+            yield attribute.g
+        elif attribute.type == onnx.AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def _identifier(function: onnx.FunctionProto) -> ir.OperatorIdentifier:
+    return function.domain, function.name, function.overload
+
+
+def _leave_unnamed(nodes: Iterable[ir.Node], protos: Iterable[onnx.NodeProto]) -> None:
+    """Undo the names that onnx_ir invents for nodes, which would only make the file larger."""
+    for node, proto in zip(nodes, protos, strict=False):
+        node.name = proto.name
+        for body, body_proto in zip(bodies(node), _proto_bodies(proto), strict=False):
+            _leave_unnamed(body, body_proto.node)
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = f"{error} is not defined" if isinstance(error, KeyError) else str(error)
+    return text.split(". ")[0].partition("\n")[0]
+
+
+def _sorted_clone(model: ir.Model) -> ir.Model:
+    """Only sorted graphs can be cloned, so sort the model for a moment if it is not."""
+    try:
+        orders = [(g, list(g)) for root in root_graphs(model) for g in all_graphs(root)]
+    except RecursionError:
+        raise Error("bodies are nested too deep") from None
+    try:
+        check_structure(model)
+        return model.clone()
+    finally:
+        for graph, order in orders:
+            if list(graph) != order:
+                graph.extend(order)

@@ -1,0 +1,33 @@
+"""What `simplify` and `optimize` say about their work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+
+@dataclass(frozen=True)
+class Note:
+    """One thing that a pass did, or left undone. ``report=`` takes a list, and appends these."""
+
+    rule: str
+    """A short name for the kind of change, such as ``fold-constant``."""
+    subject: str
+    """The node or weight concerned."""
+    applied: bool = True
+    reason: str = ""
+    """Why not, if it was not applied; else any detail."""
+
+    def __str__(self) -> str:
+        head = f"{self.rule}: {self.subject}" + ("" if self.applied else " left alone")
+        return f"{head} ({self.reason})" if self.reason else head
+
+
+Report = list[Note]
+
+
+def subject_of(node: ir.Node) -> str:
+    """How a note names a node: its operator, and its name or else that of its first output."""
+    name = node.name or next((value.name for value in node.outputs if value.name), "")
+    return f"{node.op_type} {name}".rstrip()

@@ -1,0 +1,228 @@
+"""`load` and `save`: formats, bad files, external data, and failures while writing."""
+
+import os
+import shutil
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from google.protobuf import json_format, text_format
+
+from onnxscript_ext import Error, load, save
+from onnxscript_ext.graphs import files
+from onnxscript_ext.graphs.models import to_proto, working_copy
+from onnxscript_ext.runtime import Session
+
+TEXT = """<ir_version: 10, opset_import: ["" : 21]>
+# größe
+g (float[2] x) => (float[2] y) <float[2] w = {1.5, 2}> {
+    y = Add (x, w)
+}
+"""
+X = np.ones((1, 32), np.float32)
+
+
+def weighted(seed=0):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]> g (float[1,32] x) => (float[1,32] y)'
+        "{ a = MatMul (x, W) b = MatMul (a, V) y = Add (b, c) }"
+    )
+    rng = np.random.default_rng(seed)
+    for name, shape in {"W": (32, 32), "V": (32, 32), "c": (32,)}.items():
+        array = rng.standard_normal(shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def result(model):
+    return Session(model).run({"x": X})[0].tolist()
+
+
+def listing(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.fixture
+def external(tmp_path):
+    save(weighted(), tmp_path / "m.onnx", external_data=True)
+    return tmp_path / "m.onnx"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", ["a b.ONNXTXT", "é.json", "m.textproto", "m.txt"])
+def test_text_as_people_save_it(tmp_path, encoding, newline, name):
+    proto = onnx.parser.parse_model(TEXT)
+    texts = {
+        "json": json_format.MessageToJson(proto),
+        "textproto": text_format.MessageToString(proto),
+    }
+    text = texts.get(name.split(".")[1], TEXT)
+    (tmp_path / name).write_bytes(text.replace("\n", newline).encode(encoding))
+    session = Session(to_proto(load(tmp_path / name)))
+    assert session.run({"x": np.zeros(2, np.float32)})[0].tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "m.onnxtxt", "m.json", "m.textproto", "m"])
+def test_every_format_keeps_every_bit(tmp_path, name):
+    save(weighted(), tmp_path / name)
+    assert result(to_proto(load(tmp_path / name))) == result(weighted())
+    assert listing(tmp_path) == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", b"", "is empty"),
+        ("m.onnx", weighted().SerializeToString()[:5000], "truncated"),
+        ("m.onnx", b"\x89PNG\r\n\x1a\n" + bytes(40), "not an ONNX model"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
+        ("m.onnxtxt", TEXT[:-9].encode(), r"not an ONNX model: .*line: 4"),
+        ("m.json", b'{"name": 1}', "not an ONNX model"),
+        ("m.onnxtxt", TEXT.replace("(x, w)", "(x, v)").encode(), "'v', which is not defined"),
+    ],
+    ids=range(7),
+)
+def test_bad_files(tmp_path, name, data, message, capfd):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(Error, match=message):
+        load(tmp_path / name)
+    assert capfd.readouterr().err == ""
+
+
+def test_bad_paths(tmp_path):
+    for call, message in [
+        (lambda: load(tmp_path / "no.onnx"), "does not exist"),
+        (lambda: load(tmp_path), "is a folder"),
+        (lambda: load(weighted()), "expected the path"),
+        (lambda: save(weighted(), tmp_path), "not a regular file"),
+        (lambda: save(weighted(), tmp_path / "no" / "m.onnx"), "does not exist"),
+        (lambda: save("m.onnx", tmp_path / "m.onnx"), "expected an onnx.ModelProto"),
+    ]:
+        with pytest.raises(Error, match=message):
+            call()
+
+
+def test_external_weights_are_not_read(external):
+    model = load(external)
+    assert isinstance(model.graph.initializers["W"].const_value, ir.ExternalTensor)
+    assert listing(external.parent) == ["m.onnx", "m.onnx.data"]
+    assert result(external) == result(weighted())
+
+
+def test_missing_or_short_external_data(external):
+    data = external.with_name("m.onnx.data")
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(Error, match="8191 bytes, not 8192: it is truncated"):
+        load(external)
+    data.write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(Error, match="Git LFS pointer"):
+        load(external)
+    data.unlink()
+    with pytest.raises(Error, match="is missing"):
+        load(external)
+
+
+@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+def test_external_data_outside_the_folder(external, way):
+    data, inner = external.with_name("m.onnx.data"), external.parent / "inner"
+    inner.mkdir()
+    if way == "link":
+        try:
+            (inner / "link").symlink_to(data)
+        except OSError:
+            pytest.skip("no symbolic links here")
+    proto = onnx.load(external, load_external_data=False)
+    for tensor in proto.graph.initializer[:2]:
+        locations = {"parent": "../m.onnx.data", "absolute": str(data), "link": "link"}
+        tensor.external_data[0].value = locations[way]
+    (inner / "m.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(Error, match="outside the model's folder"):
+        load(inner / "m.onnx")
+
+
+def swapped(model):
+    first, second = (model.graph.initializers.pop(name) for name in "WV")
+    model.graph.initializers.add(second)
+    model.graph.initializers.add(first)
+    return model
+
+
+def test_saving_over_the_input(external):
+    model, stale = swapped(load(external)), load(external)
+    for _ in range(2):
+        save(model, external)
+        assert result(external) == result(weighted())
+        assert listing(external.parent) == ["m.onnx", "m.onnx.data"]
+    with pytest.raises(Error, match="has changed since the model was loaded"):
+        stale.graph.initializers["W"].const_value.numpy()
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+@pytest.mark.parametrize("call", ["replace", "fsync", "link", "unlink"])
+@pytest.mark.parametrize("nth", range(4))
+def test_a_failure_at_any_step_leaves_a_whole_model(external, monkeypatch, failure, call, nth):
+    real, calls = getattr(os, call), iter(range(99))
+
+    def flaky(*args, **kwargs):
+        if next(calls) == nth:
+            raise failure("planted")
+        return real(*args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, flaky)
+        try:
+            save(weighted(1), external, external_data=True)
+            allowed = [result(weighted(1))]
+        except (Error, KeyboardInterrupt):
+            allowed = [result(weighted(0)), result(weighted(1))]
+    assert result(external) in allowed
+    assert not [name for name in listing(external.parent) if name.endswith(".tmp")]
+
+
+def test_a_weight_that_cannot_be_written_changes_nothing(external):
+    def fail():
+        raise OSError("disk full")
+
+    before = {path: path.read_bytes() for path in external.parent.iterdir()}
+    model = load(external)
+    model.graph.initializers["V"].const_value = ir.LazyTensor(
+        fail, ir.DataType.FLOAT, ir.Shape([32, 32])
+    )
+    with pytest.raises(Error, match="disk full"):
+        save(model, external)
+    assert {path: path.read_bytes() for path in external.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("keep", [shutil.move, shutil.copy])
+def test_the_data_of_another_model_is_not_overwritten(external, keep):
+    backup = keep(external, external.with_name("backup.onnx"))
+    save(swapped(load(backup)), external)
+    assert result(backup) == result(external) == result(weighted())
+
+
+def test_large_models_go_to_external_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "INLINE_LIMIT", 5000)
+    proto = weighted()
+    save(proto, tmp_path / "m.onnx")
+    assert listing(tmp_path) == ["m.onnx", "m.onnx.data"]
+    assert proto == weighted()
+    with pytest.raises(Error, match="without external data"):
+        save(proto, tmp_path / "m.onnx", external_data=False)
+
+
+def test_moving_to_another_folder_or_into_one_file(external, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    save(load(external), other / "a.onnx")
+    save(load(external), other / "b.onnx", external_data=False)
+    assert listing(other) == ["a.onnx", "a.onnx.data", "b.onnx"]
+    assert result(other / "a.onnx") == result(other / "b.onnx") == result(weighted())
+
+
+def test_a_working_copy_shares_no_name_with_its_original():
+    proto = weighted()
+    for original in (proto, ir.from_proto(proto)):
+        for value in list(working_copy(original).graph.initializers.values()):
+            value.name += "_renamed"
+        assert proto == weighted()

@@ -1,0 +1,139 @@
+"""Model-local functions, inferred at each call."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
+from onnxscript_ext.shapes.findings import CannotRun, Failure
+from onnxscript_ext.shapes.op import Op
+from onnxscript_ext.shapes.state import LoopFacts
+from onnxscript_ext.shapes.types import UNKNOWN, Type, join
+
+if TYPE_CHECKING:
+    from onnxscript_ext.shapes.inferencer import Inferencer
+
+MAX_CALL_DEPTH = 64
+
+_Bindings = Mapping[str, ir.Attr | None]
+
+
+class Calls:
+    """Infers calls, and keeps for each value of a function what holds at all of them."""
+
+    def __init__(self, inferencer: Inferencer) -> None:
+        self._inferencer = inferencer
+        self._active: list[ir.Function] = []
+        # The graphs that several calls may use. A graph that is passed as an attribute has the
+        # bindings of the place where it was written; a function's own has None.
+        self._shared: dict[ir.Graph, _Bindings | None] = {}
+        self._common: dict[ir.Value, Type] = {}
+        self._common_loops: dict[ir.Node, LoopFacts] = {}
+        self._changed: dict[ir.Graph, None] = {}
+        self._results: dict[Hashable, list[Type] | Failure] = {}
+
+    def infer(self, op: Op, function: ir.Function) -> list[Type]:
+        """The types of a call's outputs."""
+        inferencer = self._inferencer
+        if len(op.inputs) > len(function.inputs) or len(op.node.outputs) > len(function.outputs):
+            op.fail(
+                f"the function has {len(function.inputs)} inputs "
+                f"and {len(function.outputs)} outputs"
+            )
+        if len(self._active) >= MAX_CALL_DEPTH:
+            raise Error(f"calls of {function.name!r} are nested over {MAX_CALL_DEPTH} deep")
+        bindings = self._bind(op.node, function)
+        inputs = [type_ or UNKNOWN for type_ in op.inputs]
+        inputs += [UNKNOWN] * (len(function.inputs) - len(inputs))
+
+        # Functions that each call the next one twice would otherwise take exponential time.
+        # What a passed graph captures is not in the key, so such a call is never looked up.
+        trial = inferencer.trials.postpone()
+        key = (function, tuple(inputs), tuple(bindings.items()), inferencer.facts, trial)
+        reusable = all(a is None or a.type != ir.AttributeType.GRAPH for a in bindings.values())
+        result = self._results.get(key) if reusable else None
+        if result is None:
+            result = self._results[key] = self._run(op.node, function, bindings, inputs)
+        if not self._active:
+            self._publish()
+        if isinstance(result, Failure):
+            raise CannotRun(result)
+        return result
+
+    def _bind(self, node: ir.Node, function: ir.Function) -> _Bindings:
+        outer = self._inferencer.attributes
+        bindings = {n: None if a.value is None else a for n, a in function.attributes.items()}
+        for name, attribute in node.attributes.items():
+            if not attribute.is_ref():
+                bindings[name] = attribute
+                if attribute.type == ir.AttributeType.GRAPH:
+                    self._shared[attribute.value] = outer
+            elif attribute.ref_attr_name not in outer:
+                bindings.pop(name, None)
+            elif outer[attribute.ref_attr_name] is not None:
+                bindings[name] = outer[attribute.ref_attr_name]
+        return bindings
+
+    def _run(
+        self, node: ir.Node, function: ir.Function, bindings: _Bindings, inputs: list[Type]
+    ) -> list[Type] | Failure:
+        inferencer = self._inferencer
+        # Through a graph that it was passed, a function can be called while it is running.
+        running = _values(function.graph) if function in self._active else ()
+        suspended = {value: inferencer.type_of(value) for value in running}
+        saved = inferencer.attributes, inferencer.opsets
+        mark = inferencer.mark()
+        self._shared[function.graph] = None
+        self._active.append(function)
+        inferencer.attributes = bindings
+        inferencer.opsets = {**inferencer.opsets, **function.opset_imports}
+        try:
+            outputs, failure = inferencer.infer_body(node, "function", function.graph, inputs)
+        finally:
+            inferencer.attributes, inferencer.opsets = saved
+            self._active.pop()
+        inferencer.types.update(suspended)
+        return failure or [inferencer.outside(mark, output) for output in outputs]
+
+    @contextlib.contextmanager
+    def entering(self, body: ir.Graph) -> Iterator[None]:
+        """Wraps the inference of any body; acts if it is one that calls share."""
+        if body not in self._shared:
+            yield
+            return
+        inferencer = self._inferencer
+        saved, home, mark = inferencer.attributes, self._shared[body], inferencer.mark()
+        inferencer.attributes = saved if home is None else home
+        try:
+            yield
+        finally:
+            inferencer.attributes = saved
+        if inferencer.trials.postpone():
+            return
+        self._changed[body] = None
+        for value in _values(body):
+            # A symbol made in one call would stand for another size in the next.
+            type_ = inferencer.outside(mark, inferencer.type_of(value))
+            self._common[value] = join(self._common.get(value, type_), type_)
+        for node in all_nodes(body):
+            if (loop := inferencer.loops.get(node)) is not None:
+                same = self._common_loops.get(node, loop).trips == loop.trips
+                self._common_loops[node] = LoopFacts(loop.trips if same else None, loop.step)
+
+    def _publish(self) -> None:
+        inferencer = self._inferencer
+        for body in self._changed:
+            inferencer.types.update({value: self._common[value] for value in _values(body)})
+            for node in all_nodes(body):
+                if node in self._common_loops:
+                    inferencer.loops[node] = self._common_loops[node]
+        self._changed.clear()
+
+
+def _values(body: ir.Graph) -> list[ir.Value]:
+    return [value for graph in all_graphs(body) for value in defined_values(graph)]

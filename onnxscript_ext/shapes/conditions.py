@@ -1,0 +1,70 @@
+"""What a boolean value says about the symbols."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.facts import Relation, relate
+from onnxscript_ext.shapes.types import TensorType
+
+if TYPE_CHECKING:
+    from onnxscript_ext.shapes.inferencer import Inferencer
+
+COMPARISONS = {
+    "Equal": "==",
+    "Less": "<",
+    "LessOrEqual": "<=",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+}
+_MAX_NODES = 32
+
+
+def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> list[Relation]:
+    """Relations that hold whenever a condition of one element has the given truth."""
+    budget = iter(range(_MAX_NODES))
+
+    def tensor(value: ir.Value | None) -> TensorType | None:
+        type_ = None if value is None else inferencer.type_of(value)
+        return type_ if isinstance(type_, TensorType) else None
+
+    def scalar(value: ir.Value | None) -> Dim | None:
+        type_ = tensor(value)
+        return type_.data[0] if type_ and type_.data and len(type_.data) == 1 else None
+
+    def walk(value: ir.Value | None, truth: bool) -> list[Relation]:
+        if (number := scalar(value)) is not None:
+            return [Relation(number, "!=" if truth else "==")]
+        node = None if value is None else value.producer()
+        if node is None or not is_standard(node) or next(budget, None) is None:
+            return []
+        if node.op_type in COMPARISONS and len(node.inputs) == 2:
+            a, b = map(scalar, node.inputs)
+            if a is None or b is None:
+                return []
+            relation = relate(a, COMPARISONS[node.op_type], b)
+            return [relation if truth else relation.negated()]
+        if node.op_type in ("And", "Or"):
+            neutral = node.op_type == "And"
+            operands = [operand for operand in node.inputs if scalar(operand) != neutral]
+            if truth == neutral or len(operands) == 1:
+                return [relation for operand in operands for relation in walk(operand, truth)]
+        elif node.op_type == "Cast":
+            ends = map(tensor, (value, node.inputs[0]))
+            if any(end and end.dtype == ir.DataType.BOOL for end in ends):
+                return walk(node.inputs[0], truth)
+        elif node.op_type in ("Not", "Identity", "Squeeze", "Unsqueeze", "Reshape"):
+            return walk(node.inputs[0], truth != (node.op_type == "Not"))
+        return []
+
+    return walk(condition, truth)
+
+
+def meaning(inferencer: Inferencer, condition: ir.Value | None) -> Relation | None:
+    """The one relation that holds exactly when the condition is true, if there is one."""
+    yes, no = implied(inferencer, condition, True), implied(inferencer, condition, False)
+    return yes[0] if len(yes) == 1 and no == [yes[0].negated()] else None

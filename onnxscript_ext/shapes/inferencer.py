@@ -1,0 +1,322 @@
+"""The walk over nodes and bodies that gives each value a type."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
+from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
+from onnxscript_ext.shapes.annotate import annotate
+from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.calls import Calls
+from onnxscript_ext.shapes.dims import Dim, Expr, is_manageable, symbol, symbols_of
+from onnxscript_ext.shapes.expr import FormulaTooLarge
+from onnxscript_ext.shapes.facts import Facts
+from onnxscript_ext.shapes.fallback import ask_onnx
+from onnxscript_ext.shapes.findings import CannotRun, Failure, Path, Requirement
+from onnxscript_ext.shapes.inputs import InputShapes, input_types, symbols_in
+from onnxscript_ext.shapes.op import RULES, Op, Undetermined
+from onnxscript_ext.shapes.signatures import (
+    ABSENT,
+    OPTIONAL,
+    SEQUENCE,
+    Kind,
+    find_schema,
+    signature,
+)
+from onnxscript_ext.shapes.state import LoopFacts, Trials
+from onnxscript_ext.shapes.types import (
+    UNKNOWN,
+    SequenceType,
+    TensorType,
+    Type,
+    declared_type,
+    map_dims,
+    type_of_tensor,
+    without_shape,
+)
+
+_NEWEST = 2**31  # Stands for the version of a domain that is not imported.
+
+
+class Outcome(NamedTuple):
+    """The types of a body's outputs, and its first node that cannot run."""
+
+    outputs: list[Type]
+    failure: Failure | None
+
+
+class Inferencer:
+    """Infers one node at a time, or whole graphs. Symbols are shared by all that it sees.
+
+    With ``strict``, each result holds for all sizes, including 0. Without it, a few formulas take
+    the shorter form that holds for positive sizes, and a file is believed about unknown operators.
+    """
+
+    def __init__(
+        self,
+        opsets: Mapping[str, int],
+        functions: Mapping[ir.OperatorIdentifier, ir.Function] = MappingProxyType({}),
+        assume: Iterable[str] = (),
+        *,
+        strict: bool = False,
+    ) -> None:
+        self.opsets = opsets
+        self.functions = functions
+        self.strict = strict
+        self.types: dict[ir.Value, Type] = {}
+        self.attributes: Mapping[str, ir.Attr | None] = {}
+        """What reference attributes stand for: None if left out, missing if unknown."""
+        self.loops: dict[ir.Node, LoopFacts] = {}
+        self.findings: list[Requirement | Failure] = []
+        self.interface: set[ir.Value] = set()
+        """The inputs whose declarations are the premise, and which ``annotate`` leaves alone."""
+        self.facts, assumed = parse_assumptions(assume)
+        self.path: Path = ()
+        self.calls = Calls(self)
+        self.trials = Trials()
+        self._taken: set[str] = set(assumed)
+        self._invented: dict[str, int] = {}
+        self._next_suffix: dict[str, int] = {}
+
+    # Symbols
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep ``fresh`` from using these names."""
+        self._taken.update(names)
+
+    def fresh(self, hint: str = "", *, signed: bool = False) -> Expr:
+        """A symbol that is unique in this model."""
+        hint = hint or "unk"
+        number = self._next_suffix.get(hint, 0)
+        while (name := f"{hint}_{number}") in self._taken:
+            number += 1
+        self._next_suffix[hint] = number + 1
+        self._taken.add(name)
+        self._invented[name] = len(self._invented)
+        return symbol(name, signed=signed)
+
+    def mark(self) -> int:
+        """The present moment, for ``invented_since``."""
+        return len(self._invented)
+
+    def invented_since(self, mark: int, dim: Dim | None) -> bool:
+        """Whether the dimension has a symbol that ``fresh`` made after the mark."""
+        return any(self._invented.get(name, -1) >= mark for name in symbols_of(dim))
+
+    def outside(self, mark: int, type_: Type) -> Type:
+        """The type without the symbols made since the mark, which mean nothing out there."""
+        if mark == self.mark():
+            return type_
+        return map_dims(type_, lambda dim: None if self.invented_since(mark, dim) else dim)
+
+    def vagueness(self, dim: Dim) -> tuple[int, int]:
+        """Sorts equal sizes: numbers, then the user's symbols, then ours from the oldest."""
+        if isinstance(dim, int):
+            return -1, 0
+        return max(self._invented.get(name, -1) for name in dim.names), dim.length
+
+    def equal(self, a: Dim | None, b: Dim | None) -> bool | None:
+        """Whether two sizes are equal under the assumptions; None if unknown."""
+        return None if a is None or b is None else self.facts.equal(a, b)
+
+    def less_equal(self, a: Dim | None, b: Dim | None) -> bool | None:
+        """Whether ``a <= b`` under the assumptions; None if unknown."""
+        return None if a is None or b is None else self.facts.less_equal(a, b)
+
+    # Values
+
+    def type_of(self, value: ir.Value) -> Type:
+        """What is known of the value."""
+        known = self.types.get(value)
+        if known is not None:
+            return known
+        return UNKNOWN if value.const_value is None else type_of_tensor(value.const_value)
+
+    def taken_branch(self, node: ir.Node) -> bool | None:
+        """Which way an If always goes: True for ``then_branch``. None if that is open."""
+        condition = UNKNOWN if node.inputs[0] is None else self.type_of(node.inputs[0])
+        if isinstance(condition, TensorType) and condition.data in ((0,), (1,)):
+            return condition.data == (1,)
+        return None
+
+    def resolve(self, reference: ir.Attr) -> ir.Attr | None:
+        """What a reference attribute stands for; None if the call leaves it out."""
+        if reference.ref_attr_name not in self.attributes:
+            raise Undetermined
+        return self.attributes[reference.ref_attr_name]
+
+    def annotate(self, graph: ir.Graph) -> None:
+        """Write what is proved on every value of the graph, at every depth."""
+        annotate(self, graph)
+
+    # Nodes
+
+    def infer_node(self, node: ir.Node) -> None:
+        """Set the types of the node's outputs, and of all values in its bodies."""
+        try:
+            self._infer(node)
+        except CannotRun as error:
+            raise error.failure.error() from None
+
+    def _infer(self, node: ir.Node, *, shapeless: bool = False) -> None:
+        inputs: list[Type | None] = []
+        kinds: list[Kind] = []
+        for value in node.inputs:
+            type_ = None if value is None else self.types.get(value) or self.type_of(value)
+            inputs.append(without_shape(type_) if shapeless and type_ else type_)
+            if isinstance(type_, TensorType):
+                kinds.append(type_.dtype)
+            elif type_ is None:
+                kinds.append(ABSENT)
+            else:
+                kinds.append(SEQUENCE if isinstance(type_, SequenceType) else OPTIONAL)
+
+        domain, op_type, outputs = node.domain, node.op_type, node.outputs
+        version = self.opsets.get(domain)
+        if version is None and not domain:
+            version = self.opsets.get("ai.onnx")
+        dtypes, problem = signature(domain, op_type, version, tuple(kinds), len(outputs))
+        op = Op(self, node, version or _NEWEST, inputs, dtypes)
+        function = self.functions.get(node.op_identifier()) if self.functions else None
+        since, rule = RULES.get((domain, op_type), (0, None))
+        results: Type | Sequence[Type]
+        try:
+            if function is not None and find_schema(domain, op_type, version) is None:
+                results = self.calls.infer(op, function)
+            elif problem is not None:
+                op.fail(problem)
+            elif rule is not None and op.version >= since:
+                results = rule(op)
+            else:
+                results = self._without_rule(op, version)
+        except (Undetermined, FormulaTooLarge):
+            results = ()
+            self.forget_bodies(node)
+
+        if not isinstance(results, list | tuple):
+            results = (results,)  # type: ignore[assignment]
+        assert isinstance(results, Sequence)
+        for index, value in enumerate(outputs):
+            result = results[index] if index < len(results) else TensorType(dtypes[index], None)
+            self.types[value] = result if inputs and result is inputs[0] else self._settled(result)
+
+    def _without_rule(self, op: Op, version: int | None) -> Sequence[Type]:
+        node = op.node
+        for body in bodies(node):
+            self.infer_body(node, "body", body, [self._claimed(value) for value in body.inputs])
+        schema = find_schema(node.domain, node.op_type, version)
+        if schema is not None:
+            return ask_onnx(op, schema)
+        return [self._claimed(value) for value in node.outputs]
+
+    def _claimed(self, value: ir.Value) -> Type:
+        """The file's word for a value that an unknown operator makes."""
+        declared = declared_type(value)
+        if self.strict:
+            return without_shape(declared)
+        self.reserve(symbols_in(declared))
+        if self.path:  # In a body, a symbol of the operator's own may differ from step to step.
+            known = frozenset().union(*(symbols_in(self.types[v]) for v in self.interface))
+            declared = map_dims(declared, lambda dim: dim if symbols_of(dim) <= known else None)
+        return map_dims(declared, self.facts.simplify)
+
+    def _settled(self, type_: Type) -> Type:
+        """Name each unknown dimension, so that later nodes can tell that theirs is the same."""
+        if not isinstance(type_, TensorType):
+            return map_dims(type_, lambda dim: dim if is_manageable(dim) else None)
+        for dim in type_.shape or ():
+            if dim is None or not is_manageable(dim):
+                break
+        else:
+            if not type_.data or all(dim is None or is_manageable(dim) for dim in type_.data):
+                return type_
+        bounded = map_dims(type_, lambda dim: dim if is_manageable(dim) else None)
+        assert isinstance(bounded, TensorType) and bounded.shape is not None
+        shape = tuple(self.fresh() if dim is None else dim for dim in bounded.shape)
+        return TensorType(type_.dtype, shape, bounded.data)
+
+    def forget_bodies(self, node: ir.Node) -> None:
+        """Drop what an earlier visit found in the node's bodies."""
+        for body in bodies(node):
+            for graph in all_graphs(body):
+                for value in defined_values(graph):
+                    self.types.pop(value, None)
+
+    # Graphs
+
+    def infer_graph(self, graph: ir.Graph, inputs: Sequence[Type]) -> Outcome:
+        """Infer every node. After one that cannot run, go on without its shapes."""
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                self.types[value] = type_of_tensor(value.const_value)
+        self.types.update(zip(graph.inputs, inputs, strict=True))
+        failure = None
+        for node in graph:
+            try:
+                self._infer(node)
+            except CannotRun as error:
+                failure = failure or error.failure
+                self._give_up(node)
+        return Outcome([self.type_of(value) for value in graph.outputs], failure)
+
+    def _give_up(self, node: ir.Node) -> None:
+        self.types.update(dict.fromkeys(node.outputs, UNKNOWN))
+        self.forget_bodies(node)
+        # A second try at a node with a body would double the time with each level of nesting.
+        if next(bodies(node), None) is None and node.op_identifier() not in self.functions:
+            with contextlib.suppress(CannotRun):
+                self._infer(node, shapeless=True)
+
+    def infer_body(
+        self,
+        node: ir.Node,
+        name: str,
+        body: ir.Graph,
+        inputs: Sequence[Type],
+        facts: Facts | None = None,
+    ) -> Outcome:
+        """Infer a body of the node, under more facts if any are given."""
+        # Where the outside does not know an element type, the body may declare it.
+        inputs = [
+            TensorType(value.dtype, type_.shape)
+            if isinstance(type_, TensorType)
+            and type_.dtype is None
+            and isinstance(value.type, ir.TensorType)
+            else type_
+            for value, type_ in zip(body.inputs, inputs, strict=True)
+        ]
+        with self._inside(node, name, facts or self.facts), self.calls.entering(body):
+            return self.infer_graph(body, inputs)
+
+    @contextlib.contextmanager
+    def _inside(self, node: ir.Node, name: str, facts: Facts) -> Iterator[None]:
+        saved = self.path, self.facts
+        self.path, self.facts = (*self.path, (node, name)), facts
+        try:
+            yield
+        finally:
+            self.path, self.facts = saved
+
+
+def infer_model(
+    model: ir.Model,
+    *,
+    inputs: InputShapes | None = None,
+    assume: Iterable[str] = (),
+    strict: bool = False,
+) -> Inferencer:
+    """Infer a whole model. Nothing in it changes but the inputs that ``inputs`` overrides."""
+    assume = [assume] if isinstance(assume, str) else list(assume)
+    inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=strict)
+    types = input_types(model, inputs, assume, inferencer)
+    inferencer.interface.update(model.graph.inputs)
+    failure = inferencer.infer_graph(model.graph, types).failure
+    if failure is not None:
+        raise failure.error()
+    return inferencer

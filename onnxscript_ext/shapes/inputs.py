@@ -1,0 +1,124 @@
+"""The types of a model's inputs: as declared, or as the user overrides them."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import onnx_ir as ir
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.dims import symbol, symbols_of
+from onnxscript_ext.shapes.parse import parse_dim
+from onnxscript_ext.shapes.types import (
+    TensorType,
+    Type,
+    declared_type,
+    dims_of,
+    map_dims,
+    type_of_tensor,
+)
+
+if TYPE_CHECKING:
+    from onnxscript_ext.shapes.inferencer import Inferencer
+
+InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
+
+_FIRST_IR_WITH_DEFAULTS = 4  # From here on, an initializer that is an input can be overridden.
+
+
+def symbols_in(type_: Type) -> frozenset[str]:
+    """The names of the symbols in a type's shape."""
+    return frozenset().union(*map(symbols_of, dims_of(type_)))
+
+
+def input_types(
+    model: ir.Model, overrides: InputShapes | None, assume: Sequence[str], inferencer: Inferencer
+) -> list[Type]:
+    """The type of each input, with a symbol such as ``x_0`` for each size that has no name."""
+    graph = model.graph
+    replaced = {name for value in graph.inputs for name in symbols_in(declared_type(value))}
+    if overrides is not None:
+        _override(graph, overrides)
+    declared = [_premise(value, model.ir_version) for value in graph.inputs]
+    names = {name for type_ in declared for name in symbols_in(type_)}
+    inferencer.reserve(names | replaced)
+
+    types = []
+    for value, type_ in zip(graph.inputs, declared, strict=True):
+        if isinstance(type_, TensorType) and type_.shape is not None and None in type_.shape:
+            shape = list(type_.shape)
+            for axis in (axis for axis, dim in enumerate(type_.shape) if dim is None):
+                name = re.sub(r"\W|^(?=\d)", "_", f"{value.name}_{axis}")
+                while name in names or name in replaced:
+                    name += "_"
+                names.add(name)
+                shape[axis] = symbol(name)
+            type_ = TensorType(type_.dtype, tuple(shape))
+        types.append(map_dims(type_, inferencer.facts.simplify))
+    inferencer.reserve(names)
+
+    for name in parse_assumptions(assume)[1]:
+        if name not in names and name not in replaced:
+            known = names | replaced
+            raise Error(f"no input has the symbol {name!r}; {_offer(name, known, 'symbols')}")
+    return types
+
+
+def _premise(value: ir.Value, ir_version: int) -> Type:
+    declared = declared_type(value)
+    if value.const_value is None:
+        return declared
+    default = type_of_tensor(value.const_value)
+    if ir_version < _FIRST_IR_WITH_DEFAULTS:
+        return default
+    return TensorType(default.dtype, declared.shape if isinstance(declared, TensorType) else None)
+
+
+def _override(graph: ir.Graph, overrides: InputShapes) -> None:
+    if not isinstance(overrides, Mapping):
+        raise Error(f"inputs must map names to shapes, as in {{'x': [1, 'T']}}, not {overrides!r}")
+    by_name = {value.name or "": value for value in graph.inputs}
+    shapes = {}
+    for name, sizes in overrides.items():
+        if name not in by_name:
+            raise Error(f"the model has no input {name!r}; {_offer(str(name), by_name, 'inputs')}")
+        value = by_name[name]
+        shapes[value] = ir.Shape(_sizes(name, sizes))
+        if value.shape is not None and len(value.shape) != len(shapes[value]):
+            raise Error(
+                f"input {name!r} is {declared_type(value)}, of rank {len(value.shape)}, "
+                f"but {len(shapes[value])} sizes were given"
+            )
+    for value, shape in shapes.items():
+        value.shape = shape
+
+
+def _sizes(name: str, sizes: object) -> list[int | str | None]:
+    if isinstance(sizes, str | bytes) or not isinstance(sizes, Iterable):
+        raise Error(f"the shape of input {name!r} must be a list such as [1, 'T'], not {sizes!r}")
+    checked: list[int | str | None] = []
+    for size in sizes:
+        if isinstance(size, ir.SymbolicDim):
+            size = size.value
+        if isinstance(size, numbers.Integral) and not isinstance(size, bool):
+            if not -1 <= int(size) < 2**63:
+                raise Error(f"{size} is no size, in the shape of input {name!r}")
+            size = str(size)
+        if size is not None and not isinstance(size, str):
+            raise Error(f"{size!r} is neither a size nor a symbol, in the shape of input {name!r}")
+        dim = parse_dim(size or "")
+        checked.append(dim if dim is None or isinstance(dim, int) else size)
+    return checked
+
+
+def _offer(name: str, known: Collection[str], what: str) -> str:
+    close = difflib.get_close_matches(name, sorted(known), n=1)
+    close = [other for other in sorted(known) if other.lower() == name.lower()] or close
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return f"the {what} are {', '.join(sorted(known))}" if known else f"there are no {what}"

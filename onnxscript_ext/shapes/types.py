@@ -1,0 +1,188 @@
+"""What is known about a value. ``None`` always means unknown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.parse import parse_dim
+
+MAX_CONTENTS = 64
+"""The most elements of a tensor, or items of a sequence, that are followed one by one."""
+
+Dims: TypeAlias = tuple[Dim | None, ...]
+
+INTEGER_RANGES: dict[ir.DataType | None, range] = {
+    ir.DataType.BOOL: range(2),
+    **{ir.DataType[f"INT{n}"]: range(-(2 ** (n - 1)), 2 ** (n - 1)) for n in (8, 16, 32, 64)},
+    **{ir.DataType[f"UINT{n}"]: range(2**n) for n in (8, 16, 32, 64)},
+}
+"""The element types whose contents are followed."""
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A tensor. ``data`` holds the flat contents of a small one of integers or booleans."""
+
+    dtype: ir.DataType | None
+    shape: Dims | None
+    data: Dims | None = None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    def __str__(self) -> str:
+        dtype = "?" if self.dtype is None else self.dtype.name
+        return dtype + ("[...]" if self.shape is None else format_dims(self.shape))
+
+
+@dataclass(frozen=True, slots=True)
+class SequenceType:
+    """A sequence.
+
+    ``element`` holds for every item, so a dimension on which the items differ is None there.
+    ``items`` has the type of each, and ``totals`` the sum of their sizes along each axis.
+    """
+
+    element: Type | None
+    length: Dim | None = None
+    items: tuple[Type, ...] | None = None
+    totals: Dims | None = None
+
+    def __str__(self) -> str:
+        return f"Sequence({self.element or '?'})"
+
+
+@dataclass(frozen=True, slots=True)
+class OptionalType:
+    """A value that may be absent."""
+
+    element: Type | None
+
+    def __str__(self) -> str:
+        return f"Optional({self.element or '?'})"
+
+
+Type: TypeAlias = TensorType | SequenceType | OptionalType
+
+UNKNOWN = TensorType(None, None)
+"""Nothing is known, not even that the value is a tensor."""
+
+
+def format_dims(dims: Dims) -> str:
+    """As in ``[B,?,64]``."""
+    return "[" + ",".join("?" if dim is None else str(dim) for dim in dims) + "]"
+
+
+def join(a: Type, b: Type) -> Type:
+    """What holds of a value that has one type or the other."""
+    return a if a == b else join_by(a, b, lambda x, y: None)
+
+
+def join_by(a: Type, b: Type, settle: Callable[[Dim, Dim], Dim | None]) -> Type:
+    """``join``, where ``settle`` is asked about each pair of dimensions that differ."""
+
+    def one(x: Dim | None, y: Dim | None) -> Dim | None:
+        return None if x is None or y is None else x if x == y else settle(x, y)
+
+    def many(xs: Dims | None, ys: Dims | None) -> Dims | None:
+        if xs is None or ys is None or len(xs) != len(ys):
+            return None
+        return tuple(map(one, xs, ys))
+
+    def inner(x: Type | None, y: Type | None) -> Type | None:
+        return None if x is None or y is None else join(x, y)
+
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        same = a.dtype == b.dtype
+        data = many(a.data, b.data) if same and a.shape == b.shape else None
+        return TensorType(a.dtype if same else None, many(a.shape, b.shape), informative(data))
+    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
+        a, b = _like_if_empty(a, b), _like_if_empty(b, a)
+        items = None
+        if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+            items = tuple(map(join, a.items, b.items))
+        element = inner(a.element, b.element)
+        return SequenceType(element, one(a.length, b.length), items, many(a.totals, b.totals))
+    if isinstance(a, OptionalType) and isinstance(b, OptionalType):
+        return OptionalType(inner(a.element, b.element))
+    return UNKNOWN
+
+
+def _like_if_empty(sequence: SequenceType, other: SequenceType) -> SequenceType:
+    """Anything holds of all the items of an empty sequence."""
+    if sequence.length != 0 or other.length == 0:
+        return sequence
+    totals = None if other.totals is None else (0,) * len(other.totals)
+    return SequenceType(other.element, 0, (), totals)
+
+
+def informative(data: Dims | None) -> Dims | None:
+    """The contents, unless every element is unknown."""
+    return None if data and all(element is None for element in data) else data
+
+
+def map_dims(type_: Type, change: Callable[[Dim], Dim | None]) -> Type:
+    """The type with each known dimension, element and length changed."""
+
+    def many(dims: Dims | None) -> Dims | None:
+        return dims and tuple(None if dim is None else change(dim) for dim in dims)
+
+    if isinstance(type_, TensorType):
+        return TensorType(type_.dtype, many(type_.shape), informative(many(type_.data)))
+    element = type_.element and map_dims(type_.element, change)
+    if isinstance(type_, OptionalType):
+        return OptionalType(element)
+    length = None if type_.length is None else change(type_.length)
+    items = type_.items and tuple(map_dims(item, change) for item in type_.items)
+    return SequenceType(element, length, items, many(type_.totals))
+
+
+def dims_of(type_: Type | None) -> Iterator[Dim | None]:
+    """The dimensions of a tensor, or of the tensors in a sequence or optional."""
+    if isinstance(type_, TensorType):
+        yield from type_.shape or ()
+    elif type_ is not None:
+        yield from dims_of(type_.element)
+
+
+def without_shape(type_: Type) -> Type:
+    """Only the kind of value and its element type."""
+    if isinstance(type_, TensorType):
+        return TensorType(type_.dtype, None)
+    return type(type_)(type_.element and without_shape(type_.element))
+
+
+def declared_type(value: ir.Value) -> Type:
+    """What the value's annotation claims."""
+    shape = None if value.shape is None else tuple(map(_declared_dim, value.shape))
+    return _nested(value.type, shape)
+
+
+def _declared_dim(dim: int | ir.SymbolicDim) -> Dim | None:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return parse_dim(dim.value or "")
+
+
+def _nested(declared: ir.TypeProtocol | None, shape: Dims | None) -> Type:
+    if isinstance(declared, ir.SequenceType):
+        return SequenceType(_nested(declared.elem_type, shape))
+    if isinstance(declared, ir.OptionalType):
+        return OptionalType(_nested(declared.elem_type, shape))
+    return TensorType(None if declared is None else declared.dtype or None, shape)
+
+
+def type_of_tensor(tensor: ir.TensorProtocol) -> TensorType:
+    """The type of a constant, with its contents if it is small and in memory."""
+    shape = tuple(tensor.shape.numpy())
+    followed = tensor.dtype in INTEGER_RANGES and math.prod(shape) <= MAX_CONTENTS
+    if not followed or isinstance(tensor, ir.ExternalTensor):
+        return TensorType(tensor.dtype, shape)
+    return TensorType(tensor.dtype, shape, tuple(map(int, tensor.numpy().ravel().tolist())))

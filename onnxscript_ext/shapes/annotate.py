@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
+from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type, declared_type
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -43,6 +43,18 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
                 value.metadata_props[SYM_DATA] = json.dumps(spelled)
             else:
                 value.metadata_props.pop(SYM_DATA, None)
+
+
+def annotate_inputs(inferencer: Inferencer, graph: ir.Graph) -> None:
+    """Write on a model's inputs the names given to blank sizes, and the sizes assumed."""
+    for value in graph.inputs:
+        type_, declared = inferencer.type_of(value), _innermost(declared_type(value))
+        if isinstance(type_, TensorType) and value.shape and declared and declared.shape:
+            sizes = zip(value.shape, declared.shape, type_.shape or (), strict=True)
+            value.shape = ir.Shape(
+                new if isinstance(new, int) else str(new) if old is None else text
+                for text, old, new in sizes
+            )
 
 
 def _innermost(type_: Type | None) -> TensorType | None:

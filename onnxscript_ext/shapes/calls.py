@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MAX_CALL_DEPTH = 64
 
 _Bindings = Mapping[str, ir.Attr | None]
+_PLAIN = [ir.AttributeType[kind + s] for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")]
 
 
 class Calls:
@@ -52,11 +53,9 @@ class Calls:
         inputs += [UNKNOWN] * (len(function.inputs) - len(inputs))
 
         # Functions that each call the next one twice would otherwise take exponential time.
-        # What a passed graph captures is not in the key, so such a call is never looked up.
         trial = inferencer.trials.postpone()
-        key = (function, tuple(inputs), tuple(bindings.items()), inferencer.facts, trial)
-        reusable = all(a is None or a.type != ir.AttributeType.GRAPH for a in bindings.values())
-        result = self._results.get(key) if reusable else None
+        key = (function, tuple(inputs), _frozen(bindings), inferencer.facts, trial)
+        result = self._results.get(key)
         if result is None:
             result = self._results[key] = self._run(op.node, function, bindings, inputs)
         if not self._active:
@@ -133,6 +132,15 @@ class Calls:
                 if node in self._common_loops:
                     inferencer.loops[node] = self._common_loops[node]
         self._changed.clear()
+
+
+def _frozen(bindings: _Bindings) -> Hashable:
+    def key(attribute: ir.Attr | None) -> Hashable:
+        if attribute is None or attribute.type in _PLAIN:
+            return attribute and repr(attribute.value)
+        return object()  # Equal to nothing: what a passed graph captures may have changed.
+
+    return tuple((name, key(attribute)) for name, attribute in bindings.items())
 
 
 def _values(body: ir.Graph) -> list[ir.Value]:

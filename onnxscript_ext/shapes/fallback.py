@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Undetermined, constants
+from onnxscript_ext.shapes.signatures import find_schema
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     OptionalType,
@@ -33,8 +34,11 @@ _Attribute: TypeAlias = tuple[str, ir.AttributeType, object]
 _Input: TypeAlias = tuple[Type, tuple[float, ...] | None] | None
 
 
-def ask_onnx(op: Op, schema: onnx.defs.OpSchema) -> list[Type]:
+def ask_onnx(op: Op) -> list[Type]:
     """The types of the outputs, as far as onnx can tell."""
+    schema = find_schema(op.node.domain, op.node.op_type, op.version)
+    if schema is None:
+        raise Undetermined
     inputs: list[_Input] = []
     for value, type_ in zip(op.node.inputs, op.inputs, strict=True):
         if value is None or type_ is None:

@@ -41,7 +41,7 @@ from onnxscript_ext.shapes.types import (
     without_shape,
 )
 
-_NEWEST = 2**31  # Stands for the version of a domain that is not imported.
+_NEWEST = 2**31 - 1  # Stands for the version of a domain that is not imported.
 
 
 class Outcome(NamedTuple):
@@ -178,11 +178,9 @@ class Inferencer:
                 kinds.append(SEQUENCE if isinstance(type_, SequenceType) else OPTIONAL)
 
         domain, op_type, outputs = node.domain, node.op_type, node.outputs
-        version = self.opsets.get(domain)
-        if version is None and not domain:
-            version = self.opsets.get("ai.onnx")
+        version = self.opsets.get(domain) or self.opsets.get(domain or "ai.onnx", _NEWEST)
         dtypes, problem = signature(domain, op_type, version, tuple(kinds), len(outputs))
-        op = Op(self, node, version or _NEWEST, inputs, dtypes)
+        op = Op(self, node, version, inputs, dtypes)
         function = self.functions.get(node.op_identifier()) if self.functions else None
         since, rule = RULES.get((domain, op_type), (0, None))
         results: Type | Sequence[Type]
@@ -194,7 +192,7 @@ class Inferencer:
             elif rule is not None and op.version >= since:
                 results = rule(op)
             else:
-                results = self._without_rule(op, version)
+                results = self._without_rule(op)
         except (Undetermined, FormulaTooLarge):
             results = ()
             self.forget_bodies(node)
@@ -203,16 +201,15 @@ class Inferencer:
             results = (results,)  # type: ignore[assignment]
         assert isinstance(results, Sequence)
         for index, value in enumerate(outputs):
-            result = results[index] if index < len(results) else TensorType(dtypes[index], None)
+            result = results[index] if index < len(results) else TensorType(op.dtypes[index], None)
             self.types[value] = result if inputs and result is inputs[0] else self._settled(result)
 
-    def _without_rule(self, op: Op, version: int | None) -> Sequence[Type]:
+    def _without_rule(self, op: Op) -> Sequence[Type]:
         node = op.node
         for body in bodies(node):
             self.infer_body(node, "body", body, [self._claimed(value) for value in body.inputs])
-        schema = find_schema(node.domain, node.op_type, version)
-        if schema is not None:
-            return ask_onnx(op, schema)
+        if find_schema(node.domain, node.op_type, op.version) is not None:
+            return ask_onnx(op)
         return [self._claimed(value) for value in node.outputs]
 
     def _claimed(self, value: ir.Value) -> Type:

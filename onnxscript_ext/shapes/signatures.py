@@ -25,11 +25,9 @@ class Signature(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def find_schema(domain: str, op_type: str, version: int | None) -> _Schema | None:
-    """The schema in force at that version of the domain; the newest if there is no version."""
+def find_schema(domain: str, op_type: str, version: int) -> _Schema | None:
+    """The schema in force at that version of the domain."""
     try:
-        if version is None:
-            return onnx.defs.get_schema(op_type, domain)
         return onnx.defs.get_schema(op_type, version, domain)
     except (onnx.defs.SchemaError, TypeError):  # TypeError: the version is beyond a C int.
         return None
@@ -37,7 +35,7 @@ def find_schema(domain: str, op_type: str, version: int | None) -> _Schema | Non
 
 @functools.lru_cache(maxsize=4096)
 def signature(
-    domain: str, op_type: str, version: int | None, inputs: tuple[Kind, ...], outputs: int
+    domain: str, op_type: str, version: int, inputs: tuple[Kind, ...], outputs: int
 ) -> Signature:
     """Check the inputs against the schema, if there is one."""
     schema = find_schema(domain, op_type, version)

@@ -61,6 +61,10 @@ class Session:
             raise RunError(f"onnxruntime failed: {error}") from None
         return results
 
+    def close(self) -> None:
+        """Free the model's memory and files now."""
+        del self._session
+
     def end_profile(self) -> list[dict[str, Any]]:
         """Stop the profiler that ``profile_prefix`` started, and return its events."""
         trace = Path(self._session.end_profiling()).read_text("utf-8", errors="replace")

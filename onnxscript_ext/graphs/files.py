@@ -44,7 +44,7 @@ def load(path: str | os.PathLike[str]) -> ir.Model:
 
     External weights are checked to be there, and read only when something needs their values.
     """
-    file = _as_path(path)
+    file = as_path(path)
     proto = _read_proto(file)
     try:
         model = from_proto(proto)
@@ -69,20 +69,34 @@ def save(
     The extension picks the format. Weights go to ``<path>.data`` if ``external_data`` is true;
     by default, if the model came with external data or nears 2 GB.
     """
-    file = _as_path(path)
+    with _destination(path) as file:
+        _save(model, file, external_data)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A stream whose contents replace the file in one step, if the block ends well."""
+    with _destination(path) as file, _replacing(file) as stream:
+        yield stream
+
+
+@contextlib.contextmanager
+def _destination(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """The file that writing to the path means. A failure to write it becomes an Error."""
+    file = as_path(path)
     try:
-        if file.is_symlink():
-            file = file.resolve()
         if file.exists() and not file.is_file():
             raise Error(f"cannot write {file}: it is not a regular file")
-        if not file.absolute().parent.is_dir():
+        target = Path(os.path.realpath(file)) if file.is_symlink() else file.absolute()
+        if not target.parent.is_dir():
             raise Error(f"cannot write {file}: the folder {file.parent} does not exist")
-        _save(model, file.absolute(), external_data)
+        yield target
     except OSError as error:
         raise Error(f"cannot write {file}: {error.strerror or error}") from None
 
 
-def _as_path(path: str | os.PathLike[str]) -> Path:
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """The argument as a Path, or an Error that says what it is instead."""
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
         raise Error(f"expected the path of a file, got {type(path).__name__}")
     return Path(path)
@@ -190,12 +204,13 @@ def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | N
     def write_model(data: Path, offsets: list[int]) -> None:
         for (index, tensor), offset in zip(moved.items(), offsets, strict=True):
             place = (data.name, offset, tensor.nbytes, tensor.dtype)
-            slots[index][1](StoredTensor(*place, shape=tensor.shape, name=tensor.name or ""))
+            shape = ir.Shape(tensor.shape.numpy())
+            slots[index][1](StoredTensor(*place, shape=shape, name=tensor.name or ""))
         _write_proto(to_proto(copy), file)
 
     _write_with_data(file, list(moved.values()), write_model, copy.graph.meta.get(_SOURCE))
-    if isinstance(model, ir.Model):
-        _follow_replaced_data(model, copy, file.parent)
+    if isinstance(model, ir.Model) and (stored or _SOURCE in copy.graph.meta):
+        _follow_replaced_data(model, file)
     return None
 
 
@@ -262,18 +277,22 @@ def _duplicate(source: Path, target: Path) -> None:
             shutil.copyfileobj(original, stream)
 
 
-def _follow_replaced_data(model: ir.Model, saved: ir.Model, folder: Path) -> None:
+def _follow_replaced_data(model: ir.Model, file: Path) -> None:
     """Point a model that was saved over its own data at the new file, so that it stays usable."""
-    written = {t.location for t, _ in tensor_slots(saved) if isinstance(t, StoredTensor)}
-    replaced = {(folder / location).resolve() for location in written}
-    for (old, replace), (new, _) in zip(tensor_slots(model), tensor_slots(saved), strict=True):
-        if isinstance(new, StoredTensor) and _reads_any(old, replaced):
-            new.bind(folder)
-            replace(new)
-
-
-def _reads_any(tensor: ir.TensorProtocol, files: set[Path]) -> bool:
-    return isinstance(tensor, ir.ExternalTensor) and Path(tensor.path).resolve() in files
+    saved = load(file)
+    written = {
+        Path(t.path).resolve() for t, _ in tensor_slots(saved) if isinstance(t, StoredTensor)
+    }
+    stale = [
+        tensor
+        for tensor, _ in tensor_slots(model)
+        if isinstance(tensor, ir.ExternalTensor) and Path(tensor.path).resolve() in written
+    ]
+    if stale or model.graph.meta.get(_SOURCE) == file.resolve():
+        for name, value in model.graph.initializers.items():
+            value.const_value = saved.graph.initializers[name].const_value
+    for tensor in stale:
+        tensor.invalidate()
 
 
 def _write_proto(proto: onnx.ModelProto, file: Path) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from onnxscript_ext.graphs.walk import all_graphs, root_graphs
 SMALL_BYTES = 1024
 """Tensors up to this size are shapes, axes and the like. Larger ones are weights."""
 
+_BLOCK_BYTES = 2**24
+_MAX_STEPS = 6  # Of a DerivedTensor. Each use repeats them all.
+
 
 class StoredTensor(ir.ExternalTensor):
     """An external tensor that keeps no file open, and notices when its file was replaced."""
@@ -28,7 +32,7 @@ class StoredTensor(ir.ExternalTensor):
     def like(cls, tensor: ir.ExternalTensor) -> StoredTensor:
         """Another reference to the same bytes."""
         stored = cls(*_place_of(tensor), **_details_of(tensor), base_dir=tensor.base_dir)
-        stored.stamp = getattr(tensor, "stamp", None)
+        stored.stamp = getattr(tensor, "stamp", None) if tensor.valid() else ()
         return stored
 
     def bind(self, folder: Path) -> None:
@@ -54,7 +58,7 @@ class StoredTensor(ir.ExternalTensor):
 
     def _read(self, action: Callable[[ir.ExternalTensor], Any]) -> Any:
         try:
-            if self.stamp not in (None, _stamp(os.stat(self.path))):
+            if not self.valid() or self.stamp not in (None, _stamp(os.stat(self.path))):
                 raise Error(f"{self.path} has changed since the model was loaded; load it again")
             reader = ir.ExternalTensor(
                 *_place_of(self), **_details_of(self), base_dir=self.base_dir
@@ -77,6 +81,53 @@ class StoredTensor(ir.ExternalTensor):
 
     def tofile(self, file: Any) -> None:
         self._read(lambda reader: reader.tofile(file))
+
+
+class DerivedTensor(ir.LazyTensor):
+    """A weight that is computed from external data when it is needed, and is not kept."""
+
+    steps = 1
+
+    def tofile(self, file: Any) -> None:
+        if self.dtype.bitwidth < 8 or sys.byteorder == "big":
+            file.write(self.tobytes())
+        else:
+            for block in row_blocks(self.numpy()):
+                file.write(block)
+
+
+def derive(
+    compute: Callable[..., np.ndarray], sources: Sequence[ir.TensorProtocol]
+) -> ir.TensorProtocol:
+    """The tensor that ``compute`` makes of the sources' arrays.
+
+    If it is large and comes from external data, only the recipe is kept, so that a model's weights
+    never are in memory all at once. It is tried here all the same, so that it cannot fail later.
+    """
+
+    def evaluate() -> ir.Tensor[np.ndarray]:
+        return ir.Tensor(np.asarray(compute(*(source.numpy() for source in sources))))
+
+    trial = evaluate()
+    outside = [s for s in sources if isinstance(s, ir.ExternalTensor | DerivedTensor)]
+    steps = 1 + max((getattr(source, "steps", 0) for source in outside), default=_MAX_STEPS)
+    if steps > _MAX_STEPS or trial.nbytes <= SMALL_BYTES:
+        return ir.Tensor(np.array(trial.numpy(), order="C"))
+    derived = DerivedTensor(evaluate, trial.dtype, trial.shape)
+    derived.steps = steps
+    return derived
+
+
+def row_blocks(array: np.ndarray) -> Iterator[bytes]:
+    """The array's bytes in order, a few megabytes at a time."""
+    if array.nbytes <= _BLOCK_BYTES:
+        yield array.tobytes()
+    elif (rows := _BLOCK_BYTES * len(array) // array.nbytes) == 0:
+        for row in array:
+            yield from row_blocks(row)
+    else:
+        for start in range(0, len(array), rows):
+            yield np.ascontiguousarray(array[start : start + rows]).tobytes()
 
 
 def _place_of(tensor: ir.ExternalTensor) -> tuple[Any, int | None, int | None, ir.DataType]:

@@ -161,7 +161,7 @@ def _signature(schema: onnx.defs.OpSchema) -> _Signature:
         variadic,
         range(0 if schema.name == "Loop" else schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(a.type) for name, a in schema.attributes.items()},  # type: ignore[call-overload]
         tuple(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 

@@ -1,0 +1,150 @@
+"""Computing a node's outputs from constant inputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxscript_ext import runtime
+from onnxscript_ext.graphs.schemas import schema_of
+from onnxscript_ext.graphs.tensors import SMALL_BYTES, derive
+from onnxscript_ext.passes.workspace import Workspace
+
+VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+"""The operators that change nothing but a tensor's shape."""
+
+# A list of what is allowed, because some kernels end the process on odd input. QuantizeLinear and
+# DequantizeLinear are left out on purpose: runtimes look for them.
+_FOLDABLE = frozenset(
+    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot
+    BitwiseOr BitwiseXor Cast Ceil Clip Compress Concat ConstantOfShape Cos Cosh CumSum DepthToSpace
+    Div Einsum Elu Equal Erf Exp Expand EyeLike Floor Gather GatherElements GatherND Gelu Gemm
+    Greater GreaterOrEqual HardSigmoid IsInf IsNaN LeakyRelu Less LessOrEqual Log LogSoftmax
+    LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not OneHot Or Pad Pow Range Reciprocal
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare Relu Round ScatterElements ScatterND Sigmoid Sign Sin Sinh Slice
+    Softmax Softplus SpaceToDepth Split Sqrt Sub Sum Tan Tanh Tile TopK Transpose Trilu Unique Where
+    Xor BlackmanWindow HammingWindow HannWindow""".split()  # noqa: SIM905
+).union(VIEWS)
+_NUMPY_TYPES = frozenset(
+    ir.DataType.from_numpy(np.dtype(code))
+    for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+)
+
+
+class NotComputable(Exception):
+    """The node stays, and does at run time whatever it does."""
+
+
+def is_foldable(node: ir.Node, work: Workspace) -> bool:
+    """Whether the node could be replaced by its result, if its inputs were constants."""
+    if node.op_type not in _FOLDABLE or not work.is_plain(node):
+        return False
+    if node.op_type == "Cast" and _dequantizes(node, work):
+        return False
+    schema = schema_of(node, work.opsets)
+    return schema is not None and schema.since_version <= runtime.MAX_OPSET
+
+
+def _dequantizes(cast: ir.Node, work: Workspace) -> bool:
+    source, target = work.type_of(cast.inputs[0]), work.type_of(cast.outputs[0]).dtype
+    if source.dtype in (None, ir.DataType.BOOL, ir.DataType.STRING) or not source.shape:
+        return False
+    assert source.dtype is not None
+    return source.dtype.bitwidth <= 8 and target not in (None, source.dtype)
+
+
+def static_shape(value: ir.Value, work: Workspace) -> tuple[int, ...] | None:
+    shape = work.shape_of(value)
+    sizes = tuple(dim for dim in shape or () if isinstance(dim, int) and dim >= 0)
+    return sizes if shape is not None and len(sizes) == len(shape) else None
+
+
+def bytes_of(value: ir.Value, work: Workspace) -> int | None:
+    """The size that the value would have as a constant, if it is known."""
+    shape, dtype = static_shape(value, work), work.type_of(value).dtype
+    if shape is None or dtype is None or dtype == ir.DataType.STRING:
+        return None
+    return (math.prod(shape) * dtype.bitwidth + 7) // 8
+
+
+def evaluate(
+    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
+) -> ir.TensorProtocol:
+    """One output, given the inputs that are present. Raises NotComputable."""
+    compute = _as_view(node, index, work) or _in_runtime(node, index, inputs, work)
+    return derive(compute, inputs)
+
+
+def _as_view(node: ir.Node, index: int, work: Workspace) -> Callable[..., np.ndarray] | None:
+    """Moving data about is left to NumPy, which does it without reading the data."""
+    before, after = work.shape_of(node.inputs[0]), static_shape(node.outputs[index], work)
+    if before is None or after is None:
+        return None
+    if node.op_type in VIEWS and math.prod(after) == math.prod(before):  # type: ignore[arg-type]
+        return lambda array, *_: array.reshape(after)
+    if node.op_type == "Transpose":
+        order = node.attributes.get_ints("perm", range(len(before))[::-1])
+        if sorted(order) == list(range(len(before))):
+            return lambda array: array.transpose(order)
+    return None
+
+
+def _in_runtime(
+    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
+) -> Callable[..., np.ndarray]:
+    """Arithmetic is left to onnxruntime, so that it rounds as it would have at run time."""
+    dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}
+    if not dtypes <= _NUMPY_TYPES:
+        raise NotComputable("its element type cannot be computed with")
+    names = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
+    present = [name for name in names if name]
+    proto = onnx.helper.make_node(
+        node.op_type, names, [f"out{i}" for i in range(len(node.outputs))]
+    )
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    declared = [
+        onnx.helper.make_tensor_value_info(name, tensor.dtype, None)
+        for name, tensor in zip(present, inputs, strict=True)
+    ]
+    graph = onnx.helper.make_graph(
+        [proto], "g", declared, [onnx.ValueInfoProto(name=f"out{index}")]
+    )
+    opset = onnx.helper.make_opsetid("", min(work.opset, runtime.MAX_OPSET))
+    source = onnx.helper.make_model(graph, ir_version=10, opset_imports=[opset]).SerializeToString()
+    # A session holds on to the memory of its largest run.
+    sizes = [bytes_of(node.outputs[index], work) or 0, *(tensor.nbytes for tensor in inputs)]
+    open_session = _cached_session if max(sizes) <= SMALL_BYTES else _session
+    divides = node.op_type in ("Div", "Mod")
+
+    def compute(*arrays: np.ndarray) -> np.ndarray:
+        if divides and _division_traps(*arrays):
+            raise NotComputable("it divides integers by zero, or overflows")
+        try:
+            result: np.ndarray = open_session(source).run(dict(zip(present, arrays, strict=True)))[
+                0
+            ]
+        except runtime.RunError:
+            raise NotComputable("onnxruntime cannot compute it") from None
+        return result
+
+    return compute
+
+
+def _division_traps(dividend: np.ndarray, divisor: np.ndarray) -> bool:
+    if divisor.dtype.kind not in "iu" or dividend.dtype != divisor.dtype:
+        return False
+    overflows = (divisor == -1).any() and (dividend == np.iinfo(dividend.dtype).min).any()
+    return bool(overflows or not divisor.all())
+
+
+def _session(source: bytes) -> runtime.Session:
+    return runtime.Session(onnx.ModelProto.FromString(source), threads=1, optimize=False)
+
+
+_cached_session = functools.lru_cache(maxsize=128)(_session)

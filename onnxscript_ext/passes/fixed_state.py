@@ -1,0 +1,55 @@
+"""State that never changes becomes a capture, and what a loop reads or stacks twice is merged."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import LoopView, State, view_loop
+from onnxscript_ext.passes.workspace import Workspace
+from onnxscript_ext.shapes.types import OptionalType
+
+
+def trim_loops(work: Workspace) -> None:
+    """Only redirects readers: ``remove_dead`` then drops the parts that have none."""
+    for graph in work.graphs():
+        for node in graph:
+            if work.open_bodies(node) and (view := view_loop(node)) is not None:
+                _trim(view, work)
+
+
+def _trim(view: LoopView, work: Workspace) -> None:
+    def redirect(rule: str, old: ir.Value, new: ir.Value) -> None:
+        if (old.uses() or old.is_graph_output()) and work.can_replace(old):
+            work.note(rule, view.node, old.name or "")
+            copies = work.redirect(old, new)
+            if old.producer() is view.node:
+                view.node.append(copies)
+            else:
+                view.body.extend(copies)
+
+    for state in view.states:
+        if _is_fixed(state, work):
+            redirect("fixed-state", state.inner, state.initial)
+            redirect("fixed-state", state.final, state.initial)
+    first: dict[object, ir.Value] = {}
+    for scanned in view.scanned:
+        same = first.setdefault(("in", scanned.outer, scanned.axis, scanned.reverse), scanned.inner)
+        if same is not scanned.inner:
+            redirect("repeated-scan-input", scanned.inner, same)
+    for stacked in view.stacked:
+        key = ("out", _source(stacked.inner, work), stacked.axis, stacked.reverse)
+        if (same := first.setdefault(key, stacked.outer)) is not stacked.outer:
+            redirect("repeated-output", stacked.outer, same)
+
+
+def _is_fixed(state: State, work: Workspace) -> bool:
+    # A Loop may take an optional in and hand its contents on.
+    if isinstance(work.inferencer.type_of(state.initial), OptionalType):
+        return False
+    return _source(state.updated, work) in (state.inner, _source(state.initial, work))
+
+
+def _source(value: ir.Value, work: Workspace) -> ir.Value:
+    while (copy := work.producer_of(value, "Identity")) and copy.inputs[0] is not None:
+        value = copy.inputs[0]
+    return value

@@ -1,0 +1,34 @@
+"""All that the simplifier takes on trust: the types of the inputs of a root graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnxscript_ext.passes.workspace import Workspace, input_of
+from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.inputs import InputShapes, input_types
+from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join
+
+
+def model_input_types(
+    model: ir.Model, inputs: InputShapes | None, assume: Sequence[str]
+) -> list[Type]:
+    """As declared, once ``inputs`` is written into the model. No default value is counted on."""
+    types = input_types(model, inputs, assume, Inferencer(model.opset_imports, assume=assume))
+    return [dataclasses.replace(t, data=None) if isinstance(t, TensorType) else t for t in types]
+
+
+def argument_types(function: ir.Graph, calls: Sequence[tuple[ir.Node, Workspace]]) -> list[Type]:
+    """What holds of each argument in every call."""
+    types = []
+    for index in range(len(function.inputs)):
+        given = [
+            UNKNOWN if (value := input_of(call, index)) is None else work.inferencer.type_of(value)
+            for call, work in calls
+        ]
+        types.append(functools.reduce(join, given or [UNKNOWN]))
+    return types

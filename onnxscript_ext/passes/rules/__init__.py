@@ -1,0 +1,24 @@
+"""The local rewrites, in the order in which they are tried on a node."""
+
+from __future__ import annotations
+
+from onnxscript_ext.passes.rules import (
+    borrowed,
+    chains,
+    control,
+    convolution,
+    folding,
+    gemm,
+    no_ops,
+    sizes,
+)
+
+CLEAN_UPS = (
+    *no_ops.RULES,
+    *folding.RULES,
+    *control.RULES,
+    *sizes.RULES,
+    *chains.RULES,
+    *borrowed.RULES,
+)
+FUSIONS = (*convolution.RULES, *gemm.RULES)

@@ -1,0 +1,93 @@
+"""If and Loop nodes whose course is known."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import Stacked, view_loop
+from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.workspace import Workspace, is_used
+from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.types import OptionalType
+
+
+def _scalar(value: ir.Value | None, work: Workspace) -> Dim | None:
+    data = work.type_of(value).data
+    return data[0] if data is not None and len(data) == 1 else None
+
+
+def _inline_branch(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+    condition = _scalar(node.inputs[0], work)
+    if not isinstance(condition, int):
+        return None
+    branch = node.attributes["then_branch" if condition else "else_branch"].as_graph()
+    nodes, results = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.remove(nodes)
+    work.emitted += nodes
+    return results
+
+
+def _same_in_both_branches(node: ir.Node, work: Workspace) -> None:
+    """Readers of an output that both branches copy from one outer value read that value."""
+    for index, output in enumerate(node.outputs):
+        copies = [work.producer_of(branch.outputs[index], "Identity") for branch in bodies(node)]
+        sources = {copy.inputs[0] if copy else None for copy in copies}
+        if len(sources) == 1 and (source := sources.pop()) is not None and is_used(output):
+            work.note("same-in-both-branches", node, output.name or "")
+            node.append(work.redirect(output, source))
+
+
+def _negated_condition(node: ir.Node, work: Workspace) -> None:
+    if (negation := work.feeder_of(node, 0, "Not")) is not None:
+        work.note("swap-branches", node)
+        then, otherwise = (node.attributes[f"{side}_branch"].value for side in ("then", "else"))
+        node.attributes.add(ir.AttrGraph("then_branch", otherwise))
+        node.attributes.add(ir.AttrGraph("else_branch", then))
+        node.replace_input_with(0, negation.inputs[0])
+        work.remove(negation)
+
+
+def _skip_idle_loop(node: ir.Node, work: Workspace) -> list[ir.Value | None] | None:
+    view = view_loop(node)
+    if view is None or view.control is None:
+        return None
+    no_trips = work.inferencer.less_equal(_scalar(view.control.trips, work), 0)
+    if not no_trips and _scalar(view.control.condition, work) != 0:
+        return None
+    if any(isinstance(work.inferencer.type_of(s.initial), OptionalType) for s in view.states):
+        return None
+    empties = {s.outer: _no_rows(s, work) for s in view.stacked if is_used(s.outer)}
+    if any(array is None for array in empties.values()):
+        work.decline("idle-loop", node, "the shape of what it stacks is not declared")
+        return None
+    stacks = [empties.get(stacked.outer) for stacked in view.stacked]
+    constants = [None if array is None else work.constant(array) for array in stacks]
+    return [*(state.initial for state in view.states), *constants]
+
+
+def _no_rows(stacked: Stacked, work: Workspace) -> np.ndarray | None:
+    """What onnxruntime returns: the declared shape of a row, with 0 for a size it cannot know."""
+    declared, proved = stacked.inner.shape, work.shape_of(stacked.inner)
+    dtype = work.type_of(stacked.inner).dtype or stacked.inner.dtype
+    if dtype is None or dtype == ir.DataType.STRING:
+        return None
+    if declared is None:
+        if proved is None or not all(isinstance(dim, int) for dim in proved):
+            return None
+        declared = ir.Shape([None] * len(proved))
+    if proved is None or len(proved) != len(declared):
+        proved = (None,) * len(declared)
+    pairs = zip(declared, proved, strict=True)
+    sizes = [next((d for d in pair if isinstance(d, int) and 0 <= d < 2**31), 0) for pair in pairs]
+    return np.zeros([0, *sizes], dtype.numpy())
+
+
+RULES = (
+    Rule("decided-branch", ("If",), _inline_branch),
+    Rule("same-in-both-branches", ("If",), _same_in_both_branches),
+    Rule("swap-branches", ("If",), _negated_condition),
+    Rule("idle-loop", ("Loop",), _skip_idle_loop),
+)

@@ -1,0 +1,143 @@
+"""A scale or shift for each channel goes into the weights of the Conv or Gemm before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.tensors import derive
+from onnxscript_ext.passes.rules.folding import fits
+from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.workspace import Workspace, input_of
+
+_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+Affine = tuple[np.ndarray | None, np.ndarray]
+"""``y * scale + shift``, by channel. A scale of None is 1."""
+
+
+def _batch_normalization(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+    layer = work.feeder_of(node, 0, *_CONVOLUTIONS, "Gemm")
+    is_training = len(node.outputs) > 1 or bool(node.attributes.get_int("training_mode"))
+    if layer is None or is_training or node.attributes.get_int("spatial") == 0:
+        return None
+    channels = _channels(layer, work)
+    tensors = [work.tensor_of(value) for value in node.inputs[1:]]
+    if any(tensor is None or tuple(tensor.shape) != (channels,) for tensor in tensors):
+        return None
+
+    def affine() -> Affine:
+        gain, bias, mean, variance = (_numbers(tensor) for tensor in tensors)
+        scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+        return scale, bias - mean * scale
+
+    return _absorb(node, layer, affine, work)
+
+
+def _arithmetic(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+    for place in (0, 1) if node.op_type in ("Add", "Mul") else (0,):
+        layer = work.feeder_of(node, place, *_CONVOLUTIONS)
+        tensor = work.tensor_of(node.inputs[1 - place])
+        if layer is not None and tensor is not None:
+            break
+    else:
+        return None
+    rank, channels = work.type_of(layer.inputs[1]).rank, _channels(layer, work)
+    if rank is None or channels is None or len(tensor.shape) > rank:
+        return None
+    sizes = (*(1,) * rank, *tensor.shape.numpy())[-rank:]
+    if sizes[1] not in (1, channels) or tensor.size != sizes[1]:
+        return None
+
+    def affine() -> Affine:
+        numbers = np.broadcast_to(_numbers(tensor).ravel(), channels)
+        if node.op_type in ("Add", "Sub"):
+            return None, numbers if node.op_type == "Add" else -numbers
+        return numbers if node.op_type == "Mul" else 1 / numbers, np.zeros(channels)
+
+    return _absorb(node, layer, affine, work)
+
+
+def _numbers(tensor: ir.TensorProtocol | None) -> np.ndarray:
+    return np.zeros(()) if tensor is None else tensor.numpy().astype(np.float64)
+
+
+def _channels(layer: ir.Node, work: Workspace) -> int | None:
+    """How many channels the layer makes, if its weights are constant floats."""
+    weights = work.tensor_of(layer.inputs[1])
+    if weights is None or weights.dtype not in _FLOATS or weights.size == 0:
+        return None
+    shape, groups = weights.shape.numpy(), layer.attributes.get_int("group", 1)
+    if layer.op_type == "Gemm":
+        return shape[not layer.attributes.get_int("transB", 0)] if len(shape) == 2 else None
+    if len(shape) < 3 or groups < 1 or shape[0] % groups:
+        return None
+    return shape[0] if layer.op_type == "Conv" else shape[1] * groups
+
+
+def _spread(scale: np.ndarray, layer: ir.Node, shape: tuple[int, ...]) -> np.ndarray:
+    """The scales, laid out to multiply the layer's weights."""
+    if layer.op_type == "Gemm":
+        return scale[:, None] if layer.attributes.get_int("transB", 0) else scale
+    if layer.op_type == "ConvTranspose":  # Its weights are [inputs, outputs of a group, ...].
+        groups = layer.attributes.get_int("group", 1)
+        scale = np.repeat(scale.reshape(groups, -1), shape[0] // groups, axis=0)
+    return scale.reshape(scale.shape + (1,) * (len(shape) - scale.ndim))
+
+
+def _absorb(
+    node: ir.Node, layer: ir.Node, affine: Callable[[], Affine], work: Workspace
+) -> list[ir.Value] | None:
+    weight_value, bias_value = layer.inputs[1], input_of(layer, 2)
+    weights, bias = work.tensor_of(weight_value), work.tensor_of(bias_value)
+    if weights is None or (bias is None and bias_value is not None):
+        return None
+    if bias is not None and tuple(bias.shape) != (_channels(layer, work),):
+        return None
+    dtype = weights.dtype.numpy()
+    with np.errstate(all="ignore"):
+        scale, shift = affine()
+        old_bias = _numbers(bias) * layer.attributes.get_float("beta", 1.0)
+        new_bias = (old_bias * (1 if scale is None else scale) + shift).astype(dtype)
+    needs_bias = bool(new_bias.any()) or layer.op_type == "Gemm"
+    added = new_bias.nbytes * needs_bias + weights.nbytes * (scale is not None)
+    replaced = [*node.inputs, bias_value, None if scale is None else weight_value]
+    if not fits(added, replaced, {node, layer}, work):
+        work.decline("fuse-into-weights", node, "it would take a second copy of shared weights")
+        return None
+
+    new_weights = None
+    try:
+        if not np.isfinite(new_bias).all():
+            raise FloatingPointError
+        if scale is not None:
+            factors = _spread(scale, layer, tuple(weights.shape.numpy()))
+            new_weights = derive(lambda array: _scaled(array, factors), [weights])
+    except FloatingPointError:
+        work.decline("fuse-into-weights", node, "the new weights would not be finite")
+        return None
+    inputs = [layer.inputs[0], weight_value]
+    if new_weights is not None:
+        inputs[1] = work.constant(new_weights)
+    if needs_bias:
+        inputs.append(work.constant(new_bias))
+    attributes = {name: a for name, a in layer.attributes.items() if name != "beta"}
+    return [work.emit(layer.op_type, inputs, **attributes)]
+
+
+def _scaled(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    scaled = np.empty_like(weights)
+    with np.errstate(all="ignore"):
+        np.multiply(weights, factors, out=scaled, casting="same_kind")
+    if not np.isfinite(scaled).all():
+        raise FloatingPointError
+    return scaled
+
+
+RULES = (
+    Rule("fuse-into-weights", ("BatchNormalization",), _batch_normalization),
+    Rule("fuse-into-weights", ("Add", "Div", "Mul", "Sub"), _arithmetic),
+)

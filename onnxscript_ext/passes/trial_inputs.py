@@ -1,0 +1,81 @@
+"""Sets of made-up inputs for `verify`, whose sizes fit the model's symbols and assumptions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.feeds import random_feeds
+from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.dims import Dim, substitute, symbols_of
+from onnxscript_ext.shapes.facts import Facts
+from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.inputs import InputShapes, input_types
+from onnxscript_ext.shapes.types import dims_of
+
+Feeds: TypeAlias = Mapping[str, Any]
+
+_SCALES = (0, 32, 64, 256, 512, 3)  # For all but the first axis. Convolutions need room.
+_INTEGERS = (range(4), range(1, 4), range(2), range(1, 2))
+_MAX_ELEMENTS = 2**24
+_ATTEMPTS = 200
+
+
+def trial_inputs(
+    model: ir.Model, inputs: InputShapes | None, assume: Iterable[str]
+) -> Iterator[Feeds]:
+    """Candidates, from small to large. The model may well refuse some of them."""
+    assume = [assume] if isinstance(assume, str) else list(assume)
+    types = input_types(model, inputs, assume, Inferencer(model.opset_imports, assume=assume))
+    shapes = {
+        value.name or "": list(dims_of(type_))
+        for value, type_ in zip(model.graph.inputs, types, strict=True)
+        if value.const_value is None
+    }
+    leading = {name for shape in shapes.values() for dim in shape[:1] for name in symbols_of(dim)}
+    names = sorted({name for shape in shapes.values() for dim in shape for name in symbols_of(dim)})
+    facts, generator, found = parse_assumptions(assume)[0], random.Random(0), False
+
+    for seed, (scale, integers) in enumerate(itertools.product(_SCALES, _INTEGERS)):
+        # Sizes that differ show the most, but a model may need unrelated symbols to be equal.
+        batch, alike = generator.choice((1, 2)), seed % len(_INTEGERS) >= 2
+        for attempt in range(_ATTEMPTS):
+            sizes = {}
+            for name in names:
+                size = batch if name in leading or not scale else scale
+                if not alike and not scale:
+                    size = generator.randint(2, 7)
+                sizes[name] = max(size, facts.least.get(name, 0)) + generator.randint(0, attempt)
+            if (concrete := _concrete(shapes, sizes, facts)) is not None:
+                found = True
+                if not scale or all(math.prod(s) <= _MAX_ELEMENTS for s in concrete.values()):
+                    yield random_feeds(model.graph, concrete, seed, integers=integers)
+                break
+    if not found:
+        raise Error("found no sizes that satisfy the assumptions; give the inputs' shapes")
+
+
+def _concrete(
+    shapes: Mapping[str, list[Dim | None]], sizes: Mapping[str, int], facts: Facts
+) -> dict[str, list[int]] | None:
+    """The shapes in numbers, unless these sizes break an assumption."""
+
+    def number(dim: Dim | None) -> int:
+        value = 2 if dim is None else substitute(dim, sizes)
+        return value if isinstance(value, int) else 1  # Its symbol is in no input any more.
+
+    try:
+        concrete = {name: [number(dim) for dim in shape] for name, shape in shapes.items()}
+        holds = min(map(number, facts.nonnegative), default=0) >= 0 and all(
+            map(number, facts.nonzero)
+        )
+    except ZeroDivisionError:
+        return None
+    is_valid = all(size >= 0 for shape in concrete.values() for size in shape)
+    return concrete if holds and is_valid else None

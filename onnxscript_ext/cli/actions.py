@@ -1,0 +1,187 @@
+"""What the commands do."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+from rich.console import RenderableType
+from rich.text import Text
+
+from onnxscript_ext import passes, reports
+from onnxscript_ext.cli import scripts, views
+from onnxscript_ext.cli.options import parse_inputs, parse_sizes
+from onnxscript_ext.cli.terminal import emit, plain, show, working
+from onnxscript_ext.errors import Error, ModelWarning
+from onnxscript_ext.graphs.files import load, save
+from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.passes.report import Report
+from onnxscript_ext.reports.subject import equations
+from onnxscript_ext.reports.text import counted, shortened
+from onnxscript_ext.shapes import infer_shapes
+from onnxscript_ext.shapes.analysis import analysis_of
+from onnxscript_ext.shapes.inferencer import infer_model
+
+_LONGEST_SOURCE_LINE = 300  # On a terminal. Only a packed weight is longer.
+
+
+class Job:
+    """A model, and what the options that most commands share say about it."""
+
+    def __init__(
+        self,
+        target: str,
+        bind: list[str] | None,
+        inputs: list[str] | None = None,
+        sizes: list[str] | None = None,
+        assume: list[str] | None = None,
+        *,
+        output: Path | None = None,
+    ) -> None:
+        self.sizes = parse_sizes(sizes or (), "--set")
+        self.assume = assume or []
+        self.output = output
+        _check_output(output, target)
+        with working(f"Reading {target}"):
+            if scripts.script_file(target):
+                self.model = scripts.convert(target, bind or (), {})
+            elif bind:
+                raise Error(f"--bind is for a script, named as FILE.py:NAME, and not for {target}")
+            else:
+                self.model = load(target)
+        fed = [value for value in self.model.graph.inputs if value.const_value is None]
+        ranks = {v.name or "": None if v.shape is None else len(v.shape) for v in fed}
+        self.inputs = parse_inputs(inputs or (), ranks) or None
+
+    @property
+    def premises(self) -> dict[str, Any]:
+        """The keywords that tell the package's functions about sizes."""
+        return {"inputs": self.inputs, "assume": [*equations(self.sizes), *self.assume]}
+
+
+def _check_output(output: Path | None, target: str) -> None:
+    """Refuse before the work what would fail after it, or would destroy the user's script."""
+    if output is None:
+        return
+    if not os.path.isdir(output.absolute().parent):
+        raise Error(f"cannot write {output}: the folder {output.parent} does not exist")
+    if os.path.isdir(output):
+        raise Error(f"cannot write {output}: it is a folder; give the name of a file")
+    script = scripts.script_file(target)
+    if script and os.path.exists(script) and os.path.exists(output) and output.samefile(script):
+        raise Error(f"cannot write {output}: it holds the script")
+
+
+def _save(model: ir.Model, output: Path) -> Text:
+    if output.suffix.lower() == ".py":
+        raise Error(f"cannot write a model to {output}; the `source` command writes Python")
+    with working(f"Writing {output}"):
+        save(model, output)
+    return plain(f"Wrote {output}")
+
+
+def export(target: str, output: Path, bind: list[str] | None, options: Mapping[str, Any]) -> None:
+    _check_output(output, target)
+    with working(f"Converting {target}"):
+        model = scripts.convert(target, bind or (), options)
+    show(_save(model, output), *views.signature(model))
+
+
+def infer(job: Job, *, summary: bool, as_json: bool) -> None:
+    with working("Inferring shapes"):
+        model = working_copy(job.model)
+        inferencer = infer_model(model, **job.premises)
+        analysis = analysis_of(model, inferencer)
+    written = []
+    if job.output is not None:
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # Listed below.
+            written.append(_save(infer_shapes(job.model, **job.premises), job.output))
+    if as_json:
+        emit(json.dumps(dataclasses.asdict(analysis), indent=2) + "\n")
+    else:
+        trees = views.shape_trees(model, inferencer, nodes=not summary)
+        show(*trees, *views.findings(analysis), *written)
+
+
+def simplify(job: Job, *, check: bool, verbose: bool) -> None:
+    def run(notes: Report) -> ir.Model:
+        return passes.simplify(job.model, **job.premises, report=notes)
+
+    _rewrite(job, "Simplifying", run, check=check, verbose=verbose)
+
+
+def optimize(
+    job: Job, typical: list[str] | None, *, check: bool, verbose: bool, **how: Any
+) -> None:
+    sizes = parse_sizes(typical or (), "--typical") or None
+
+    def run(notes: Report) -> ir.Model:
+        return passes.optimize(job.model, **job.premises, **how, typical=sizes, report=notes)
+
+    _rewrite(job, "Optimising", run, check=check, verbose=verbose)
+
+
+def _rewrite(
+    job: Job, task: str, run: Callable[[Report], ir.Model], *, check: bool, verbose: bool
+) -> None:
+    notes: Report = []
+    with working(task):
+        result = run(notes)
+    lines: list[RenderableType] = [views.comparison(job.model, result), Text()]
+    if verbose:
+        lines += map(plain, notes)
+    else:
+        done = Counter(note.rule for note in notes if note.applied).most_common()
+        lines.append(plain(f"Applied: {', '.join(f'{r} ({n:,})' for r, n in done) or 'nothing'}"))
+        if declined := sum(not note.applied for note in notes):
+            lines.append(plain(f"Not applied: {counted(declined, 'rewrite')}; --verbose says why"))
+    if check:
+        with working("Running both models"):
+            gap = passes.verify(job.model, result, **job.premises)
+        lines.append(plain(f"Checked: the outputs agree, to within {gap:.2g}", "green"))
+    lines.append(_save(result, job.output) if job.output else Text("Nothing is written without -o"))
+    show(*lines)
+
+
+def profile(job: Job, *, measure: bool, form: str) -> None:
+    with working("Measuring" if measure else "Counting"):
+        found = reports.profile(
+            job.model, job.inputs, sizes=job.sizes, assume=job.assume, measure=measure
+        )
+    if form in ("json", "csv"):
+        emit(found.to_json() if form == "json" else found.to_csv())
+    else:
+        show(*found.tables(nodes=form == "table"))
+
+
+def draw(job: Job, depth: int | None) -> None:
+    with working("Drawing"):
+        drawing = reports.draw(job.model, depth=depth, **job.premises)
+        written = job.output and drawing.save(job.output)
+    if written is None:
+        emit(drawing.dot)
+    else:
+        folded = f", with {counted(drawing.folded, 'node')} folded; a greater --depth shows more"
+        show(plain(f"Wrote {written}{folded if drawing.folded else ''}"))
+
+
+def source(job: Job) -> None:
+    with working("Writing Python"):
+        text = reports.to_source(job.model, job.output)
+    if job.output is not None:
+        show(plain(f"Wrote {job.output}"))
+    elif sys.stdout.isatty():
+        from rich.syntax import Syntax
+
+        code = "\n".join(shortened(line, _LONGEST_SOURCE_LINE) for line in text.splitlines())
+        show(Syntax(code, "python", theme="ansi_dark", word_wrap=True))
+    else:
+        emit(text)

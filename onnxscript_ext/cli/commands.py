@@ -1,0 +1,237 @@
+"""The commands and their options.
+
+Each imports what it needs when it runs, so that ``--help`` loads neither NumPy nor ONNX.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Export ONNX models from scripts. Infer, simplify, optimise and inspect any model.",
+    epilog="Example: onnxscript-ext profile model.onnx --set T=100",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["Examples:", *(f"onnxscript-ext {line}" for line in lines)])
+
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A model, binary or text, or a script as FILE.py:NAME.",
+        show_default=False,
+    ),
+]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write the model.")
+]
+Bind = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bind",
+        metavar="NAME=VALUE",
+        help="Give a script's parameter a name from its file, an expression, or a .npy file.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=SHAPE", help="An input's shape, as in x=1,3,H,W."),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SYMBOL=SIZE", help="Fix a symbol, as in batch=1."),
+]
+Assume = Annotated[
+    list[str] | None,
+    typer.Option("--assume", metavar="FACT", help='A fact about symbols, as in "H % 32 == 0".'),
+]
+Check = Annotated[
+    bool, typer.Option("--check", help="Run both models, and write nothing if they differ.")
+]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List each change and refusal.")]
+Summary = Annotated[bool, typer.Option("--summary", help="Leave out the list of nodes.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"onnxscript-ext {version('onnxscript-ext')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog=_examples("export models.py:cumulative_sum --bind body_graph=Body -o sum.onnx"))
+def export(
+    script: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME",
+            help="The script. NAME may be left out if the file has one. The file is run.",
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the model.")
+    ],
+    bind: Bind = None,
+    inline: Annotated[bool, typer.Option("--inline", help="Expand calls of scripts.")] = False,
+    optimize: Annotated[bool, typer.Option("--optimize", help="Optimise the model.")] = False,
+    opset: Annotated[
+        int | None, typer.Option("--opset", metavar="VERSION", min=1, help="ONNX's opset.")
+    ] = None,
+) -> None:
+    """Convert a script to a model."""
+    from onnxscript_ext.cli import actions
+
+    options = {"inline": inline, "optimize": optimize, "opset_version": opset}
+    actions.export(script, output, bind, {name: value for name, value in options.items() if value})
+
+
+@app.command(
+    epilog=_examples(
+        "infer rec.onnx --input x=1,3,48,218 -o shaped.onnx",
+        'infer det.onnx --set batch=1 --assume "H % 32 == 0"',
+    )
+)
+def infer(
+    model: Model,
+    output: Output = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+    summary: Summary = False,
+    json: Json = False,
+) -> None:
+    """Show every value's shape, and what the model needs of its sizes."""
+    from onnxscript_ext.cli import actions
+
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    actions.infer(job, summary=summary, as_json=json)
+
+
+@app.command(epilog=_examples("simplify in.onnx -o out.onnx --check"))
+def simplify(
+    model: Model,
+    output: Output = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+    check: Check = False,
+    verbose: Verbose = False,
+) -> None:
+    """Fold constants and shapes, and remove what is not needed."""
+    from onnxscript_ext.cli import actions
+
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    actions.simplify(job, check=check, verbose=verbose)
+
+
+@app.command(epilog=_examples("optimize in.onnx -o out.onnx --typical T=200 --typical B=1 --tune"))
+def optimize(
+    model: Model,
+    output: Output = None,
+    typical: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SYMBOL=SIZE", help="The size to be fast at. It stays a symbol."),
+    ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Time the candidates, and keep the fastest.")
+    ] = False,
+    no_native: Annotated[
+        bool, typer.Option("--no-native", help="Do not turn loops into LSTM, GRU, RNN or CumSum.")
+    ] = False,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+    check: Check = False,
+    verbose: Verbose = False,
+) -> None:
+    """Simplify, and rewrite loops to run faster."""
+    from onnxscript_ext.cli import actions
+
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    actions.optimize(job, typical, tune=tune, native=not no_native, check=check, verbose=verbose)
+
+
+@app.command(epilog=_examples("profile in.onnx --set T=100 --json"))
+def profile(
+    model: Model,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Also time each node in onnxruntime.")
+    ] = False,
+    summary: Summary = False,
+    json: Json = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each node.")] = False,
+) -> None:
+    """Count multiply-accumulates, parameters and activation bytes."""
+    if json and csv:
+        raise typer.BadParameter("give either --json or --csv")
+    from onnxscript_ext.cli import actions
+
+    form = "json" if json else "csv" if csv else "summary" if summary else "table"
+    actions.profile(actions.Job(model, bind, inputs, sizes, assume), measure=measure, form=form)
+
+
+@app.command(epilog=_examples("draw in.onnx -o model.svg", "draw in.onnx -o top.png --depth 1"))
+def draw(
+    model: Model,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .svg, .png or .dot file; else DOT is printed."
+        ),
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(metavar="LEVELS", min=0, help="Fold the boxes below this depth.")
+    ] = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+) -> None:
+    """Draw the model, with bodies as nested boxes."""
+    from onnxscript_ext.cli import actions
+
+    actions.draw(actions.Job(model, bind, inputs, sizes, assume, output=output), depth)
+
+
+@app.command(epilog=_examples("source in.onnx -o model.py"))
+def source(
+    model: Model,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .py file. Large weights go beside it."
+        ),
+    ] = None,
+    bind: Bind = None,
+) -> None:
+    """Print the model as a Python script."""
+    from onnxscript_ext.cli import actions
+
+    actions.source(actions.Job(model, bind, output=output))

@@ -1,0 +1,131 @@
+"""Finding a script in the user's file, and binding its parameters."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import functools
+import re
+import sys
+import traceback
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.models import from_proto
+from onnxscript_ext.graphs.spelling import offer
+
+_TARGET = re.compile(r"(.+?\.py)(?:::?([^:/\\]*))?", re.IGNORECASE | re.DOTALL)
+
+
+def script_file(target: str) -> Path | None:
+    """The file in ``FILE.py:NAME``. None if the target is not of that form."""
+    match = _TARGET.fullmatch(target)
+    return match and Path(match[1])
+
+
+def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) -> ir.Model:
+    """Run the file, and convert the script in it."""
+    match = _TARGET.fullmatch(target)
+    if match is None:
+        raise Error(f"{target} is not a script; name one like models.py:cumulative_sum")
+    file = Path(match[1])
+    with _running(file):
+        module = _run(file)
+        script = _find(module, match[2], file)
+        arguments = _arguments(bindings, module, file)
+        if hasattr(script, "specialize"):
+            model: ir.Model = script.specialize(**arguments).to_ir(**options)
+            return model
+        if arguments or options:
+            raise Error(f"{target} is a script of onnxscript: import `script` from onnxscript_ext")
+        return from_proto(script.to_model_proto())
+
+
+@contextlib.contextmanager
+def _running(file: Path) -> Iterator[None]:
+    """What the user's code prints is not our output, and what it raises is one message."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except SyntaxError as error:
+        place = f"{error.filename or file}" + (f", line {error.lineno}" if error.lineno else "")
+        raise Error(f"{place}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(file.absolute())]
+        place = f"{file}, line {lines[-1]}" if lines else str(file)
+        raise Error(f"{place}: {type(error).__name__}: {error}") from None
+
+
+def _run(file: Path) -> types.ModuleType:
+    """As Python would run the file, but not as ``__main__``, and leaving no cache beside it."""
+    try:
+        source = file.read_bytes()
+    except FileNotFoundError:
+        raise Error(f"{file} does not exist") from None
+    except OSError as error:
+        raise Error(f"cannot read {file}: {error.strerror or error}") from None
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in source:
+        raise Error(f"{file} is UTF-16 or binary, which Python does not read; save it as UTF-8")
+    module = types.ModuleType(f"_script_{file.stem}")
+    module.__file__ = str(file.absolute())
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(file.absolute().parent))
+    sys.path.append(str(Path.cwd()))
+    exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _is_script(value: object) -> bool:
+    return not isinstance(value, type) and hasattr(type(value), "to_model_proto")
+
+
+def _find(module: types.ModuleType, name: str | None, file: Path) -> Any:
+    scripts = {key: value for key, value in vars(module).items() if _is_script(value)}
+    if not name and len(scripts) == 1:
+        return next(iter(scripts.values()))
+    if not name:
+        raise Error(f"name a script, as in {file}:NAME; {offer('', scripts, 'scripts')}")
+    try:
+        found = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise Error(f"{file} has no script {name!r}; {offer(name, scripts, 'scripts')}") from None
+    if not _is_script(found):
+        raise Error(f"{name!r} in {file} is not a script; {offer('', scripts, 'scripts')}")
+    return found
+
+
+def _arguments(bindings: Iterable[str], module: types.ModuleType, file: Path) -> dict[str, Any]:
+    arguments = {}
+    for binding in bindings:
+        name, _, text = (part.strip() for part in binding.partition("="))
+        if not name.isidentifier() or not text:
+            raise Error(f"cannot read --bind {binding!r}; write it like --bind body_graph=Body")
+        if name in arguments:
+            raise Error(f"--bind gives {name!r} a value twice")
+        try:
+            arguments[name] = _value(text, module)
+        except NameError as error:
+            advice = offer(error.name or "", [n for n in vars(module) if n[0] != "_"], "names")
+            raise Error(f"--bind {binding}: {file} has no {error.name!r}; {advice}") from None
+        except Exception as error:  # The user's expression may raise anything.
+            reason = error.msg if isinstance(error, SyntaxError) else error
+            raise Error(f"--bind {binding}: {reason}") from None
+    return arguments
+
+
+def _value(text: str, module: types.ModuleType) -> Any:
+    if text.lower().endswith(".npy"):
+        return np.load(text, allow_pickle=False)
+    from onnxscript import onnx_types
+
+    element_types = {name: value for name, value in vars(onnx_types).items() if name.isupper()}
+    return eval(text, {**element_types, **vars(module)})

@@ -1,0 +1,115 @@
+"""What the commands print: a tree of shapes, and a table of before and after."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx_ir as ir
+from rich import box
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from onnxscript_ext.cli.terminal import plain
+from onnxscript_ext.graphs.tensors import tensor_slots
+from onnxscript_ext.graphs.walk import all_nodes, root_graphs
+from onnxscript_ext.reports.constants import is_constant
+from onnxscript_ext.reports.nesting import named_bodies
+from onnxscript_ext.reports.text import counted, operator_of, spelt
+from onnxscript_ext.shapes.analysis import ShapeAnalysis
+from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims
+
+_MAX_FINDINGS = 20  # Of each kind. --json has them all.
+_MAX_CONTENTS = 8
+
+
+def shape_trees(model: ir.Model, inferencer: Inferencer, *, nodes: bool) -> Iterator[Tree]:
+    """The type of each value, with a branch for each body; then the same for each function."""
+
+    def line(label: str, style: str, value: ir.Value) -> Text:
+        known = inferencer.type_of(value)
+        text = Text.assemble(
+            plain(label, style), " ", plain(value.name), ": ", plain(known, "cyan")
+        )
+        if isinstance(known, TensorType) and 0 < len(known.data or ()) <= _MAX_CONTENTS:
+            contents = format_dims(known.data or ())
+            text.append(plain(f" = {contents if known.shape else contents[1:-1]}", "dim"))
+        return text
+
+    def fill(tree: Tree, graph: ir.Graph) -> Tree:
+        for value in graph.inputs:
+            if value.const_value is None:
+                tree.add(line("input", "green", value))
+        for node in graph if nodes else ():
+            if not is_constant(node):
+                add_node(tree, node)
+        for value in graph.outputs:
+            tree.add(line("output", "green", value))
+        return tree
+
+    def add_node(tree: Tree, node: ir.Node) -> None:
+        results = [line(operator_of(node), "bold", value) for value in node.outputs if value.name]
+        branch = tree.add(Text("\n").join(results) if results else plain(operator_of(node), "bold"))
+        loop = inferencer.loops.get(node)
+        trips = "" if loop is None or loop.trips is None else f", {counted(loop.trips, 'trip')}"
+        for name, body in named_bodies(node):
+            fill(branch.add(plain(name + trips, "magenta")), body)
+
+    yield fill(Tree(plain(model.graph.name or "model", "bold"), guide_style="dim"), model.graph)
+    for function in model.functions.values() if nodes else ():
+        title = plain(f"function {function.name}, over all its calls", "bold")
+        yield fill(Tree(title, guide_style="dim"), function.graph)
+
+
+def findings(analysis: ShapeAnalysis) -> Iterator[Text]:
+    """What the inferencer has to say, under a heading for each kind."""
+    kinds: dict[str, Sequence[object]] = {
+        "Constraints": analysis.constraints,
+        "Nodes that cannot run": analysis.mismatches,
+        "Stale annotations": analysis.stale_annotations,
+    }
+    for heading, found in kinds.items():
+        if found:
+            yield Text(f"\n{heading} ({len(found):,})", "bold yellow")
+            yield from (plain(f"  {finding}") for finding in found[:_MAX_FINDINGS])
+        if len(found) > _MAX_FINDINGS:
+            yield Text(f"  and {len(found) - _MAX_FINDINGS:,} more, which --json lists")
+    if not any(kinds.values()):
+        yield Text("\nNo constraints and no stale annotations.")
+
+
+def signature(model: ir.Model) -> Iterator[Text]:
+    """The model's inputs and outputs."""
+    for label, values in (("input ", model.graph.inputs), ("output", model.graph.outputs)):
+        for value in values:
+            yield plain(f"  {label} {value.name}: {declared_type(value)}")
+
+
+def comparison(before: ir.Model, after: ir.Model) -> Table:
+    """The operators whose counts changed, then the totals. Nodes in bodies count too."""
+    old, new = _operators(before), _operators(after)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Operator")
+    for head in ("Before", "After", "Change"):
+        table.add_column(head, justify="right")
+
+    def add(rows: Iterable[tuple[str, int, int]], style: str = "") -> None:
+        for label, a, b in rows:
+            change = Text(f"{b - a:+,}" if a != b else "", "green" if b < a else "yellow")
+            table.add_row(plain(label), spelt(a), spelt(b), change, style=style)
+
+    add((name, old[name], new[name]) for name in sorted({*old, *new}) if old[name] != new[name])
+    table.add_section()
+    add([("All nodes", old.total(), new.total())], "bold")
+    add([("Bytes of weights", _weight_bytes(before), _weight_bytes(after))], "bold")
+    return table
+
+
+def _operators(model: ir.Model) -> Counter[str]:
+    return Counter(operator_of(node) for root in root_graphs(model) for node in all_nodes(root))
+
+
+def _weight_bytes(model: ir.Model) -> int:
+    return sum(t.nbytes for t, _ in tensor_slots(model) if t.dtype != ir.DataType.STRING)

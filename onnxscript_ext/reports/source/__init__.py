@@ -1,0 +1,5 @@
+"""Printing a model as Python."""
+
+from onnxscript_ext.reports.source.module import to_source
+
+__all__ = ["to_source"]

@@ -12,6 +12,9 @@ class ConversionError(Error):
 class ShapeError(Error):
     """Types or shapes in a model cannot match, whatever its symbols stand for."""
 
+    reason: str = ""
+    """The cause in one sentence, without the node's place."""
+
 
 class ModelWarning(UserWarning):
     """The model is usable, but lacks something that other tools may expect."""

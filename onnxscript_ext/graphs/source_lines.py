@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import linecache
+from types import CodeType
 from typing import NamedTuple
 
 import onnx_ir as ir
+
+Frames = tuple[tuple[CodeType, int], ...]
+"""Code and instruction offset of each call, innermost first.
+
+Python finds a line by scanning the whole function, so that is put off until one is shown.
+"""
 
 # In Node.meta, which is not saved: a model's bytes must not depend on where its script lies.
 _KEY = "onnxscript_ext.origin"
@@ -25,12 +32,21 @@ class SourceLine(NamedTuple):
         return f"{place}\n    {text}" if text else place
 
 
+def lines_of(frames: Frames) -> tuple[SourceLine, ...]:
+    """The line that each frame was on."""
+    return tuple(SourceLine(code.co_filename, _line(code, at), code.co_name) for code, at in frames)
+
+
+def _line(code: CodeType, offset: int) -> int:
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
+    return next(lines, code.co_firstlineno)
+
+
 def origin_of(node: ir.Node) -> tuple[SourceLine, ...]:
     """The line that made the node, then the calls that led there. Empty for a node of a file."""
-    lines: tuple[SourceLine, ...] = node.meta.get(_KEY, ())
-    return lines
+    return lines_of(node.meta.get(_KEY, ()))
 
 
-def set_origin(node: ir.Node, lines: tuple[SourceLine, ...]) -> None:
+def set_origin(node: ir.Node, frames: Frames) -> None:
     """Record what ``origin_of`` answers."""
-    node.meta[_KEY] = lines
+    node.meta[_KEY] = frames

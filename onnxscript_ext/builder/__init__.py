@@ -1,0 +1,1 @@
+"""Building a typed model node by node. Knows ONNX, and nothing of Python source."""

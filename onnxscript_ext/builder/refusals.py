@@ -1,0 +1,22 @@
+"""Conversion errors before they are given the user's line."""
+
+from __future__ import annotations
+
+from onnxscript_ext.errors import ConversionError, ShapeError
+
+
+class Refusal(ConversionError):
+    """What cannot be converted and what to write instead. The entry point adds the line."""
+
+    def __init__(self, reason: str, *advice: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.advice = list(advice)
+
+
+class Mismatch(Refusal, ShapeError):
+    """Types or shapes that cannot match."""
+
+
+class LimitReached(Refusal):
+    """A refusal that no other way of converting the same code would avoid."""

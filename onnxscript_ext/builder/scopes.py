@@ -1,0 +1,176 @@
+"""Graphs under construction, with a type inferred for each value as it is made."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxscript_ext.builder.refusals import LimitReached, Mismatch
+from onnxscript_ext.builder.weights import Array, Weights, as_ir_tensor, content_key
+from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.graphs.source_lines import Frames, set_origin
+from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.types import Type
+
+MAX_DEPTH = 30
+"""Bodies within bodies. Protobuf reads messages 100 deep, and a body takes three of those."""
+
+MAX_NODES = 2_000_000
+"""Nodes made in one conversion, counting those of discarded trials."""
+
+
+class Scope:
+    """The nodes of one graph so far. Its values can be used only while it is open."""
+
+    __slots__ = ("constants", "depth", "inputs", "is_open", "nodes", "parent")
+
+    def __init__(self, parent: Scope | None) -> None:
+        self.parent = parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.inputs: list[ir.Value] = []
+        self.nodes: list[ir.Node] = []
+        self.constants: dict[Hashable, ir.Value] = {}
+        self.is_open = parent is None
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope, then those around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+
+class Builder:
+    """One model under construction."""
+
+    def __init__(self, opset: int) -> None:
+        self.opsets = {"": opset}
+        self.functions: dict[ir.OperatorIdentifier, ir.Function] = {}
+        self.inferencer = Inferencer(self.opsets, self.functions, strict=True)
+        self.weights = Weights()
+        self.root = self.scope = Scope(None)
+        self.made: list[ir.Node] = []
+        self.captures: dict[ir.Graph, list[ir.Value]] = {}
+        self._heights: dict[ir.Graph, int] = {}
+        self._serial = itertools.count()
+
+    def new_scope(self, parent: Scope | None = None) -> Scope:
+        """A scope inside ``parent``, or else inside the current one."""
+        scope = Scope(parent or self.scope)
+        _check_depth(scope.depth)
+        return scope
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope) -> Iterator[Scope]:
+        """Send nodes to ``scope`` for a while."""
+        previous, was_open = self.scope, scope.is_open
+        self.scope, scope.is_open = scope, True
+        try:
+            yield scope
+        finally:
+            self.scope, scope.is_open = previous, was_open
+
+    def input(self, name: str, value_type: Type) -> ir.Value:
+        """A new input of the current scope."""
+        value = ir.Value(name=name)
+        self.inferencer.types[value] = value_type
+        self.scope.inputs.append(value)
+        return value
+
+    def emit(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Sequence[ir.Attr] = (),
+        outputs: int = 1,
+        origin: Frames = (),
+    ) -> ir.Node:
+        """Add a node to the current scope and infer its outputs."""
+        node = self.add(ir.Node(domain, op_type, inputs, attributes, num_outputs=outputs), origin)
+        try:
+            self.inferencer.infer_node(node)
+        except ShapeError as error:
+            raise Mismatch(f"{op_type}: {error.reason}") from None
+        return node
+
+    def add(self, node: ir.Node, origin: Frames = ()) -> ir.Node:
+        """Add a node to the current scope, leaving its types to the caller."""
+        if len(self.made) >= MAX_NODES:
+            raise LimitReached(
+                f"the conversion made more than {MAX_NODES:,} nodes",
+                "Use a loop over a tensor or a range in place of unrolling or recursion.",
+            )
+        if origin:
+            set_origin(node, origin)
+        self.made.append(node)
+        self.scope.nodes.append(node)
+        return node
+
+    def constant(self, array: Array) -> ir.Value:
+        """A Constant node for a small array, shared within the current scope."""
+        key = content_key(array)
+        value = self.scope.constants.get(key)
+        if value is None:
+            node = self.emit("", "Constant", (), [ir.AttrTensor("value", as_ir_tensor(array))])
+            value = self.scope.constants[key] = node.outputs[0]
+        return value
+
+    def close(
+        self, scope: Scope, name: str, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
+    ) -> ir.Graph:
+        """The scope as a graph, without the nodes that no output needs."""
+        results = self._own_outputs(scope, outputs)
+        needed = dict.fromkeys(results)
+        kept = []
+        height = 0
+        for node in reversed(scope.nodes):
+            if not needed.keys().isdisjoint(node.outputs):
+                kept.append(node)
+                for value in node.inputs:
+                    if value is not None:
+                        needed[value] = None
+                for body in bodies(node):
+                    needed.update(dict.fromkeys(self.captures.get(body, ())))
+                    height = max(height, self._heights.get(body, 0) + 1)
+        _check_depth(height)  # The guard around a loop is a level that its scope did not count.
+        kept.reverse()
+        for node in kept:
+            node.name = f"{node.op_type}_{next(self._serial)}"
+            for value in node.outputs:
+                needed.pop(value, None)
+                if value.name is None:
+                    value.name = node.name.lower()
+        graph = ir.Graph(inputs, results, nodes=kept, name=name)
+        self._heights[graph] = height
+        self.captures[graph] = [value for value in reversed(needed) if value.graph is not graph]
+        return graph
+
+    def _own_outputs(self, scope: Scope, outputs: Sequence[ir.Value]) -> list[ir.Value]:
+        """Copy each output that is not the only use as such of a value computed in the scope.
+
+        onnxruntime returns wrong numbers for a body that lists an input, or one value twice.
+        A constant is copied too, because onnxruntime turns it into an initializer.
+        """
+        free = {node for node in scope.nodes if node.op_type != "Constant"}
+        results: dict[ir.Value, None] = {}
+        with self.inside(scope):
+            for value in outputs:
+                own = value
+                if value.producer() not in free or value in results:
+                    own = self.emit("", "Identity", [value]).outputs[0]
+                    own.name = value.name and f"{value.name}_out"
+                results[own] = None
+        return list(results)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitReached(
+            f"tensor control flow and script calls are nested more than {MAX_DEPTH} deep",
+            "If a function calls itself under a tensor condition, write it as a loop.",
+        )

@@ -1,0 +1,196 @@
+"""A call of one script from another: a model-local function where it can be, else expanded."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.builder.attributes import make_attribute
+from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import ConversionError
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.annotations import Attribute, Declared, check_dtypes
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.operands import NUMERIC, adapt, operand
+from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
+from onnxscript_ext.language.references import reference_to
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
+from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.inputs import symbols_in
+from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
+
+if TYPE_CHECKING:
+    from onnxscript_ext.language.definitions import Definition
+
+
+def call_script(script: Definition, given: dict[str, Any]) -> Any:
+    """The script's result for the arguments that a call gives it."""
+    arguments = {
+        name: argument(script.declared.get(name), value, (name,)) for name, value in given.items()
+    }
+    tracer = engine()
+    if not isinstance(tracer, Tracer) or tracer.plan.inline:
+        return script.run(arguments)
+    attributes = script.attributes
+    tensors = {name: value for name, value in arguments.items() if name not in attributes}
+    values = {name: value for name, value in arguments.items() if name in attributes}
+    if not all(
+        isinstance(tensor, Traced) and tensor.kind is Kind.TENSOR or _is_weight(tensor)
+        for tensor in tensors.values()
+    ):
+        return script.run(arguments)
+    if tracer.plan.generic_calls:
+        by_name = _call_by_name(tracer, script, tensors, values)
+        return script.run(arguments) if by_name is None else by_name
+    if any(isinstance(leaf, Tensor) for _, leaf in trees.leaves(values)):
+        return script.run(arguments)
+    return _call_variant(tracer, script, tensors, values)
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, Concrete) and value.kind is Kind.TENSOR
+
+
+def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = False) -> Any:
+    """What a script's parameter holds for this value. A bound number stays a Python number."""
+    if isinstance(declared, Attribute):
+        return value
+    if trees.same_nesting(declared, value):
+        parts = trees.children(value) or []
+        keys = [key if isinstance(value, dict) else index for index, (key, _) in enumerate(parts)]
+        items = [
+            argument(declared[k], part, (*path, key))
+            for k, (key, part) in zip(keys, parts, strict=True)
+        ]
+        return trees.rebuilt(value, items)
+    if isinstance(declared, Declared) and declared.type != TensorType(None, None):
+        typed = _typed(declared.type, value)
+        check_dtypes(declared, typed, path)
+        return typed
+    is_number = isinstance(value, bool | int | float) and not isinstance(value, np.generic)
+    if not is_bound and (is_number or (isinstance(value, Tensor) and value.kind is Kind.NUMBER)):
+        return operand(value).of_kind(Kind.CONSTANT)
+    return value
+
+
+def _typed(known: Type, value: Any) -> Any:
+    if isinstance(known, OptionalType):
+        return value if value is None or known.element is None else _typed(known.element, value)
+    if isinstance(known, SequenceType):
+        if not isinstance(value, list | tuple) or known.element is None:
+            return value
+        if not value:
+            return apply("SequenceEmpty", dtype=getattr(known.element, "dtype", None))
+        return as_sequence([_typed(known.element, item) for item in value])
+    if not isinstance(value, (*NUMERIC, list, tuple, str)):
+        return value
+    tensor = operand(value)
+    return tensor if tensor.kind is Kind.TENSOR else adapt(tensor, known.dtype)
+
+
+@dataclass
+class _Variant:
+    """A script as traced for the types of one call."""
+
+    function: ir.Function
+    captured: list[ir.Value]
+    result: Any
+    outputs: list[Traced]
+
+
+def _call_variant(
+    tracer: Tracer, script: Definition, tensors: dict[str, Tensor], values: dict[str, Any]
+) -> Any:
+    declared = script.attributes
+    given = {name: value for name, value in values.items() if value is not None}
+    attributes = [attribute_for(name, value, declared[name].type) for name, value in given.items()]
+    inputs = [tracer.value_of(tensor) for tensor in tensors.values()]
+    types = dict(zip(tensors, map(tracer.builder.inferencer.type_of, inputs), strict=True))
+    key: Hashable = (script.identity, tuple(types.items()), repr(values))
+    variant = tracer.calls.get(key) or _trace_variant(tracer, script, types, values)
+    if not isinstance(variant, _Variant):
+        return variant[0]
+    # A size that the function itself finds out differs from call to call, and so must its symbol.
+    outer = frozenset().union(tracer.functions.model_symbols, *map(symbols_in, types.values()))
+    own_symbols = any(symbols_in(output.type) - outer for output in variant.outputs)
+    if not own_symbols and all(value.const_value is not None for value in variant.captured):
+        tracer.calls[key] = variant
+
+    domain, name, overload = variant.function.identifier()
+    count = len(variant.outputs)
+    node = ir.Node(
+        domain, name, [*inputs, *variant.captured], attributes, overload=overload, num_outputs=count
+    )
+    tracer.builder.add(node, tracer.here())
+    made = {}
+    for value, output in zip(node.outputs, variant.outputs, strict=True):
+        tracer.builder.inferencer.types[value] = output.type
+        made[id(output)] = tracer.tensor_for(value, output.kind)
+    return trees.map_leaves(lambda leaf: made.get(id(leaf), leaf), variant.result)
+
+
+def _trace_variant(
+    tracer: Tracer, script: Definition, types: dict[str, Type], values: dict[str, Any]
+) -> _Variant | tuple[Any]:
+    """The function for these arguments, or just the result if there is no tensor in it."""
+    builder, call = tracer.builder, object()
+    declared = script.attributes
+    known = {name: attribute.value for name, attribute in declared.items()} | values
+    actual = {n: make_attribute(n, v, declared[n].type) for n, v in known.items() if v is not None}
+    defaults = script.defaults
+    arguments = {
+        name: reference_to(attribute, values.get(name, defaults.get(name)), call)
+        for name, attribute in actual.items()
+    }
+    saved = tracer.calling, builder.inferencer.attributes
+    tracer.calling, builder.inferencer.attributes = call, actual
+    try:
+        with builder.inside(builder.new_scope()) as scope:
+            inputs = {name: tracer.input(name, known_type) for name, known_type in types.items()}
+            result = script.run(values | arguments | inputs)
+            outputs = list(
+                {id(x): x for _, x in trees.leaves(result) if isinstance(x, Traced)}.values()
+            )
+            returned = [tracer.value_of(output) for output in outputs]
+        if not outputs:
+            return (result,)
+        graph = builder.close(scope, script.name, scope.inputs, returned)
+    finally:
+        tracer.calling, builder.inferencer.attributes = saved
+    tracer.version_for(script.domain, None if script.domain == "" else script.opset.version)
+    defined = tracer.functions.define(script.domain, script.name, graph, list(declared.values()))
+    return _Variant(*defined, result, outputs)
+
+
+def _call_by_name(
+    tracer: Tracer, script: Definition, tensors: dict[str, Tensor], values: dict[str, Any]
+) -> Any:
+    """In a FunctionProto on its own, a callee is whatever function the model has by that name."""
+    key = (script.domain, script.name)
+    if (
+        script.is_specialised
+        or tracer.calls.setdefault(key, script.identity) is not script.identity
+    ):
+        return None
+    try:
+        function, nesting = script.generic
+    except ConversionError:  # It needs what only this call can tell it.
+        return None
+    if [value.name for value in function.inputs] != list(tensors):
+        return None
+    declared = script.attributes
+    try:
+        attributes = [
+            attribute_for(n, v, declared[n].type) for n, v in values.items() if v is not None
+        ]
+    except Refusal:
+        return None
+    version = tracer.version_for(script.domain, script.opset.version)
+    operator = (script.domain, function.name, version)
+    return trees.refilled(
+        nesting, tracer.run(operator, list(tensors.values()), attributes, len(function.outputs))
+    )

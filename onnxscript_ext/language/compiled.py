@@ -1,0 +1,84 @@
+"""A whole exported model behind a Python call."""
+
+from __future__ import annotations
+
+import inspect
+import pathlib
+import tempfile
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.files import save
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.export_model import Exported
+from onnxscript_ext.language.operands import adapt, operand
+from onnxscript_ext.runtime import Session
+from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
+
+_MAX_BYTES_IN_MEMORY = 2**30  # Well under the 2 GB that one protobuf message can hold.
+
+
+class Compiled:
+    """Takes the script's remaining arguments, nested as declared, and returns its nesting."""
+
+    def __init__(self, exported: Exported, signature: inspect.Signature) -> None:
+        self._inputs, self._outputs = exported.inputs, exported.outputs
+        formals = [formal for name, formal in signature.parameters.items() if name in self._inputs]
+        self.__signature__ = inspect.Signature(formals)
+        self._names = [str(value.name) for value in exported.model.graph.inputs]
+        self._session = _load(exported.model)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+            bound.apply_defaults()
+            feeds = [
+                feed
+                for name, declared in self._inputs.items()
+                for feed in _feeds(declared, bound.arguments[name], (name,))
+            ]
+        except (TypeError, Refusal) as error:
+            raise Error(f"the compiled model is called wrongly: {error}") from None
+        results = iter(self._session.run(dict(zip(self._names, feeds, strict=True))))
+        return trees.map_leaves(lambda leaf: None if leaf is None else next(results), self._outputs)
+
+
+def _load(model: ir.Model) -> Session:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    if sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY:
+        return Session(ir.serde.serialize_model(model))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save(model, pathlib.Path(folder, "model.onnx"))
+        return Session(pathlib.Path(folder, "model.onnx"))
+
+
+def _feeds(declared: Any, value: Any, path: trees.Path) -> list[Any]:
+    if isinstance(declared, Declared):
+        return [_feed(declared.type, value, path)]
+    if declared is None:
+        return []
+    if not trees.same_nesting(declared, value):
+        wanted, given = trees.outline(declared), trees.outline(value)
+        raise Refusal(f"`{trees.label(path)}` must be {wanted}, but is {given}")
+    return [
+        feed
+        for index, (key, part) in enumerate(trees.children(declared) or ())
+        for feed in _feeds(part, value[key if isinstance(value, dict) else index], (*path, key))
+    ]
+
+
+def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:
+    """Python numbers take the input's dtype. An array must have it already."""
+    if isinstance(known, SequenceType):
+        return [_feed(known.element, item, (*path, index)) for index, item in enumerate(value)]
+    if not isinstance(known, TensorType):
+        return value if value is None or known is None else _feed(known.element, value, path)
+    tensor = operand(value)
+    if isinstance(value, np.ndarray | np.generic) and known.dtype not in (None, tensor.element):
+        raise Refusal(f"`{trees.label(path)}` must be {known}, but is {tensor.type}")
+    return adapt(tensor, known.dtype).value  # type: ignore[attr-defined]

@@ -1,0 +1,201 @@
+"""Control flow as functions, which need no source and so work anywhere."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from onnxscript_ext.builder.refusals import Mismatch, Refusal
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.bodies import GraphArgument, as_function
+from onnxscript_ext.language.entry import works_eagerly
+from onnxscript_ext.language.flow.bare_loops import BareLoop
+from onnxscript_ext.language.flow.carried import State, enters_and_leaves
+from onnxscript_ext.language.flow.conditions import choose
+from onnxscript_ext.language.flow.scans import Scan
+from onnxscript_ext.language.known import check_unrolling
+from onnxscript_ext.language.lists import stack_list
+from onnxscript_ext.language.operands import (
+    BOOL,
+    INT64,
+    NUMERIC,
+    cast,
+    firm,
+    is_float,
+    operand,
+    unify,
+)
+from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.sizes import integer, size_of, zeros
+from onnxscript_ext.language.tensor import Kind, Tensor
+
+
+@works_eagerly
+def scan(
+    step: Any,
+    init: Any,
+    xs: Any,
+    *,
+    axis: int = 0,
+    reverse: bool = False,
+    lengths: Any = None,
+    allow_empty: bool = False,
+) -> tuple[Any, Any]:
+    """Carry a state through the slices of ``xs``, as one Scan. Returns ``(state, ys)``.
+
+    It does what this does, where ``state``, ``xs`` and ``y`` may each be any nesting of tuples,
+    lists, dicts and named tuples, or None::
+
+        state, ys = init, []
+        for x in xs:
+            state, y = step(state, x)
+            ys.append(y)
+        return state, stack(ys)
+
+    Args:
+        step: A function from ``(state, x)`` to ``(state, y)``. The state keeps its type.
+        init: The first state. A number or a smaller shape is broadcast to what ``step`` returns.
+        xs: The tensors to slice, all of one length along ``axis``.
+        axis: The time axis, of ``xs`` and of ``ys``.
+        reverse: Go from the last slice to the first. ``ys`` stays in the order of ``xs``.
+        lengths: One length for each sample, along the first axis of the state and of ``y``.
+            Past its length a sample keeps its state, and its outputs are zero.
+        allow_empty: Give ``init`` and empty stacks for zero steps, where a bare Scan fails.
+    """
+    body = GraphArgument(step, "the step of `scan`", 2, "a state and a slice")
+    layout = (_python(axis, "axis", int), _python(reverse, "reverse", bool))
+    given = [
+        (path, leaf) for path, leaf in trees.leaves(xs, (body.parameters[1],)) if leaf is not None
+    ]
+    inputs = [(trees.flat_name(path), operand(leaf), layout) for path, leaf in given]
+    if lengths is not None:
+        inputs.append(
+            ("active", _mask(lengths, inputs[0][1] if inputs else None, axis), (0, reverse))
+        )
+    if not inputs:
+        raise Refusal("`scan` has no tensor in `xs` to take its steps from", "Use `while_loop`.")
+
+    def advance(state: State, slices: list[Tensor]) -> tuple[State, Any]:
+        supply = iter(slices)
+        x = trees.map_leaves(lambda leaf: None if leaf is None else next(supply), xs)
+        result = body.function(state["state"], x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise Refusal(
+                f"the step of `scan` must return (state, y), but returns {trees.outline(result)}",
+                "With no output, return (state, None).",
+            )
+        new, y = result
+        return (
+            _masked(slices[-1], state["state"], new, y)
+            if lengths is not None
+            else ({"state": new}, y)
+        )
+
+    bare = Scan(
+        body.name,
+        advance,
+        (body.function,),
+        inputs,
+        lambda count: [layout] * count,
+        True,
+        allow_empty,
+    )
+    final, ys = bare.run({"state": init})
+    return final["state"], ys
+
+
+def _python(value: Any, name: str, kind: type) -> Any:
+    if not isinstance(value, int | Tensor) and not hasattr(value, "__index__"):
+        raise Refusal(
+            f"`{name}` must be {'an integer' if kind is int else 'a bool'}, but is {value!r}"
+        )
+    return kind(value)
+
+
+def _mask(lengths: Any, example: Tensor | None, axis: int) -> Tensor:
+    """[time, batch]: whether each step is within each sample's length."""
+    limits = firm(lengths)
+    if is_float(limits.element) or (limits.dims is not None and len(limits.dims) != 1):
+        raise Mismatch(f"`lengths` must hold one integer for each sample, but is {limits.type}")
+    limits = cast(limits, INT64)
+    steps = apply("ReduceMax", limits, keepdims=0) if example is None else size_of(example, axis)
+    return apply("Less", apply("Unsqueeze", apply("Range", 0, steps, 1), [1]), limits)
+
+
+def _masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
+    """The step's results for the active samples; the old state and zeros for the others."""
+
+    @functools.cache
+    def mask(rank: int) -> Tensor:
+        return apply("Unsqueeze", active, list(range(1, rank))) if rank > 1 else active
+
+    def select(chosen: Any, other: Any) -> Any:
+        if not isinstance(chosen, NUMERIC):
+            return chosen
+        a = firm(chosen) if other is None else operand(chosen)
+        if a.dims is None or (other is None and a.element is None):
+            raise Refusal("with `lengths`, the state and the outputs need known dtypes and ranks")
+        (a, b), kind = unify(
+            (a, zeros(a.element or INT64, []) if other is None else operand(other))
+        )
+        if a.element != b.element:
+            return a  # The loop reports it, by the name of this part of the state.
+        keep = mask(len(a.dims or ()))
+        picked = (keep & a) | (~keep & b) if a.element == BOOL else apply("Where", keep, a, b)
+        return picked.of_kind(kind)
+
+    results = trees.aligned(old, new, ("state",), enters_and_leaves)
+    kept = map(select, results, (leaf for _, leaf in trees.leaves(old)))
+    return {"state": trees.refilled(old, kept)}, trees.map_leaves(
+        lambda leaf: select(leaf, None), y
+    )
+
+
+@works_eagerly
+def while_loop(test: Any, step: Any, init: Any, *, max_steps: Any = None) -> Any:
+    """Apply ``step`` while ``test`` holds, as one Loop. The state may grow, and be any nesting.
+
+    It does what this does, for at most ``max_steps`` steps if that is given::
+
+        state = init
+        while test(state):
+            state = step(state)
+        return state
+    """
+    holds = GraphArgument(test, "the test of `while_loop`", 1, "the state").function
+    body = GraphArgument(step, "the step of `while_loop`", 1, "the state")
+
+    def advance(counter: Tensor, going: Tensor, state: State) -> tuple[Any, State, list[Any]]:
+        new = body.function(state["state"])
+        trees.aligned(state["state"], new, ("state",), enters_and_leaves)
+        return holds(new), {"state": new}, []
+
+    limit = None if max_steps is None else integer(max_steps, "`max_steps`")
+    loop = BareLoop(body.name, advance, (holds, body.function), limit, holds(init), stacks=False)
+    return loop.run({"state": init})[0]["state"]
+
+
+@works_eagerly
+def cond(predicate: Any, then: Any, otherwise: Any, *operands: Any) -> Any:
+    """``then(*operands) if predicate else otherwise(*operands)``, as one If."""
+    arms = tuple(as_function(arm, "a branch of `cond`") for arm in (then, otherwise))
+    first, second = (functools.partial(arm, *operands) for arm in arms)
+    return choose(predicate, first, second, (first, second))
+
+
+@works_eagerly
+def stack(values: Iterable[Any], axis: int = 0) -> Any:
+    """Join tensors of one shape along a new axis, like ``np.stack``.
+
+    It is also the way to read a list that a loop over tensors appended to.
+    """
+    stacked = stack_list(values, _python(axis, "axis", int))
+    return stacked if stacked.kind is Kind.ARRAY else firm(stacked)
+
+
+def unroll(steps: Iterable[Any]) -> list[Any]:
+    """Have a ``for`` over ``steps`` copy its body for each, in place of one Loop."""
+    if isinstance(steps, range):
+        check_unrolling(len(steps))
+    return list(steps)

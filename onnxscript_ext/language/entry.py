@@ -1,0 +1,93 @@
+"""Entering the language from ordinary Python: an eager call, or a conversion."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from onnxscript_ext import language
+from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.source_lines import SourceLine
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.eager import Eager
+from onnxscript_ext.language.engines import active_engine, running
+from onnxscript_ext.language.locations import located
+from onnxscript_ext.language.operands import NUMERIC, firm
+from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.tensor import Concrete
+from onnxscript_ext.language.tracer import Plan, Restart, Tracer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def convert(plan: Plan, work: Callable[[Tracer], T], definition: SourceLine | None) -> T:
+    """Do ``work`` with a new tracer, as often as it takes for the plan to hold."""
+    while True:
+        tracer = Tracer(plan, sys._getframe())
+        try:
+            with running(tracer), language.bridge.routing():
+                return work(tracer)
+        except Restart:
+            continue
+        except Exception as error:
+            failure = located(error, definition, tracer.unbound)
+            cause = None if isinstance(error, Error | NameError | RecursionError) else error
+        raise failure from cause
+
+
+def run_eagerly(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    definition: SourceLine | None = None,
+) -> Any:
+    """Call with tensors in place of arrays, and give arrays back."""
+    bridge = language.bridge
+    try:
+        with running(Eager()), bridge.routing():
+            given = [leaf for _, leaf in trees.leaves((args, kwargs))]
+            inner_args, inner_kwargs = trees.refilled((args, kwargs), map(_as_tensor, given))
+            result = _as_arrays(function(*inner_args, **inner_kwargs))
+    except Refusal as error:
+        caller = sys._getframe(2)
+        place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+        failure = located(error, definition or place, {})
+    else:
+        return bridge.like_arguments(result, given)
+    raise failure
+
+
+def works_eagerly(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a function of the language be called with NumPy arrays, outside any script."""
+
+    @functools.wraps(function)
+    def enter(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if active_engine() is None:
+            return run_eagerly(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return enter
+
+
+def _as_tensor(value: Any) -> Any:
+    value = language.bridge.plain_array(value)
+    return firm(value) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _as_arrays(value: Any) -> Any:
+    parts = trees.children(value)
+    if parts is not None:
+        items = [_as_arrays(part) for _, part in parts]
+        return items if isinstance(value, Rows) else trees.rebuilt(value, items)
+    if not isinstance(value, NUMERIC):
+        return value
+    tensor = firm(value)
+    if not isinstance(tensor, Concrete):
+        raise Refusal("a tensor of a conversion is used after it, or from another thread")
+    return tensor.value

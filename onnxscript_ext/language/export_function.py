@@ -1,0 +1,121 @@
+"""A script as a function, for models that onnxscript or torch.onnx put together."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from onnxscript_ext.builder.finish import finish_function
+from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import ConversionError
+from onnxscript_ext.language import bridge, trees
+from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.calls import argument
+from onnxscript_ext.language.entry import convert
+from onnxscript_ext.language.interface import add_inputs, collect_outputs, value_parameters
+from onnxscript_ext.language.operands import BOOL, cast
+from onnxscript_ext.language.tensor import Kind, Tensor, Traced
+from onnxscript_ext.language.tracer import Plan, Tracer
+from onnxscript_ext.shapes.types import OptionalType, declared_type, without_shape
+
+if TYPE_CHECKING:
+    from onnxscript_ext.language.definitions import Definition
+
+Generic = tuple[ir.Function, Any]
+"""A function, and the nesting of its outputs."""
+
+
+def export_function(script: Definition, *, stands_alone: bool) -> Generic:
+    """The function for inputs of any shape or, if it cannot do without, of the annotated ones."""
+
+    def attempt(with_shapes: bool) -> Generic:
+        plan = Plan(script.standard_opset(None), inline=stands_alone, generic_calls=True)
+        return convert(plan, lambda tracer: _trace(tracer, script, with_shapes), script.place)
+
+    try:
+        return attempt(with_shapes=False)
+    except ConversionError:
+        return attempt(with_shapes=True)
+
+
+def _trace(tracer: Tracer, script: Definition, with_shapes: bool) -> Generic:
+    def loosened(declared: Declared | None) -> Declared | None:
+        if declared is None:
+            return None
+        known = declared.type
+        if isinstance(known, OptionalType) and known.element is not None:
+            known = known.element  # It means an input that a call may leave out.
+        return Declared(known if with_shapes and not declared.is_bare else without_shape(known))
+
+    names = value_parameters(script, numbers_too=True)
+    arguments = add_inputs(
+        tracer, trees.map_leaves(loosened, {n: script.declared.get(n) for n in names})
+    )
+    attributes = script.attributes
+    for name, attribute in attributes.items():
+        arguments[name] = _attribute_input(tracer, attribute, script.declared[name].is_bool)
+    return _finished(tracer, script, arguments, list(attributes.values()))
+
+
+def _attribute_input(tracer: Tracer, attribute: ir.Attr, is_bool: bool) -> Tensor:
+    """An attribute with no value yet: a number to compute with, and a reference to pass on."""
+    key = (
+        "value"
+        if attribute.type == ir.AttributeType.TENSOR
+        else f"value_{attribute.type.name.lower()}"
+    )
+    reference = ir.RefAttr(key, attribute.name, attribute.type)
+    tensor = tracer.run(("", "Constant", tracer.plan.opset), [], [reference], 1)[0]
+    assert isinstance(tensor, Traced)
+    kind = Kind.TENSOR if attribute.type == ir.AttributeType.TENSOR else Kind.NUMBER
+    tensor = cast(tensor, BOOL) if is_bool else tensor
+    tracer.attribute_inputs[tracer.value_of(tensor)] = attribute
+    return tensor.of_kind(kind)
+
+
+def _finished(
+    tracer: Tracer, script: Definition, arguments: dict[str, Any], attributes: list[ir.Attr]
+) -> Generic:
+    outputs = collect_outputs(tracer, script, script.run(arguments))
+    function = finish_function(
+        tracer.builder, script.domain, script.name, outputs.named, attributes
+    )
+    function.doc_string = script.body.__doc__
+    function.meta["opset_version"] = script.opset.version
+    return function, outputs.nesting
+
+
+def name_by_contents(function: ir.Function) -> None:
+    """onnxscript and torch.onnx take two functions of one name to be the same."""
+    digest = hashlib.blake2b(
+        ir.serde.serialize_function(function).SerializeToString(), digest_size=6
+    )
+    function.name = f"{function.name}_{digest.hexdigest()}"
+
+
+def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
+    """Call the script on the values of a graph that another exporter, such as torch's, is building."""
+    values = [leaf for _, leaf in trees.leaves(given) if isinstance(leaf, ir.Value)]
+    wanted = bridge.recorder_opset()
+
+    def trace(tracer: Tracer) -> Generic:
+        if wanted not in (None, tracer.plan.opset):
+            raise Refusal(
+                f"`{script.name}` needs opset {tracer.plan.opset}, but the export is at {wanted}",
+                f"Export with opset_version={tracer.plan.opset}.",
+            )
+        declared = {f"input{k}": Declared(declared_type(value)) for k, value in enumerate(values)}
+        supply = iter(add_inputs(tracer, declared).values())
+        inner = trees.map_leaves(lambda x: next(supply) if isinstance(x, ir.Value) else x, given)
+        arguments = {
+            n: argument(script.declared.get(n), v, (n,), is_bound=True) for n, v in inner.items()
+        }
+        return _finished(tracer, script, arguments, [])
+
+    plan = Plan(wanted or script.standard_opset(None), inline=True)
+    function, nesting = convert(plan, trace, script.place)
+    name_by_contents(function)
+    supply = iter(bridge.record_call(function, script.opset, values))
+    return trees.map_leaves(lambda leaf: None if leaf is None else next(supply), nesting)

@@ -1,0 +1,208 @@
+"""Tracing both arms of a tensor condition, and merging what they leave into an If."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.builder.refusals import Mismatch, Refusal
+from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.flow.effects import Appended, Watch
+from onnxscript_ext.language.flow.stand_ins import Missing, any_like, no_rows, with_dtype_of
+from onnxscript_ext.language.lists import stacked
+from onnxscript_ext.language.operands import BOOL, NUMERIC, adapt, common_dtype, operand
+from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.rows import Rows, Run
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
+from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.types import SequenceType
+
+Later = Callable[[], Any]
+"""Gives a merged value, once the If exists."""
+
+# On scalars these cannot fail and cost less than an If, so they may run on both paths.
+_HARMLESS = {
+    "And", "Constant", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or",
+}  # fmt: skip
+
+
+class Branches:
+    """One If in the making: `trace` the arms, `merge` their results, then `finish`."""
+
+    def __init__(self, tracer: Tracer, condition: Tensor, watch: Watch, *, escapes: bool = False):
+        self._tracer = tracer
+        self._condition = condition
+        self._watch = watch
+        self._escapes = escapes
+        self._scopes: list[Scope] = []
+        self._appended: list[Appended] = []
+        self._pairs: list[tuple[Tensor, Tensor]] = []
+        self._merged: list[Tensor] = []
+
+    def trace(self, arm: Callable[[], Any]) -> Any:
+        """Trace the then-arm, and on the second call the else-arm."""
+        builder = self._tracer.builder
+        self._scopes.append(builder.new_scope())
+        watching = self._watch.over(repeats=False, escapes=self._escapes)
+        with builder.inside(self._scopes[-1]), watching as appended:
+            result = arm()
+        self._appended.append(appended)
+        return result
+
+    def merge(self, path: trees.Path, a: Any, b: Any) -> Later:
+        """The value that is ``a`` or ``b``, as the condition has it."""
+        if a is b or (_is_plain(a) and type(a) is type(b) and repr(a) == repr(b)):
+            return lambda: a
+        if a is Missing.UNSET or b is Missing.UNSET:
+            return self._merge_with_unset(path, a, b)
+        parts = trees.children(a)
+        if parts is not None and trees.same_nesting(a, b):
+            others = [b[key] for key, _ in parts] if isinstance(b, dict) else b
+            pairs = zip(parts, others, strict=True)
+            merged = [self.merge((*path, key), part, other) for (key, part), other in pairs]
+            return lambda: trees.rebuilt(a, [later() for later in merged])
+        if not isinstance(a, NUMERIC) or not isinstance(b, NUMERIC):
+            raise Refusal(
+                _differs(path, a, b),
+                "A tensor can choose only between tensors and numbers, nested alike. "
+                "Move the use of the value into the branches.",
+            )
+        return self._merge_tensors(path, operand(a), operand(b))
+
+    def finish(self) -> None:
+        """Emit the If, and append to lists what the arms did."""
+        lists = {id(rows): rows for appended in self._appended for rows, _ in appended}
+        additions = [(rows, self._merge_appended(rows)) for rows in lists.values()]
+        self._merged = self._emit()
+        for rows, later in additions:
+            rows.replace(rows.raw() + later())
+
+    def _within(self, arm: int, make: Callable[[], Tensor]) -> Tensor:
+        with self._tracer.builder.inside(self._scopes[arm]):
+            return make()
+
+    def _merge_with_unset(self, path: trees.Path, a: Any, b: Any) -> Later:
+        unset = int(b is Missing.UNSET)
+        known = a if unset else b
+
+        def merge_leaf(leaf: Any) -> Later:
+            if not isinstance(leaf, Traced) or leaf.scope.is_open:
+                return lambda: leaf
+            other = self._within(unset, lambda: any_like(self._tracer, leaf))
+            return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
+
+        merged = [merge_leaf(leaf) for _, leaf in trees.leaves(known)]
+        return lambda: trees.refilled(known, (later() for later in merged))
+
+    def _merge_tensors(self, path: trees.Path, a: Tensor, b: Tensor) -> Later:
+        kind = max(a.kind, b.kind)
+        if isinstance(a, Traced) and isinstance(b, Traced) and a.ir_value is b.ir_value:
+            return lambda: a.of_kind(kind)
+        first, second = (
+            self._within(0, lambda: self._fit(a, b)),
+            self._within(1, lambda: self._fit(b, a)),
+        )
+        sequences = [isinstance(side.type, SequenceType) for side in (first, second)]
+        if first.element != second.element and (
+            any(sequences) or (first.element and second.element)
+        ):
+            raise Mismatch(_differs(path, a, b), "Cast one of them with op.Cast or op.CastLike.")
+        index = len(self._pairs)
+        self._pairs.append((first, second))
+        return lambda: self._merged[index].of_kind(kind)
+
+    def _fit(self, tensor: Tensor, other: Tensor) -> Tensor:
+        if tensor.kind is Kind.TENSOR:
+            return tensor
+        if other.kind is Kind.TENSOR:
+            return with_dtype_of(self._tracer, tensor, other)
+        return adapt(tensor, common_dtype((tensor, other)))
+
+    def _merge_appended(self, rows: Rows) -> Callable[[], list[Any]]:
+        if self._escapes:
+            return lambda: [Run(None)]
+        a, b = (next((new for r, new in arm if r is rows), []) for arm in self._appended)
+        runs = [item for item in (*a, *b) if isinstance(item, Run)]
+        path = ("an item that is appended",)
+        if len(a) == len(b) and not runs:
+            items = [self.merge(path, x, y) for x, y in zip(a, b, strict=True)]
+            return lambda: [later() for later in items]
+        stacks = {
+            arm: self._within(arm, lambda: stacked(new, 0)) for arm, new in enumerate((a, b)) if new
+        }  # noqa: B023
+        like = next(iter(stacks.values()))
+        first, second = (
+            stacks[arm] if arm in stacks else self._within(arm, lambda: no_rows(self._tracer, like))
+            for arm in (0, 1)
+        )
+        merged = self._merge_tensors(path, first, second)
+        return lambda: [Run(merged())]
+
+    def _emit(self) -> list[Tensor]:
+        tracer, builder = self._tracer, self._tracer.builder
+        is_flag = [all(t.element == BOOL and t.dims == () for t in pair) for pair in self._pairs]
+        if all(is_flag) and all(map(self._is_harmless, self._scopes)):
+            builder.scope.nodes += [node for scope in self._scopes for node in scope.nodes]
+            return [self._select(*map(self._outside, pair)) for pair in self._pairs]
+        direct = {
+            index: self._select(*pair)
+            for index, pair in enumerate(self._pairs)
+            if is_flag[index] and all(not isinstance(t, Traced) or t.scope.is_open for t in pair)
+        }
+        rest = [pair for index, pair in enumerate(self._pairs) if index not in direct]
+        branches = []
+        for arm, (name, scope) in enumerate(zip(("then", "else"), self._scopes, strict=True)):
+            with builder.inside(scope):
+                outputs = [tracer.value_of(pair[arm]) for pair in rest]
+            branches.append(ir.AttrGraph(f"{name}_branch", builder.close(scope, name, [], outputs)))
+        operator = ("", "If", tracer.plan.opset)
+        results = iter(tracer.run(operator, [self._condition], branches, len(rest)) if rest else ())
+        return [direct[i] if i in direct else next(results) for i in range(len(self._pairs))]
+
+    def _is_harmless(self, scope: Scope) -> bool:
+        type_of = self._tracer.builder.inferencer.type_of
+        return all(
+            node.op_type in _HARMLESS and getattr(type_of(node.outputs[0]), "shape", None) == ()
+            for node in scope.nodes
+        )
+
+    def _outside(self, tensor: Tensor) -> Tensor:
+        hoisted = isinstance(tensor, Traced) and tensor.scope in self._scopes
+        return self._tracer.tensor_for(tensor.ir_value) if hoisted else tensor  # type: ignore[attr-defined]
+
+    def _select(self, a: Tensor, b: Tensor) -> Tensor:
+        """``a if condition else b`` for truth values, without an If."""
+        condition = self._condition.of_kind(Kind.TENSOR)
+
+        def fixed(tensor: Tensor, where_it_counts: bool) -> bool | None:
+            if isinstance(tensor, Traced):
+                same = isinstance(condition, Traced) and tensor.ir_value is condition.ir_value
+                return where_it_counts if same else None
+            return bool(tensor.value) if isinstance(tensor, Concrete) else None
+
+        then, otherwise = fixed(a, True), fixed(b, False)
+        if then is not None and otherwise is not None:
+            if then == otherwise:
+                return Concrete(np.array(then))
+            return condition if then else apply("Not", condition)
+        if then is not None:
+            return apply("Or", condition, b) if then else apply("And", apply("Not", condition), b)
+        if otherwise is not None:
+            return (
+                apply("Or", apply("Not", condition), a) if otherwise else apply("And", condition, a)
+            )
+        return apply("Or", apply("And", condition, a), apply("And", apply("Not", condition), b))
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, bool | int | float | str | bytes | range | np.generic)
+
+
+def _differs(path: trees.Path, a: Any, b: Any) -> str:
+    label = trees.label(path)
+    subject = label if " " in str(path[0]) else f"`{label}`"
+    return f"{subject} is {trees.outline(a)} if a tensor condition holds, and {trees.outline(b)} if not"

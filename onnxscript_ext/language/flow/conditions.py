@@ -1,0 +1,93 @@
+"""Truth, and the expressions that a tensor can decide: `and`, `or`, `not`, `a if c else b`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from onnxscript_ext.language import arithmetic
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.flow import rehearsal
+from onnxscript_ext.language.flow.branches import Branches
+from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.operands import BOOL, cast
+from onnxscript_ext.language.sizes import scalar
+from onnxscript_ext.language.tensor import Concrete, Tensor
+from onnxscript_ext.language.tracer import Tracer
+
+Arm = Callable[[], Any]
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "Is": operator.is_,
+    "IsNot": operator.is_not,
+    "In": lambda item, items: item in items,
+    "NotIn": lambda item, items: item not in items,
+}
+
+
+def truth(value: Any) -> bool | Tensor:
+    """A Python bool, or a BOOL scalar if the value is a tensor."""
+    if not isinstance(value, Tensor):
+        return bool(value)
+    return cast(scalar(value, "a condition"), BOOL).of_kind(value.kind)
+
+
+def decided(condition: bool | Tensor) -> bool | None:
+    """What `truth` gave, if it is known now."""
+    if not isinstance(condition, Tensor):
+        return condition
+    value = engine().known(condition)
+    return None if value is None else bool(value)
+
+
+def choose(
+    test: Any, then: Arm, otherwise: Arm, roots: tuple[Any, ...] = (), *, escapes: bool = False
+) -> Any:
+    """``then() if test else otherwise()``. ``roots`` are the user's functions behind our arms."""
+    roots = roots or (then, otherwise)
+    condition = truth(test)
+    taken = decided(condition)
+    current = engine()
+    if taken is None:
+        assert isinstance(current, Tracer) and isinstance(condition, Tensor)
+        branches = Branches(current, condition, Watch(current, roots), escapes=escapes)
+        merged = branches.merge(("the result",), branches.trace(then), branches.trace(otherwise))
+        branches.finish()
+        return merged()
+    result = then() if taken else otherwise()
+    if isinstance(condition, Concrete) and rehearsal.has_numbers(result):
+        return rehearsal.learn(result, lambda: choose(condition, then, otherwise, roots), roots)
+    return result
+
+
+def both(left: Any, right: Arm) -> Any:
+    """``left and right()``."""
+    return choose(left, right, lambda: left)
+
+
+def either(left: Any, right: Arm) -> Any:
+    """``left or right()``."""
+    return choose(left, lambda: left, right)
+
+
+def negate(value: Any) -> Any:
+    """``not value``. As in onnxscript, a tensor is negated element by element."""
+    return arithmetic.unary("not", value) if isinstance(value, Tensor) else not value
+
+
+def chain(comparisons: tuple[str, ...], left: Any, *operands: Arm) -> Any:
+    """``left < a() <= b()`` and the like."""
+    right = operands[0]()
+    result = _COMPARISONS[comparisons[0]](left, right)
+    if len(operands) == 1:
+        return result
+    return choose(
+        result, lambda: chain(comparisons[1:], right, *operands[1:]), lambda: result, operands
+    )

@@ -1,0 +1,220 @@
+"""The `for` and `while` statements, and list comprehensions.
+
+A loop over Python values is Python's to run, and a loop over tensors is the model's. In between,
+`range(1000)` and `while True` are tried as one Loop, and unrolled if that cannot be.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+from onnxscript_ext.builder.refusals import LimitReached, Refusal
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.flow import conditions, rehearsal
+from onnxscript_ext.language.flow.carried import FirstStepDiffers, State
+from onnxscript_ext.language.flow.effects import Watch, check_change
+from onnxscript_ext.language.flow.if_statement import trace_if
+from onnxscript_ext.language.flow.loops import BetterUnrolled, Loop
+from onnxscript_ext.language.flow.stand_ins import Missing
+from onnxscript_ext.language.flow.variables import Block, Facts, Variables
+from onnxscript_ext.language.flow.walks import Backwards, Walk, as_walk, is_run_time
+from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
+from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.tensor import Concrete, Tensor
+from onnxscript_ext.language.tracer import Tracer
+
+
+def run_for(iterable: Any, body: Block, summary: Any) -> None:
+    """``for item in iterable: body(item)``."""
+    statement = _Statement(body, None, Facts(*summary))
+    current = engine()
+    if isinstance(current, Tracer) and isinstance(iterable, Iterator):
+        check_change(current, iterable)
+    if isinstance(iterable, Backwards):
+        iterable.steps, iterable = range(0), iterable.steps
+    walk = as_walk(iterable) if is_run_time(iterable) else None
+    if not isinstance(current, Tracer):
+        if walk is not None or (isinstance(iterable, range) and not iterable):
+            statement.rehearse(as_walk(iterable) if walk is None else walk, True)
+        statement.unroll(iterable if walk is None else walk)
+    elif walk is not None:
+        statement.trace(walk, True)
+    elif not isinstance(iterable, range):
+        statement.unroll(iterable)
+    elif not statement.attempt(as_walk(iterable), len(iterable)):
+        check_unrolling(len(iterable))
+        statement.unroll(iterable)
+
+
+def run_while(test: Block, body: Block, summary: Any) -> None:
+    """``while test(): body()``."""
+    statement = _Statement(body, test, Facts(*summary))
+    is_eager = not isinstance(engine(), Tracer)
+    rehearsed = False
+    condition = test()
+    for steps in itertools.count(1):
+        if is_eager and not rehearsed and (isinstance(condition, Concrete) or statement.facts.flag):
+            statement.rehearse(None, condition)
+            rehearsed = True
+        runs = conditions.decided(condition)
+        if runs is None:
+            statement.trace(None, condition)
+        # A tensor whose value happens to be known is no reason to unroll.
+        may_loop = (
+            steps == 1 and not is_eager and (statement.facts.flag or isinstance(condition, Tensor))
+        )
+        if not runs or (
+            may_loop and statement.attempt(None, 1, on_tensor=isinstance(condition, Tensor))
+        ):
+            return
+        check_unrolling(steps)
+        body()
+        condition = statement.going()
+
+
+def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any]]) -> Rows:
+    """``[... for item in iterable]``, which is a loop of the model only if it must be."""
+    walk = as_walk(iterable) if is_run_time(iterable) else None
+    if walk is None or (isinstance(walk.length, int) and walk.length > 0):
+        return Rows(compute(iterable if walk is None else walk))
+    rows = Rows()
+    statement = _Statement(_appender(rows, compute), None, Facts((), (), (), None))
+    if isinstance(engine(), Tracer):
+        statement.trace(walk, True)
+    else:
+        statement.rehearse(walk, True)
+    return rows
+
+
+def _appender(rows: Rows, compute: Callable[[Iterable[Any]], list[Any]]) -> Block:
+    def append(item: Any) -> None:
+        rows.extend(compute([item]))
+
+    append.__module__ = compute.__module__  # So that a watch looks into it, as into the user's.
+    return append
+
+
+class _Statement:
+    """One execution of a loop statement."""
+
+    def __init__(self, body: Block, test: Block | None, facts: Facts) -> None:
+        self.facts = facts
+        self._body = body
+        self._test = test
+        self._blocks = (body,) if test is None else (body, test)
+        self._variables = Variables(body, facts.assigned)
+
+    def going(self) -> Any:
+        """After a step, whether there may be another."""
+        unbroken = True if self.facts.flag is None else self._variables[self.facts.flag]
+        if self._test is None:
+            return unbroken
+        return self._test() if unbroken is True else conditions.both(unbroken, self._test)
+
+    def unroll(self, items: Iterable[Any]) -> None:
+        """Let Python run the loop. Once a tensor may have ended it, each step is under an If."""
+        facts = self.facts
+        guarded = facts._replace(live=(*facts.live, facts.flag or ""), flag=None)
+        going: Any = True
+        for steps, item in enumerate(items, 1):
+            check_unrolling(steps)
+            if conditions.decided(going):
+                self._body(item)
+            else:
+                arms = (functools.partial(self._body, item), tuple)
+                trace_if(going, arms, self._variables, guarded)
+            going = self.going()
+            if conditions.decided(going) is False:
+                return
+
+    def attempt(self, walk: Walk | None, steps: int, *, on_tensor: bool = False) -> bool:
+        """Trace a loop that Python could also run. False, with nothing changed, if it should."""
+        tracer = engine()
+        assert isinstance(tracer, Tracer)
+        site = tracer.site()
+        if site in tracer.plan.unrolled:
+            return False
+        before = self._variables.read()
+        undo = Watch(tracer, self._blocks, self._variables.cells.values()).undo
+        try:
+            self.trace(walk, True, site, on_tensor=on_tensor)
+        except Exception as error:
+            hopeless = steps > MAX_UNROLL and not isinstance(error, BetterUnrolled)
+            if hopeless or isinstance(error, LimitReached):
+                raise
+            self._variables.write(before)
+            undo()  # A first step may have run on its own.
+            return False
+        return True
+
+    def trace(
+        self,
+        walk: Walk | None,
+        condition: Any,
+        site: Hashable | None = None,
+        *,
+        on_tensor: bool = False,
+    ) -> None:
+        """Add the loop to the model, and leave its variables as they are after it."""
+        tracer = engine()
+        assert isinstance(tracer, Tracer)
+        before = self._variables.read()
+        try:
+            self._trace(tracer, walk, condition, site, can_peel=True, on_tensor=on_tensor)
+        except FirstStepDiffers:
+            self._variables.write(before)
+            self._body(None if walk is None else walk.at(0))
+            rest = None if walk is None else walk.rest()
+            self._trace(tracer, rest, self.going(), site, can_peel=False, on_tensor=on_tensor)
+
+    def _trace(
+        self,
+        tracer: Tracer,
+        walk: Walk | None,
+        condition: Any,
+        site: Hashable | None,
+        *,
+        can_peel: bool,
+        on_tensor: bool,
+    ) -> None:
+        facts, variables = self.facts, self._variables
+        watch = Watch(tracer, self._blocks, variables.cells.values())
+        if site is not None and watch.has_iterator:
+            raise BetterUnrolled
+        ends_early = facts.flag is not None or walk is None
+        loop = Loop(
+            tracer, self._step, watch, walk, condition, ends_early, None if on_tensor else site
+        )
+        certain = conditions.decided(conditions.truth(loop.starts())) is True
+        state = {
+            name: value
+            for name, value in variables.read(facts.live).items()
+            if value is not Missing.UNBOUND or (certain and name in facts.after_loop)
+        }
+        why = "is set inside a loop over tensors, and has no value from before that loop"
+        for name in facts.assigned:
+            advice = "Set it before the loop, to a value of the same dtype."
+            tracer.unbound[name] = (Refusal(f"`{name}` {why}", advice), tracer.here())
+        variables.write(loop.trace(state, can_peel=can_peel and certain))
+
+    def _step(self, state: State, item: Any) -> tuple[State, Any]:
+        self._variables.write(state)
+        self._body(item)
+        going = self.going()
+        return self._variables.read(state), going
+
+    def rehearse(self, walk: Walk | None, condition: Any) -> None:
+        """Before an eager run, give numbers the dtypes and empty lists the shapes of a model's."""
+        variables = self._variables
+        before, live = variables.read(), variables.read(self.facts.live)
+
+        def trace() -> State:
+            self.trace(walk, condition)
+            return variables.read(self.facts.live)
+
+        if rehearsal.has_numbers(live) or rehearsal.has_empty_list(self._blocks):
+            own = variables.cells.values()
+            variables.write(before | rehearsal.learn(live, trace, self._blocks, own))

@@ -1,0 +1,121 @@
+"""Tracing a branch or loop in eager mode, to learn the types that a model would give it.
+
+In a model, a number takes the dtype of the tensor that its variable holds on another path, and a
+stack of no rows has a shape. The path that an eager run takes does not show either.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext.builder.versions import DEFAULT_OPSET
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.eager import Eager, engine
+from onnxscript_ext.language.engines import running
+from onnxscript_ext.language.flow.effects import Watch, read_cell
+from onnxscript_ext.language.lists import stacked
+from onnxscript_ext.language.operands import DOUBLE, INT64, NUMERIC, adapt, operand
+from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.tracer import Plan, Restart, Tracer
+
+
+def has_numbers(tree: Any) -> bool:
+    """Whether this is eager mode, and a leaf might have another dtype in a model."""
+    return isinstance(engine(), Eager) and any(
+        isinstance(leaf, NUMERIC) and not isinstance(leaf, bool) and _kind(leaf) is not Kind.TENSOR
+        for _, leaf in trees.leaves(tree)
+    )
+
+
+def has_empty_list(functions: Iterable[Any]) -> bool:
+    """Whether this is eager mode, and one of the functions uses a list that cannot be stacked."""
+    cells = (cell for function in functions for cell in function.__closure__ or ())
+    return isinstance(engine(), Eager) and any(
+        isinstance(rows, Rows) and not rows.raw() and rows.when_empty is None
+        for rows in (read_cell(cell, None) for cell in cells)
+    )
+
+
+def _kind(leaf: Any) -> Kind:
+    return leaf.kind if isinstance(leaf, Tensor) else Kind.NUMBER
+
+
+def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
+    """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
+    plan = Plan(DEFAULT_OPSET, inline=True)
+    while True:
+        tracer = Tracer(plan, sys._getframe(), rehearsal=True)
+        try:
+            with running(tracer):
+                with Watch(tracer, roots, own).over(repeats=False) as appended:
+                    tracer.watches[-1] = ()  # Only the blocks themselves are under a tensor.
+                    result = trace()
+                stacks = [(rows, stacked(items, 0)) for rows, items in appended]
+        except Restart:
+            continue
+        for rows, stack in stacks:
+            rows.when_empty = emptied(stack, 0)
+        return result
+
+
+def emptied(stack: Tensor, axis: int) -> Tensor | None:
+    """A rehearsed stack with no rows, as a value of eager mode."""
+    if stack.element is None or stack.dims is None:
+        return None
+    shape = [size if isinstance(size, int) else 0 for size in stack.dims]
+    shape[axis] = 0
+    return Concrete(np.zeros(shape, stack.element.numpy()), stack.kind)
+
+
+def learn(
+    actual: Any, trace: Callable[[], Any], roots: tuple[Any, ...], own: Iterable[CellType] = ()
+) -> Any:
+    """``actual``, with the dtypes of what ``trace`` gives. If that fails, no model exists to agree with."""
+    current = engine()
+    assert isinstance(current, Eager)
+    tensors = (leaf for _, leaf in trees.leaves(actual) if isinstance(leaf, Tensor))
+    key = (
+        tuple(id(getattr(root, "__code__", root)) for root in roots),
+        *(t.element for t in tensors),
+    )
+    if key in current.nothing_to_learn:
+        return actual
+    try:
+        result = like(actual, rehearse(trace, roots, own))
+    except Exception:
+        result = actual
+    if result is actual and not has_empty_list(
+        root for root in roots if hasattr(root, "__closure__")
+    ):
+        current.nothing_to_learn.add(key)
+    return result
+
+
+def like(actual: Any, traced: Any) -> Any:
+    """``actual`` with its numbers in the dtypes of ``traced``; itself if that changes nothing."""
+    parts = trees.children(actual)
+    if parts is None:
+        return _like_leaf(actual, traced)
+    if not trees.same_nesting(actual, traced):
+        return actual
+    others = [traced[key] for key, _ in parts] if isinstance(traced, dict) else traced
+    new = [like(part, other) for (_, part), other in zip(parts, others, strict=True)]
+    unchanged = all(a is b for a, (_, b) in zip(new, parts, strict=True))
+    return actual if unchanged else trees.rebuilt(actual, new)
+
+
+def _like_leaf(actual: Any, traced: Any) -> Any:
+    if not isinstance(actual, NUMERIC) or not isinstance(traced, NUMERIC):
+        return actual
+    given, wanted = operand(actual), operand(traced)
+    if given.kind is Kind.TENSOR or (given.element, given.kind) == (wanted.element, wanted.kind):
+        return actual
+    if wanted.kind is Kind.NUMBER and not isinstance(actual, Tensor):
+        return {DOUBLE: float, INT64: int, None: lambda x: x}.get(wanted.element, bool)(actual)
+    return adapt(given, wanted.element).of_kind(wanted.kind)

@@ -1,0 +1,40 @@
+"""The variables that a branch or loop assigns, reached through its blocks' cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from onnxscript_ext.language.flow.effects import read_cell, write_cell
+from onnxscript_ext.language.flow.stand_ins import Missing
+
+Block = Any
+"""A branch or loop body, as a function of the loop's item."""
+
+
+class Facts(NamedTuple):
+    """What the rewrite found out about a statement. See `rewrite.liveness.Facts`."""
+
+    assigned: tuple[str, ...]
+    live: tuple[str, ...]
+    after_loop: tuple[str, ...]
+    flag: str | None
+
+
+class Variables:
+    """Reads and writes the variables from outside their frame."""
+
+    def __init__(self, block: Block, names: Iterable[str]) -> None:
+        cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
+        self.cells = {name: cells[name] for name in names}
+
+    def __getitem__(self, name: str) -> Any:
+        return read_cell(self.cells[name], Missing.UNBOUND)
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        return {name: self[name] for name in (self.cells if names is None else names)}
+
+    def write(self, values: dict[str, Any]) -> None:
+        """Set these variables, and unbind the others."""
+        for name, cell in self.cells.items():
+            write_cell(cell, values.get(name, Missing.UNBOUND), Missing.UNBOUND)

@@ -1,0 +1,55 @@
+"""Getting a tensor's value at conversion, where Python itself needs it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxscript_ext.builder.refusals import LimitReached, Refusal
+from onnxscript_ext.builder.weights import Array
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.tensor import Kind, Tensor, Traced
+from onnxscript_ext.language.tracer import Tracer
+
+MAX_UNROLL = 100_000
+"""Steps of one loop that Python itself runs at conversion."""
+
+_REWRITTEN_ONLY = (
+    "To branch or loop on a tensor in a helper, add @inline to it. A comprehension's `if`, "
+    "`in`, `match` and a generator cannot; use an `if` statement or `cond`."
+)
+
+
+def python_value(tensor: Tensor, use: str) -> Array:
+    """The tensor's value, or a refusal that says what it was needed for."""
+    current = engine()
+    value = current.known(tensor)
+    if value is not None:
+        return value
+    advice = [_REWRITTEN_ONLY]
+    if isinstance(current, Tracer) and isinstance(tensor, Traced):
+        current.explain_unbound(tensor, f"used as {use}")
+        if tensor.kind is not Kind.TENSOR:
+            current.unroll_maker_of(tensor.ir_value)
+        if use not in ("a Python condition", "the length of a Python sequence"):
+            advice = ["Use an operator that takes it as a tensor, or make it known at conversion."]
+        advice = current.missing_source() or advice
+    what = "a tensor" if tensor.kind is Kind.TENSOR else "a size or number"
+    raise Refusal(f"{what} known only at run time is used as {use}", *advice)
+
+
+def collapsed(tensor: Tensor) -> Any:
+    """A number whose value turns out to be known, as the Python number that it stands for."""
+    if tensor.kind is Kind.NUMBER and tensor.dims == ():
+        value = engine().known(tensor)
+        if value is not None:
+            return value.item()
+    return tensor
+
+
+def check_unrolling(steps: int) -> None:
+    """Refuse to make more copies of a loop's body than any model should hold."""
+    if steps > MAX_UNROLL and isinstance(engine(), Tracer):
+        raise LimitReached(
+            f"Python would run this loop more than {MAX_UNROLL:,} times at conversion",
+            "Loop over a range or a tensor, or on a tensor condition, so that it is one Loop.",
+        )

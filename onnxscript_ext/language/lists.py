@@ -1,0 +1,72 @@
+"""Stacking the items of a list."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxscript_ext.builder.refusals import Mismatch, Refusal
+from onnxscript_ext.language.operands import operand, unify
+from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.rows import ESCAPED, Rows, Run
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+
+
+def stack_list(values: Any, axis: int) -> Tensor:
+    """The items of any iterable along a new axis, with the kind that they have in common."""
+    if not isinstance(values, Rows):
+        return stacked(list(values), axis)
+    values.note_read()
+    if not values.raw() and values.when_empty is not None:
+        return stacked([Run(values.when_empty)], axis)
+    return stacked(values.raw(), axis)
+
+
+def stacked(items: list[Any], axis: int) -> Tensor:
+    """Items, and runs of them, along a new axis."""
+    if not items:
+        raise Refusal("there is nothing to stack, so the result would have no shape")
+    is_run = [isinstance(item, Run) for item in items]
+    if any(item.rows is None for item in items if isinstance(item, Run)):
+        raise Refusal(*ESCAPED)
+    given = [item.rows if isinstance(item, Run) else operand(item) for item in items]
+    tensors, kind = unify(given)
+    _check_alike(tensors, is_run)
+    if not any(is_run):
+        return _concat([_with_axis(tensor, axis) for tensor in tensors], axis).of_kind(kind)
+    parts = [t if run else _with_axis(t, 0) for t, run in zip(tensors, is_run, strict=True)]
+    return move_first_axis(_concat(parts, 0), axis).of_kind(kind)
+
+
+def _with_axis(tensor: Tensor, axis: int) -> Tensor:
+    if axis == 0 and isinstance(tensor, Concrete) and tensor.element and tensor.source is None:
+        return Concrete(tensor.value[None])
+    return apply("Unsqueeze", tensor, [axis])
+
+
+def _concat(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else apply("Concat", *parts, axis=axis)
+
+
+def _check_alike(tensors: list[Tensor], is_run: list[bool]) -> None:
+    """onnxruntime's Concat would let an empty tensor of another shape pass."""
+    shapes = [t.dims[run:] for t, run in zip(tensors, is_run, strict=True) if t.dims is not None]
+    for shape in shapes[1:]:
+        pairs = zip(shape, shapes[0], strict=False)
+        differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+        if differ or len(shape) != len(shapes[0]):
+            first, other = (f"[{','.join(map(str, s))}]" for s in (shapes[0], shape))
+            raise Mismatch(f"items of the shapes {first} and {other} cannot be stacked")
+
+
+def move_first_axis(tensor: Tensor, axis: int) -> Tensor:
+    """The tensor with its first axis at ``axis``."""
+    if axis == 0:
+        return tensor
+    if tensor.dims is None:
+        raise Refusal(f"stacking along axis {axis} needs the rank, which is unknown here")
+    rank = len(tensor.dims)
+    if not -rank <= axis < rank:
+        raise Mismatch(f"the axis {axis} is out of bounds for a result of rank {rank}")
+    order = list(range(1, rank))
+    order.insert(axis % rank, 0)
+    return apply("Transpose", tensor.of_kind(Kind.TENSOR), perm=order).of_kind(tensor.kind)

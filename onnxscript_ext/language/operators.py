@@ -1,0 +1,319 @@
+"""Calling an ONNX operator: arguments, dtypes, attributes and versions."""
+
+from __future__ import annotations
+
+import difflib
+import dis
+import functools
+import sys
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxscript_ext import language
+from onnxscript_ext.builder import versions
+from onnxscript_ext.builder.attributes import make_attribute
+from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.builder.schemas import (
+    Formal,
+    Schema,
+    find_schema,
+    first_version,
+    operator_names,
+)
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.known import python_value
+from onnxscript_ext.language.operands import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    adapt,
+    adapt_like,
+    common_dtype,
+    firm,
+    natural_dtype,
+    operand,
+    unify,
+)
+from onnxscript_ext.language.references import Reference
+from onnxscript_ext.language.tensor import Kind, Tensor, Traced
+from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.types import SequenceType, TensorType
+
+OLDEST_OWN_OPSET = 13
+"""What we emit for Python's syntax is written for this opset and later ones."""
+
+_OPEN_DOMAINS_EXCLUDED = ("", "ai.onnx.ml")
+_KEEP_PRECISION = ("Cast", "CastLike")
+
+
+class Operator:
+    """``op.Relu``, as rewritten code calls it."""
+
+    def __init__(self, domain: str, name: str, version: int | None) -> None:
+        self.identity = (domain, name, version)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return call_operator(*self.identity, args, kwargs, caller=sys._getframe(1))
+
+
+def apply(name: str, *inputs: Any, **attributes: Any) -> Tensor:
+    """The output of a standard operator that we call on the user's behalf."""
+    result: Tensor = call_operator("", name, None, inputs, attributes)
+    return result
+
+
+def call_operator(
+    domain: str,
+    name: str,
+    version: int | None,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    *,
+    outputs: int | None = None,
+    caller: FrameType | None = None,
+) -> Any:
+    """One output, or a tuple of several. ``caller`` may show how many are unpacked."""
+    current = engine()
+    used = current.version_for(domain, version)
+    written = version or max(used, OLDEST_OWN_OPSET)
+    schema = find_schema(domain, name, written)
+    if schema is None:
+        _check_exists(domain, name, version, written)
+    inputs, attributes = _bind(schema, args, kwargs)
+    if schema and written != used:
+        schema, inputs, attributes = _adapt(schema, written, used, inputs, attributes)
+
+    if outputs is None and caller and (schema is None or schema.max_outputs > 1):
+        outputs = _unpacked(caller.f_code, caller.f_lasti)
+    if schema and schema.has_bodies and (run := language.bodies.runner_for(domain, schema)):
+        _check_required(schema, attributes)
+        results = run(inputs, attributes)
+    else:
+        tensors = _coerce(schema, inputs)
+        count = _count_outputs(schema, tensors, attributes, outputs)
+        made = [_attribute(schema, key, value) for key, value in attributes.items()]
+        if schema and schema.attributes:
+            _check_required(schema, attributes)
+        results = current.run((domain, name, used), tensors, made, count)
+    variadic = schema is not None and schema.max_outputs > len(schema.outputs)
+    return results[0] if len(results) == 1 and not (outputs and variadic) else tuple(results)
+
+
+def _check_exists(domain: str, name: str, version: int | None, written: int) -> None:
+    """A domain that onnx has no schemas for may have any operator."""
+    if domain not in _OPEN_DOMAINS_EXCLUDED:
+        return
+    since = first_version(name, written) if domain == "" else None
+    current = engine()
+    if since and version is None and isinstance(current, Tracer):
+        current.require_opset(since)
+    close = difflib.get_close_matches(name, operator_names(domain), n=1)
+    advice = [f"It came in opset {since}."] if since else [f"Did you mean {c}?" for c in close]
+    raise Refusal(f"opset {written} has no operator `{name}`", *advice)
+
+
+def _bind(
+    schema: Schema | None, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Sort the arguments into inputs and attributes. As in onnxscript, either can go either way."""
+    inputs = list(args)
+    attributes = dict(kwargs)
+    if schema and not schema.variadic and len(inputs) > len(schema.inputs):
+        extra = inputs[len(schema.inputs) :]
+        del inputs[len(schema.inputs) :]
+        if len(extra) > len(schema.attributes):
+            raise Refusal(f"{schema.name} takes at most {len(schema.inputs)} inputs")
+        for key, value in zip(schema.attributes, extra, strict=False):
+            if attributes.setdefault(key, value) is not value:
+                raise Refusal(f"{schema.name} is given `{key}` twice")
+    if schema and attributes:
+        for key in [key for key in attributes if key not in schema.attributes]:
+            _place(schema, inputs, key, attributes.pop(key), len(args))
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    return inputs, {key: value for key, value in attributes.items() if value is not None}
+
+
+def _place(schema: Schema, inputs: list[Any], key: str, value: Any, positional: int) -> None:
+    names = [formal.name for formal in schema.inputs]
+    if key not in names:
+        takes = ", ".join([*names, *schema.attributes])
+        raise Refusal(f"{schema.name} has no input or attribute `{key}`", f"It takes {takes}.")
+    index = names.index(key)
+    if index < positional:
+        raise Refusal(f"{schema.name} is given `{key}` twice")
+    inputs += [None] * (index + 1 - len(inputs))
+    inputs[index] = value
+
+
+def _check_required(schema: Schema, attributes: dict[str, Any]) -> None:
+    for key, formal in schema.attributes.items():
+        if formal.required and key not in attributes:
+            raise Refusal(f"{schema.name} needs the attribute `{key}`")
+
+
+def _adapt(
+    schema: Schema, written: int, used: int, inputs: list[Any], attributes: dict[str, Any]
+) -> tuple[Schema, list[Any], dict[str, Any]]:
+    """The call at the model's opset, which is raised if the operator needs a later one."""
+    target = find_schema("", schema.name, used)
+    if target and target.since == schema.since:
+        return target, inputs, attributes
+    adapted = target and versions.adapt(schema, target, inputs, attributes)
+    if target and adapted:
+        return target, *adapted
+    current = engine()
+    if written > used and isinstance(current, Tracer):
+        current.require_opset(written)
+    raise Refusal(
+        f"{schema.name} of opset {written} means something else in opset {used}, which the model has",
+        "Use one opset in the script and in all that it calls.",
+    )
+
+
+def _coerce(schema: Schema | None, inputs: list[Any]) -> list[Tensor | None]:
+    """Numbers and arrays take the dtype of the tensors that share their type variable."""
+    if schema is None:
+        return [None if value is None else firm(value) for value in inputs]
+    for index, formal in enumerate(schema.inputs):
+        if formal.required and (index >= len(inputs) or inputs[index] is None):
+            raise Refusal(f"{schema.name} needs its input `{formal.name}`")
+    if all(isinstance(value, Tensor) and value.kind is Kind.TENSOR for value in inputs):
+        return inputs
+
+    formals = [schema.input(index) for index in range(len(inputs))]
+    tensors = [_operand(*pair) for pair in zip(inputs, formals, strict=True)]
+    given = [(t, formal) for t, formal in zip(tensors, formals, strict=True) if t is not None]
+
+    def settle(tensor: Tensor, formal: Formal) -> Tensor:
+        group = [t for t, other in given if formal.variable and other.variable == formal.variable]
+        settled = [t for t in group if t.kind is Kind.TENSOR]
+        if settled:
+            return adapt_like(tensor, next((t for t in settled if t.element), settled[0]))
+        return adapt(tensor, _own_dtype(schema, formal, group or [tensor], [t for t, _ in given]))
+
+    return [
+        tensor if tensor is None or tensor.kind is Kind.TENSOR else settle(tensor, formal)
+        for tensor, formal in zip(tensors, formals, strict=True)
+    ]
+
+
+def _operand(value: Any, formal: Formal) -> Tensor | None:
+    if value is None:
+        return None
+    return as_sequence(value) if formal.takes_sequence and not formal.dtypes else operand(value)
+
+
+def as_sequence(value: Any) -> Tensor:
+    """An ONNX sequence, which may be given as a Python list of tensors."""
+    if not isinstance(value, list | tuple):
+        return operand(value)
+    items, kind = unify([operand(item) for item in value]) if value else ([], Kind.TENSOR)
+    return apply("SequenceConstruct", *(firm(item.of_kind(kind)) for item in items))
+
+
+def _own_dtype(
+    schema: Schema, formal: Formal, group: list[Tensor], everything: list[Tensor]
+) -> ir.DataType | None:
+    """The dtype for numbers and arrays that share their type variable with no tensor."""
+    element: ir.DataType | None = common_dtype(group)
+    if all(tensor.kind is not Kind.ARRAY for tensor in group):
+        others = [tensor for tensor in everything if tensor.kind is Kind.TENSOR]
+        beside = [_element_within(tensor) for tensor in others]
+        if schema.name == "SequenceInsert" and formal.variable == "T":
+            return beside[0]
+        precise = schema.name in _KEEP_PRECISION or DOUBLE in beside
+        if element == DOUBLE and not precise:
+            element = natural_dtype(group[0].of_kind(Kind.NUMBER)) if len(group) == 1 else FLOAT
+    if element in formal.dtypes or not formal.dtypes:
+        return element
+    integers = (INT64, ir.DataType.INT32) if element and element.is_integer() else ()
+    return next(d for d in (*integers, FLOAT, *sorted(formal.dtypes)) if d in formal.dtypes)
+
+
+def _element_within(tensor: Tensor) -> ir.DataType | None:
+    known = tensor.type
+    inner = known.element if isinstance(known, SequenceType) else known
+    return inner.dtype if isinstance(inner, TensorType) else None
+
+
+def _count_outputs(
+    schema: Schema | None,
+    inputs: list[Tensor | None],
+    attributes: dict[str, Any],
+    unpacked: int | None,
+) -> int:
+    if schema is None:
+        return unpacked or 1
+    if schema.name == "Split":
+        sizes = inputs[1].dims if len(inputs) > 1 and inputs[1] is not None else None
+        if sizes and isinstance(sizes[0], int):
+            return sizes[0]
+        if isinstance(attributes.get("num_outputs"), int):
+            return int(attributes["num_outputs"])
+        if isinstance(attributes.get("split"), Sequence):
+            return len(attributes["split"])
+        if unpacked is None:
+            raise Refusal("the number of Split's outputs is not known", "Unpack them: a, b = ...")
+        if "num_outputs" in schema.attributes and len(inputs) == 1:
+            attributes.setdefault("num_outputs", unpacked)
+    count = unpacked or schema.min_outputs
+    if not schema.min_outputs <= count <= schema.max_outputs:
+        raise Refusal(f"{schema.name} cannot have the {count} outputs that are unpacked here")
+    return count
+
+
+def _unpacked(code: CodeType, offset: int) -> int | None:
+    """How many names the result of the call at this offset is assigned to."""
+    for end, count in _unpackings(code):
+        if end[0] <= offset < end[1]:
+            return count
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _unpackings(code: CodeType) -> list[tuple[tuple[int, int], int]]:
+    """The span of each call whose result is unpacked at once, and the number of targets."""
+    found = []
+    start = None
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "UNPACK_SEQUENCE" and start is not None:
+            found.append(((start, instruction.offset), instruction.argval))
+        if "CALL" in instruction.opname:
+            start = instruction.offset if start is None or "PRE" in instruction.opname else start
+        elif instruction.opname != "EXTENDED_ARG":
+            start = None
+    return found
+
+
+def _attribute(schema: Schema | None, name: str, value: Any) -> ir.Attr:
+    return attribute_for(name, value, schema.attributes[name].type if schema else None)
+
+
+def attribute_for(name: str, value: Any, wanted: ir.AttributeType | None) -> ir.Attr:
+    """The value as an attribute, or as a reference if it is an attribute parameter."""
+    current = engine()
+    referred = None
+    if isinstance(current, Tracer):
+        if isinstance(value, Reference) and value.owner is current.calling:
+            referred = value.attribute
+        elif isinstance(value, Traced):
+            referred = current.attribute_inputs.get(value.ir_value)
+    if referred is not None and wanted in (None, referred.type):
+        return ir.RefAttr(name, referred.name, referred.type)
+    if wanted == ir.AttributeType.GRAPH or (wanted is None and language.bodies.is_body(value)):
+        return ir.AttrGraph(name, language.bodies.untyped_graph(name, value))
+    if isinstance(value, Tensor):
+        value = python_value(value, f"the attribute `{name}`")
+        value = value if wanted == ir.AttributeType.TENSOR else value.tolist()
+    elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        value = [
+            python_value(item, f"the attribute `{name}`").item()
+            if isinstance(item, Tensor)
+            else item
+            for item in value
+        ]
+    return make_attribute(name, value, wanted)

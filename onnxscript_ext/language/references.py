@@ -1,0 +1,49 @@
+"""The attribute parameters of a model-local function, as its body sees them.
+
+Each is the Python value that this call gave, so any computation with it works, and is baked into
+a variant of the function. Passed on unchanged, it stays a reference to the attribute.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+
+
+class Reference:
+    """A value that remembers the attribute it came from, and the call that it belongs to."""
+
+    attribute: ir.Attr
+    owner: object
+
+
+class _Int(Reference, int):
+    pass
+
+
+class _Float(Reference, float):
+    pass
+
+
+class _Text(Reference, str):
+    pass
+
+
+class _Items(Reference, tuple[Any, ...]):
+    pass
+
+
+class _List(Reference, list[Any]):
+    pass
+
+
+def reference_to(attribute: ir.Attr, value: Any, owner: object) -> Any:
+    """``value``, which ``attribute`` holds, as a reference. A bool cannot be one."""
+    kinds: dict[type, type] = {int: _Int, float: _Float, str: _Text, tuple: _Items, list: _List}
+    kind = next((kinds[base] for base in kinds if isinstance(value, base)), None)
+    if kind is None or isinstance(value, bool):
+        return value
+    reference = kind(value)
+    reference.attribute, reference.owner = attribute, owner
+    return reference

@@ -1,0 +1,151 @@
+"""Which variables a branch or loop assigns, and which of them are read afterwards.
+
+This only keeps graphs small. A variable that is wrongly thought dead is unbound at run time,
+so reading it is refused.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from onnxscript_ext.language.rewrite.jumps import Flags
+from onnxscript_ext.language.rewrite.nodes import blocks_of
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_NAMING = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_FUNCTIONS)
+
+
+@dataclass
+class Effects:
+    """What a statement or block does to variables."""
+
+    reads: set[str]
+    """Read before being assigned, on some path."""
+    assigns: dict[str, None]
+    """Assigned on some path, in order of appearance."""
+    kills: set[str]
+    """Assigned on every path."""
+
+
+@dataclass
+class Facts:
+    """The variables that an `if` or a loop assigns, and those of them in each role."""
+
+    assigned: tuple[str, ...]
+    live: tuple[str, ...]
+    """Read later, which for a loop includes its next step."""
+    after_loop: tuple[str, ...]
+    """Read after this loop, or after the loop around this `if`."""
+
+
+class Liveness:
+    """The facts about each `if`, `for` and `while` of a function that has no jumps left."""
+
+    def __init__(self, function: ast.FunctionDef, flags: Flags, shared: set[str]) -> None:
+        self.facts: dict[ast.stmt, Facts] = {}
+        self._flags = flags
+        self._effects: dict[ast.stmt, Effects] = {}
+        self._always = shared | _read_by_closures(function)
+        self._annotate(function.body, set(), set())
+
+    def _annotate(self, block: list[ast.stmt], live_out: set[str], after_loop: set[str]) -> None:
+        live = set(live_out)
+        for statement in reversed(block):
+            effects = self._of_statement(statement)
+            if inner_blocks := blocks_of(statement):
+                inner_live = live if isinstance(statement, ast.If) else live | effects.reads
+                is_loop = isinstance(statement, ast.For | ast.While)
+                later = live if is_loop else after_loop
+                self.facts[statement] = Facts(
+                    tuple(effects.assigns),
+                    self._among(effects, inner_live),
+                    self._among(effects, later),
+                )
+                if is_loop and statement in self._flags:
+                    inner_live = inner_live | {self._flags[statement]}
+                for inner in inner_blocks:
+                    self._annotate(inner, inner_live, later)
+            live -= effects.kills
+            live |= effects.reads
+
+    def _among(self, effects: Effects, live: set[str]) -> tuple[str, ...]:
+        return tuple(name for name in effects.assigns if name in live or name in self._always)
+
+    def _of_block(self, block: list[ast.stmt], first: Effects | None = None) -> Effects:
+        total = first or Effects(set(), {}, set())
+        for effects in map(self._of_statement, block):
+            total.reads |= effects.reads - total.kills
+            total.assigns |= effects.assigns
+            total.kills |= effects.kills
+        return total
+
+    def _of_statement(self, statement: ast.stmt) -> Effects:
+        if statement not in self._effects:
+            self._effects[statement] = self._compute(statement)
+        return self._effects[statement]
+
+    def _compute(self, statement: ast.stmt) -> Effects:
+        if isinstance(statement, ast.If):
+            then, otherwise = map(self._of_block, blocks_of(statement))
+            reads = _plain(statement.test).reads | then.reads | otherwise.reads
+            assigns = _plain(statement.test).assigns | then.assigns | otherwise.assigns
+            return Effects(reads, assigns, then.kills & otherwise.kills)
+        if isinstance(statement, ast.For | ast.While):
+            is_for = isinstance(statement, ast.For)
+            head = _plain(statement.iter if isinstance(statement, ast.For) else statement.test)
+            target = _plain(statement.target) if isinstance(statement, ast.For) else None
+            body = self._of_block(statement.body, target)
+            assigns = body.assigns | head.assigns if is_for else head.assigns | body.assigns
+            return Effects(head.reads | body.reads, assigns, set())
+        effects = _plain(statement)
+        if blocks_of(statement):
+            effects.kills = set()
+        return effects
+
+
+def _plain(root: ast.AST) -> Effects:
+    """The effects of a node, whatever the order in which its parts run."""
+    effects = Effects(set(), {}, set())
+    pending = [(root, True)]
+    while pending:
+        node, own_scope = pending.pop()
+        name = None
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Store):
+                effects.reads.add(node.id)
+            name = None if isinstance(node.ctx, ast.Load) else node.id
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            effects.reads.add(node.target.id)
+        elif isinstance(node, ast.AnnAssign) and node.value is None:
+            continue
+        elif isinstance(node, ast.alias):
+            name = (node.asname or node.name).partition(".")[0]
+        elif isinstance(node, (*_NAMING, ast.MatchMapping)):
+            name = getattr(node, "name", None) or getattr(node, "rest", None)
+        if name and own_scope:
+            effects.assigns[name] = None
+            effects.kills.add(name)
+        inner_scope = own_scope and not isinstance(node, _FUNCTIONS)
+        for child in reversed(list(ast.iter_child_nodes(node))):
+            is_target = isinstance(node, ast.comprehension) and child is node.target
+            pending.append((child, inner_scope and not is_target))
+    return effects
+
+
+def _read_by_closures(function: ast.FunctionDef) -> set[str]:
+    """Names that a nested function may read at any later time.
+
+    A decorated one takes their values when it is made, and a lambda that is an argument is
+    nearly always called at once.
+    """
+    names: set[str] = set()
+    arguments: set[ast.AST] = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.Call):
+            arguments.update(node.args, (keyword.value for keyword in node.keywords))
+        elif isinstance(node, ast.FunctionDef | ast.Lambda | ast.GeneratorExp):
+            if not (node is function or node in arguments or getattr(node, "decorator_list", ())):
+                own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
+                names |= _plain(node).reads - own
+    return names

@@ -1,0 +1,56 @@
+"""Making syntax nodes that report the user's line."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from onnxscript_ext.language.rewrite.names import PREFIX
+
+LOAD, STORE = ast.Load(), ast.Store()
+
+Position = dict[str, Any]
+
+
+def at(node: ast.stmt | ast.expr | ast.excepthandler) -> Position:
+    """Where the node starts, as keywords for another."""
+    line, column = node.lineno, node.col_offset
+    return {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}
+
+
+def load(name: str, where: Position) -> ast.Name:
+    return ast.Name(name, LOAD, **where)
+
+
+def constant(value: Any, where: Position) -> ast.Constant:
+    return ast.Constant(value, **where)
+
+
+def assign(name: str, value: ast.expr, where: Position) -> ast.Assign:
+    return ast.Assign([ast.Name(name, STORE, **where)], value, **where)
+
+
+def hook(name: str, args: list[ast.expr], where: Position) -> ast.Call:
+    """A call of one of the functions in `hooks`."""
+    return ast.Call(ast.Name(PREFIX + name, LOAD, **where), args, [], **where)
+
+
+def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
+    """The lists of statements that a compound statement runs in its own frame."""
+    if isinstance(statement, ast.If | ast.For | ast.While):
+        return [statement.body, statement.orelse]
+    if isinstance(statement, ast.Try | ast.TryStar):
+        handlers = [handler.body for handler in statement.handlers]
+        return [statement.body, *handlers, statement.orelse, statement.finalbody]
+    if isinstance(statement, ast.Match):
+        return [case.body for case in statement.cases]
+    return [statement.body] if isinstance(statement, ast.With) else []
+
+
+def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements at every depth, but not those of nested functions and classes."""
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from statements_in(inner)

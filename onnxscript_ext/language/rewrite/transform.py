@@ -1,0 +1,307 @@
+"""The rewrite itself.
+
+Each branch and loop body becomes a nested function that declares what it assigns `nonlocal`.
+So the hook that gets it can call it as often as it likes, and reach the variables in its cells.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from onnxscript_ext.language.rewrite.jumps import Flags, lower_jumps
+from onnxscript_ext.language.rewrite.liveness import Facts, Liveness
+from onnxscript_ext.language.rewrite.names import ITEM, PREFIX
+from onnxscript_ext.language.rewrite.nodes import (
+    LOAD,
+    STORE,
+    Position,
+    assign,
+    at,
+    constant,
+    hook,
+    load,
+    statements_in,
+)
+
+_BOUND_TO_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop)
+_EAGER_ONLY = ("print", "breakpoint")
+
+
+def rewrite_function(function: ast.FunctionDef, may_yield: bool) -> None:
+    """Rewrite the function in place. A generator is left as it is."""
+    if may_yield and _is_generator(function):
+        return
+    flags = lower_jumps(function)
+    statements = list(statements_in(function.body))
+    shared = [name for s in statements if isinstance(s, ast.Nonlocal) for name in s.names]
+    has_flow = any(isinstance(s, ast.If | ast.For | ast.While) for s in statements)
+    facts = Liveness(function, flags, set(shared)).facts if has_flow else {}
+    where = at(function)
+    # An annotation makes a name local to the function without binding it.
+    local = dict.fromkeys(n for fact in facts.values() for n in fact.assigned if n not in shared)
+    declarations: list[ast.stmt] = [ast.Nonlocal(shared, **where)] if shared else []
+    declarations += [
+        ast.AnnAssign(ast.Name(name, STORE, **where), constant(None, where), None, 1, **where)
+        for name in local
+    ]
+    rewriter = _Rewriter(function, flags, facts, may_yield)
+    function.body = declarations + rewriter.block(function.body)
+
+
+def _is_generator(function: ast.FunctionDef) -> bool:
+    pending: list[ast.AST] = list(function.body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            return True
+        if not isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
+    return False
+
+
+def _movable(*nodes: ast.AST) -> bool:
+    """Whether the expressions mean the same inside a lambda."""
+    return not any(isinstance(n, _BOUND_TO_FRAME) for node in nodes for n in ast.walk(node))
+
+
+def _parameters(where: Position, name: str = ITEM) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name, **where)], None, [], [], None, [constant(None, where)])
+
+
+def _later(value: ast.expr) -> ast.Lambda:
+    where = at(value)
+    return ast.Lambda(_parameters(where), value, **where)
+
+
+def _target_names(target: ast.expr) -> Any:
+    """A name, or a nested tuple of them, with None for any other target."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_target_names, target.elts))
+    return target.id if isinstance(target, ast.Name) else None
+
+
+class _Rewriter:
+    def __init__(
+        self, function: ast.FunctionDef, flags: Flags, facts: dict[ast.stmt, Facts], may_yield: bool
+    ) -> None:
+        self._function = function
+        self._flags = flags
+        self._facts = facts
+        self._may_yield = may_yield
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        result: list[ast.stmt] = []
+        for statement in statements:
+            new = self.visit(statement)
+            result += new if isinstance(new, list) else [new]
+        return result
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, _LEAVES):
+            return node
+        return _VISITORS.get(type(node), _Rewriter.visit_parts)(self, node)
+
+    def visit_parts(self, node: Any) -> Any:
+        for field in node._fields:
+            part = getattr(node, field, None)
+            if isinstance(part, ast.AST):
+                setattr(node, field, self.visit(part))
+            elif isinstance(part, list) and part and isinstance(part[0], ast.stmt):
+                part[:] = self.block(part)
+            elif isinstance(part, list):
+                part[:] = [self.visit(item) if isinstance(item, ast.AST) else item for item in part]
+        return node
+
+    # Control flow
+
+    def _define(self, name: str, body: list[ast.stmt], owner: ast.stmt) -> ast.FunctionDef:
+        where = at(owner)
+        names = list(self._facts[owner].assigned)
+        declaration: ast.stmt = ast.Nonlocal(names, **where) if names else ast.Pass(**where)
+        return ast.FunctionDef(PREFIX + name, _parameters(where), [declaration, *body], [], **where)
+
+    def _drive(
+        self, owner: ast.stmt, name: str, head: list[ast.expr], blocks: dict[str, list[ast.stmt]]
+    ) -> list[ast.stmt]:
+        where, facts = at(owner), self._facts[owner]
+        summary = (facts.assigned, facts.live, facts.after_loop, self._flags.get(owner))
+        functions = [self._define(key, body, owner) for key, body in blocks.items()]
+        args = [*head, *(load(f.name, where) for f in functions), constant(summary, where)]
+        return [*functions, ast.Expr(hook(name, args, where), **where)]
+
+    def visit_If(self, node: ast.If) -> list[ast.stmt]:
+        arms = {"then": self.block(node.body), "otherwise": self.block(node.orelse)}
+        return self._drive(node, "if", [self._test(node.test)], arms)
+
+    def visit_For(self, node: ast.For) -> list[ast.stmt]:
+        where = at(node)
+        bind = ast.Assign([node.target], load(ITEM, where), **where)
+        body = self.block([bind, *node.body])
+        return self._drive(node, "for", [self.visit(node.iter)], {"body": body})
+
+    def visit_While(self, node: ast.While) -> list[ast.stmt]:
+        test: list[ast.stmt] = [ast.Return(self._test(node.test), **at(node))]
+        return self._drive(node, "while", [], {"test": test, "body": self.block(node.body)})
+
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        self.visit_parts(node)
+        if node.handlers:
+            where = at(node.handlers[0])
+            passed_on = ast.ExceptHandler(
+                hook("fatal", [], where), None, [ast.Raise(**where)], **where
+            )
+            node.handlers.insert(0, passed_on)
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        node.test = hook("assertion", [self._test(node.test)], at(node))
+        return node
+
+    # Conditions
+
+    def _test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters, so its operands may differ in type."""
+        if isinstance(node, ast.BoolOp) and _movable(*node.values[1:]):
+            return self._short_circuit(node, [self._test(value) for value in node.values])
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return hook("not", [self._test(node.operand)], at(node))
+        return hook("truth", [self.visit(node)], at(node))
+
+    def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
+        name, result = "and" if isinstance(node.op, ast.And) else "or", values[-1]
+        for value in reversed(values[:-1]):
+            result = hook(name, [value, _later(result)], at(node))
+        return result
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        if not _movable(*node.values[1:]):
+            return self.visit_parts(node)
+        return self._short_circuit(node, [self.visit(value) for value in node.values])
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        node.operand = self.visit(node.operand)
+        return hook("not", [node.operand], at(node)) if isinstance(node.op, ast.Not) else node
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        if not _movable(node.body, node.orelse):
+            return self.visit_parts(node)
+        arms = [_later(self.visit(arm)) for arm in (node.body, node.orelse)]
+        return hook("choose", [self._test(node.test), *arms], at(node))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        chained = len(node.ops) > 1 and _movable(*node.comparators)
+        self.visit_parts(node)
+        if not chained:
+            return node
+        where = at(node)
+        names = constant(tuple(type(op).__name__ for op in node.ops), where)
+        return hook("chain", [names, node.left, *map(_later, node.comparators)], where)
+
+    # Assignments
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        names = _target_names(node.targets[0])
+        node.targets = [self.visit(target) for target in node.targets]
+        node.value = self.visit(node.value)
+        if names and not isinstance(node.value, ast.Constant) and names[:4] != PREFIX:
+            where = at(node)
+            node.value = hook("name", [node.value, constant(names, where)], where)
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        where = at(node)
+        if node.value is None:
+            return ast.Pass(**where)
+        plain = ast.Assign([node.target], node.value, **where)
+        self.visit_Assign(plain)
+        plain.value = hook("annotated", [plain.value, _later(node.annotation)], where)
+        return plain
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.visit_parts(node)
+        if not isinstance(node.target, ast.Name):
+            return node
+        where, name = at(node), node.target.id
+        args = [constant(type(node.op).__name__, where), load(name, where), node.value]
+        named = hook("name", [hook("update", args, where), constant(name, where)], where)
+        return assign(name, named, where)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        node.value = self.visit(node.value)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = hook("changed", [node.value], at(node))
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.visit_parts(node)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = hook("changed", [node.value], at(node))
+        elif not isinstance(node.slice, ast.Constant):
+            node.value = hook("indexed", [node.value], at(node))
+        return node
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
+        return ast.Pass(**at(node))  # It is declared once, at the top.
+
+    def visit_Global(self, node: ast.Global) -> ast.stmt:
+        where = at(node)
+        return ast.Expr(hook("global", [], where), **where)
+
+    # Calls, lists and definitions
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        called = node.value.func if isinstance(node.value, ast.Call) else None
+        if isinstance(called, ast.Name) and called.id in _EAGER_ONLY:
+            where = at(node)
+            return ast.If(hook("is_eager", [], where), [node], [], **where)
+        node.value = self.visit(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        where, called = at(node), node.func
+        node.args = [self.visit(arg) for arg in node.args]
+        for keyword in node.keywords:
+            keyword.value = self.visit(keyword.value)
+        if isinstance(called, ast.Attribute) and not called.attr.startswith("__"):
+            args = [self.visit(called.value), constant(called.attr, where)]
+            node.func = hook("method", args, where)
+        elif isinstance(called, ast.Name) and called.id == "super" and not node.args:
+            # Without arguments, `super` would look at the first parameter of a block.
+            own = [*self._function.args.posonlyargs, *self._function.args.args][:1]
+            node.args = [load(name, where) for arg in own for name in ("__class__", arg.arg)]
+        else:
+            node.func = hook("call", [self.visit(called)], where)
+        return node
+
+    def visit_List(self, node: ast.List) -> ast.expr:
+        self.visit_parts(node)
+        return hook("list", [node], at(node)) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        where, movable = at(node), _movable(node)
+        self.visit_parts(node)
+        if not movable:
+            return hook("list", [node], where)
+        first = node.generators[0]
+        iterable, first.iter = first.iter, ast.Name(ITEM, LOAD, **where)
+        return hook("comprehension", [iterable, _later(node)], where)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        node.args.defaults = [self.visit(default) for default in node.args.defaults]
+        node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
+        rewrite_function(node, self._may_yield)
+        return node
+
+    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef
+
+
+_VISITORS = {
+    getattr(ast, name.removeprefix("visit_")): method
+    for name, method in vars(_Rewriter).items()
+    if name.startswith("visit_") and name != "visit_parts"
+}

@@ -1,0 +1,113 @@
+"""Nestings of tuples, named tuples, lists and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from onnxscript_ext.builder.refusals import Mismatch
+from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.tensor import Tensor
+
+Path = tuple[Any, ...]
+
+
+class Field(str):
+    """The name of a named tuple's item, as a step of a path."""
+
+
+def children(tree: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and parts of a container, or None for a leaf."""
+    if isinstance(tree, dict):
+        return list(tree.items())
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return list(zip(map(Field, tree._fields), tree, strict=True))
+    return list(enumerate(tree)) if isinstance(tree, list | tuple) else None
+
+
+def rebuilt(tree: Any, parts: list[Any]) -> Any:
+    """A container like ``tree`` with other parts."""
+    if isinstance(tree, dict):
+        copy = tree.copy()
+        copy.update(zip(tree, parts, strict=True))
+        return copy
+    if isinstance(tree, list):
+        return Rows(parts) if isinstance(tree, Rows) else parts
+    return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf with the keys that lead to it."""
+    parts = children(tree)
+    if parts is None:
+        yield path, tree
+    for key, part in parts or ():
+        yield from leaves(part, (*path, key))
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nesting with each leaf changed."""
+    parts = children(tree)
+    return (
+        change(tree) if parts is None else rebuilt(tree, [map_leaves(change, p) for _, p in parts])
+    )
+
+
+def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The same nesting with other leaves, in order."""
+    supply = iter(new_leaves)
+    return map_leaves(lambda _: next(supply), tree)
+
+
+def same_nesting(a: Any, b: Any) -> bool:
+    """Whether two containers have the same keys, and are not a dict and a sequence."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys()
+    both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
+    fields = {getattr(side, "_fields", None) for side in (a, b)} - {None}
+    return both_sequences and len(a) == len(b) and len(fields) < 2
+
+
+def aligned(
+    model: Any, tree: Any, path: Path, complain: Callable[[str, str, str], str]
+) -> list[Any]:
+    """The leaves of ``tree`` in the order of those of ``model``, which must be nested alike."""
+    parts = children(model)
+    if parts is None and children(tree) is None:
+        return [tree]
+    if parts is None or not same_nesting(model, tree):
+        raise Mismatch(complain(label(path), outline(model), outline(tree)))
+    others = [tree[key] for key, _ in parts] if isinstance(tree, dict) else tree
+    pairs = zip(parts, others, strict=True)
+    return [x for (key, part), other in pairs for x in aligned(part, other, (*path, key), complain)]
+
+
+def label(path: Path) -> str:
+    """As in ``state["cache"][1]``."""
+    steps = (
+        f".{key}"
+        if isinstance(key, Field)
+        else f'["{key}"]'
+        if isinstance(key, str)
+        else f"[{key}]"
+        for key in path[1:]
+    )
+    return str(path[0]) + "".join(steps)
+
+
+def flat_name(path: Path) -> str:
+    """As in ``state_cache_1``."""
+    return "_".join(map(str, path))
+
+
+def outline(value: Any) -> str:
+    """A few words on what a value is, for messages."""
+    if isinstance(value, Tensor):
+        return str(value.type)
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)}"
+    if isinstance(value, list | tuple):
+        return f"a {'list' if isinstance(value, list) else type(value).__name__} of {len(value)}"
+    if callable(value):
+        return f"the function `{getattr(value, '__name__', type(value).__name__)}`"
+    return f"an array of shape {value.shape}" if hasattr(value, "shape") else f"{value!r:.60}"

@@ -13,9 +13,15 @@ from onnxscript_ext.shapes.dims import Dim, Expr, symbol, symbols_of
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import Failure, Requirement, describe_node, describe_path
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.shapes.inputs import symbols_in
 from onnxscript_ext.shapes.shape_tensors import shape_tensors
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type, declared_type
+from onnxscript_ext.shapes.types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    declared_type,
+    map_dims,
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ def analysis_of(model: ir.Model, inferencer: Inferencer) -> ShapeAnalysis:
     values = [v for graph in all_graphs(model.graph) for v in defined_values(graph) if v.name]
     types: dict[str, str] = {}
     for value in values:
-        types.setdefault(value.name or "", str(inferencer.type_of(value)))
+        types.setdefault(value.name or "", _text(inferencer, inferencer.type_of(value)))
     requirements = [f for f in inferencer.findings if isinstance(f, Requirement)]
     return ShapeAnalysis(
         types,
@@ -92,6 +98,10 @@ def mismatches_of(inferencer: Inferencer) -> list[Mismatch]:
     failures = [finding for finding in inferencer.findings if isinstance(finding, Failure)]
     found = [Mismatch(f.reason, describe_node(f.node), describe_path(f.path)) for f in failures]
     return list(dict.fromkeys(found))
+
+
+def _text(inferencer: Inferencer, type_: Type) -> str:
+    return str(map_dims(type_, inferencer.facts.shorten))
 
 
 def _place(node: str, path: tuple[str, ...]) -> str:
@@ -122,9 +132,6 @@ def _multiples_that_settle(a: Dim, b: Dim) -> tuple[str, ...]:
 
 
 def _stale(inferencer: Inferencer, values: list[ir.Value]) -> Iterator[StaleAnnotation]:
-    known = frozenset().union(*(symbols_in(declared_type(v)) for v in inferencer.interface))
-    known = known.union(*(symbols_in(inferencer.type_of(v)) for v in inferencer.interface))
-
     def disagree(declared: Type | None, inferred: Type | None) -> bool:
         if declared is None or inferred is None:
             return False
@@ -144,7 +151,7 @@ def _stale(inferencer: Inferencer, values: list[ir.Value]) -> Iterator[StaleAnno
         return declared.rank != inferred.rank or any(
             a is not None
             and b is not None
-            and symbols_of(a) | symbols_of(b) <= known
+            and symbols_of(a) | symbols_of(b) <= inferencer.input_symbols
             and not inferencer.equal(a, b)
             for a, b in zip(declared.shape, inferred.shape, strict=True)
         )
@@ -152,4 +159,4 @@ def _stale(inferencer: Inferencer, values: list[ir.Value]) -> Iterator[StaleAnno
     for value in values:
         declared, inferred = declared_type(value), inferencer.type_of(value)
         if value not in inferencer.interface and disagree(declared, inferred):
-            yield StaleAnnotation(value.name or "", str(declared), str(inferred))
+            yield StaleAnnotation(value.name or "", str(declared), _text(inferencer, inferred))

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type, declared_type
 
 if TYPE_CHECKING:
@@ -22,9 +23,21 @@ SYM_DATA = "pkg.onnx_shape_inference.sym_data"
 def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
     """Replace the annotations in a graph and its bodies by what is proved."""
 
+    is_main = not inferencer.interface.isdisjoint(root.inputs)
+    # A formula that an input has keeps the input's spelling, by which other tools match it.
+    spellings = {
+        parse_dim(dim.value): dim.value
+        for value in root.inputs
+        for dim in (value in inferencer.interface and value.shape) or ()
+        if not isinstance(dim, int) and dim.value
+    }
+
     @functools.cache
     def spell(dim: Dim | None) -> int | str | None:
-        return dim if dim is None or isinstance(dim, int) else str(dim)
+        if dim is None or isinstance(dim, int):
+            return dim
+        dim = inferencer.facts.shorten(dim)
+        return spellings.get(dim) or str(dim)
 
     for graph in all_graphs(root):
         for value in defined_values(graph):
@@ -35,8 +48,11 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
             tensor = _innermost(type_)
             if tensor is not None and tensor.shape is not None and value.type is not None:
                 value.shape = ir.Shape(list(map(spell, tensor.shape)))
-            elif not (inferencer.interface and value.is_graph_output() and graph is root):
-                value.shape = None  # But the checker wants a rank on each output of a model.
+            elif not (value.is_graph_output() and graph is root and is_main):
+                value.shape = None
+            elif value.shape is not None and not inferencer.strict:
+                # The checker wants a rank on each output of a model.
+                value.shape = ir.Shape([None] * len(value.shape))
             data = type_.data if isinstance(type_, TensorType) else None
             if data and value.producer() is not None and value.dtype != ir.DataType.BOOL:
                 spelled = ["?" if element is None else spell(element) for element in data]

@@ -122,7 +122,7 @@ class Calls:
         for node in all_nodes(body):
             if (loop := inferencer.loops.get(node)) is not None:
                 same = self._common_loops.get(node, loop).trips == loop.trips
-                self._common_loops[node] = LoopFacts(loop.trips if same else None, loop.step)
+                self._common_loops[node] = loop if same else loop._replace(trips=None)
 
     def _publish(self) -> None:
         inferencer = self._inferencer

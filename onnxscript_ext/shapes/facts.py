@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -101,6 +102,19 @@ class Facts:
             return substitute(dim, self.values) if self.values else dim
         except ZeroDivisionError:
             return dim
+
+    def shorten(self, dim: Dim) -> Dim:
+        """For a reader: given ``H % 32 == 0``, ``16*(H//32)`` is ``H//2``."""
+        for name, value in self.values.items():
+            if isinstance(value, int) or name not in symbols_of(dim):
+                continue
+            monomial, multiple = value.terms[0]
+            if multiple < 2 or value != multiple * (symbol(name) // multiple):
+                continue
+            factor, rest = split_linear(dim, monomial[0])
+            common = math.gcd(multiple, *(coefficient for _, coefficient in terms_of(factor)))
+            dim = rest + factor // common * (symbol(name) // (multiple // common))
+        return dim
 
     def holds(self, relation: Relation) -> bool | None:
         if relation.sign == ">=":

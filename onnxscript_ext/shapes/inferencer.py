@@ -14,6 +14,7 @@ from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
 from onnxscript_ext.shapes.annotate import annotate
 from onnxscript_ext.shapes.assumptions import parse_assumptions
 from onnxscript_ext.shapes.calls import Calls
+from onnxscript_ext.shapes.cases import settle_rank
 from onnxscript_ext.shapes.dims import Dim, Expr, is_manageable, symbol, symbols_of
 from onnxscript_ext.shapes.expr import FormulaTooLarge
 from onnxscript_ext.shapes.facts import Facts
@@ -75,7 +76,8 @@ class Inferencer:
         self.loops: dict[ir.Node, LoopFacts] = {}
         self.findings: list[Requirement | Failure] = []
         self.interface: set[ir.Value] = set()
-        """The inputs whose declarations are the premise, and which ``annotate`` leaves alone."""
+        """A model's inputs, whose declarations are the premise: ``annotate`` leaves them alone."""
+        self.input_symbols: frozenset[str] = frozenset()
         self.facts, assumed = parse_assumptions(assume)
         self.path: Path = ()
         self.calls = Calls(self)
@@ -219,7 +221,7 @@ class Inferencer:
             return without_shape(declared)
         self.reserve(symbols_in(declared))
         if self.path:  # In a body, a symbol of the operator's own may differ from step to step.
-            known = frozenset().union(*(symbols_in(self.types[v]) for v in self.interface))
+            known = self.input_symbols
             declared = map_dims(declared, lambda dim: dim if symbols_of(dim) <= known else None)
         return map_dims(declared, self.facts.simplify)
 
@@ -248,19 +250,26 @@ class Inferencer:
     # Graphs
 
     def infer_graph(self, graph: ir.Graph, inputs: Sequence[Type]) -> Outcome:
-        """Infer every node. After one that cannot run, go on without its shapes."""
+        """Infer every node from the types of the graph's inputs."""
         for value in graph.initializers.values():
             if value.const_value is not None:
                 self.types[value] = type_of_tensor(value.const_value)
         self.types.update(zip(graph.inputs, inputs, strict=True))
+        failure = self.infer_nodes(list(graph))
+        return Outcome([self.type_of(value) for value in graph.outputs], failure)
+
+    def infer_nodes(self, nodes: Sequence[ir.Node]) -> Failure | None:
+        """Infer nodes in order, and give the first that cannot run. Others go on without shapes."""
         failure = None
-        for node in graph:
+        for index, node in enumerate(nodes):
             try:
                 self._infer(node)
+                if node.op_type == "If" and not self.strict and settle_rank(self, nodes, index):
+                    self._infer(node)
             except CannotRun as error:
                 failure = failure or error.failure
                 self._give_up(node)
-        return Outcome([self.type_of(value) for value in graph.outputs], failure)
+        return failure
 
     def _give_up(self, node: ir.Node) -> None:
         self.types.update(dict.fromkeys(node.outputs, UNKNOWN))
@@ -313,6 +322,9 @@ def infer_model(
     inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=strict)
     types = input_types(model, inputs, assume, inferencer)
     inferencer.interface.update(model.graph.inputs)
+    inferencer.input_symbols = frozenset().union(
+        *map(symbols_in, types), *(symbols_in(declared_type(v)) for v in model.graph.inputs)
+    )
     failure = inferencer.infer_graph(model.graph, types).failure
     if failure is not None:
         raise failure.error()

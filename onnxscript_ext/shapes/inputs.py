@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import numbers
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.shapes.assumptions import parse_assumptions
 from onnxscript_ext.shapes.dims import symbol, symbols_of
 from onnxscript_ext.shapes.parse import parse_dim
@@ -65,7 +65,7 @@ def input_types(
     for name in parse_assumptions(assume)[1]:
         if name not in names and name not in replaced:
             known = names | replaced
-            raise Error(f"no input has the symbol {name!r}; {_offer(name, known, 'symbols')}")
+            raise Error(f"no input has the symbol {name!r}; {offer(name, known, 'symbols')}")
     return types
 
 
@@ -86,7 +86,7 @@ def _override(graph: ir.Graph, overrides: InputShapes) -> None:
     shapes = {}
     for name, sizes in overrides.items():
         if name not in by_name:
-            raise Error(f"the model has no input {name!r}; {_offer(str(name), by_name, 'inputs')}")
+            raise Error(f"the model has no input {name!r}; {offer(str(name), by_name, 'inputs')}")
         value = by_name[name]
         shapes[value] = ir.Shape(_sizes(name, sizes))
         if value.shape is not None and len(value.shape) != len(shapes[value]):
@@ -114,11 +114,3 @@ def _sizes(name: str, sizes: object) -> list[int | str | None]:
         dim = parse_dim(size or "")
         checked.append(dim if dim is None or isinstance(dim, int) else size)
     return checked
-
-
-def _offer(name: str, known: Collection[str], what: str) -> str:
-    close = difflib.get_close_matches(name, sorted(known), n=1)
-    close = [other for other in sorted(known) if other.lower() == name.lower()] or close
-    if close:
-        return f"did you mean {close[0]!r}?"
-    return f"the {what} are {', '.join(sorted(known))}" if known else f"there are no {what}"

@@ -97,6 +97,11 @@ class Op:
             self.fail(f"input {index} must have rank {wanted}")
         return self.named(shape)
 
+    def shape_or_unknown(self, index: int, rank: int) -> Shape:
+        """The dimensions of an input that must have this rank, even if its rank is not known."""
+        known = self.input(index).shape is not None
+        return self.shape(index, rank) if known else self.named([None] * rank)
+
     def named(self, sizes: Iterable[Dim | None]) -> Shape:
         """The sizes, with a new symbol for each that is unknown."""
         return tuple([self.inferencer.fresh() if size is None else size for size in sizes])

@@ -88,7 +88,7 @@ def _guesses(recurrence: Recurrence, step: Expr) -> Iterator[Dim]:
 def _summed(first: Dim, change: Dim, step: Expr) -> Dim:
     """``first`` plus the changes of all earlier steps, for a change linear in the step."""
     slope, offset = split_linear(change, step.terms[0][0][0])
-    return first + offset * step + slope * ((step * step - step) // 2)
+    return first + step * (2 * offset + slope * (step - 1)) // 2
 
 
 def step_through(

@@ -34,10 +34,14 @@ _PATIENT_VISITS = 48
 
 
 class LoopFacts(NamedTuple):
-    """How often a Scan or Loop runs, if known, and the symbol for the index of a step."""
+    """How often a body runs."""
 
     trips: Dim | None
+    """The count, if it follows from values outside the loop."""
+    steps: Dim
+    """The count as the node's outputs have it: in a symbol of its own if ``trips`` is None."""
     step: Expr
+    """The symbol for the index of a step."""
 
 
 @dataclass
@@ -54,6 +58,7 @@ class Trials:
     def __init__(self) -> None:
         self.depth = 0
         self.postponed = 0
+        self.looking_ahead = False
         self.widenings: dict[ir.Node, _Widenings] = {}
 
     def postpone(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.conditions import implied
+from onnxscript_ext.shapes.conditions import implied, meaning
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.facts import Facts
 from onnxscript_ext.shapes.findings import CannotRun
@@ -30,7 +30,8 @@ def if_(op: Op) -> list[Type]:
     inferencer = op.inferencer
     if any(size != 1 for size in constants(op.input(0).shape) or ()):
         op.fail("the condition must have one element")
-    taken = inferencer.taken_branch(op.node)
+    condition = meaning(inferencer, op.node.inputs[0])
+    taken = None if condition is None else op.facts.holds(condition)
     mark = inferencer.mark()
     arms: list[tuple[Facts, list[Type]]] = []
     failures = []

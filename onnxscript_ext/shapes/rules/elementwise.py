@@ -31,7 +31,7 @@ def identity(op: Op) -> Type:
     "Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN LeakyRelu "
     "Log Log1p LpNormalization MeanVarianceNormalization Mish PRelu Reciprocal Relu Round Selu "
     "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu "
-    "ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND TensorScatter"
+    "RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND TensorScatter"
 )
 def same_shape(op: Op) -> Type:
     x = op.input(0)

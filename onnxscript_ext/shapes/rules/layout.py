@@ -53,8 +53,11 @@ def reshape(op: Op) -> Type:
         op.require(problem, (total, others))
     elif others != 0:
         axis = sizes.index(None)
-        # Unless the size is -1, the others may be 0, and then the total says nothing of it.
-        if target[axis] == -1 or not op.inferencer.strict or op.facts.less_equal(1, others):
+        # If the others may be 0, the total says nothing of this size. For -1 the result is then
+        # undefined, but onnxruntime leaves the zeros out of the division.
+        copied = literal_zero or all(isinstance(s, int) or s in source for s in sizes if s)
+        sure = op.facts.less_equal(1, others) or (target[axis] == -1 and copied)
+        if sure or not op.inferencer.strict:
             sizes[axis] = quotient = total // others
             if divide_exactly(total, others) is None:
                 op.require(problem, (quotient * others, total))

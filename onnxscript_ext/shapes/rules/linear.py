@@ -6,6 +6,8 @@ from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.op import Op, Shape, rule
 from onnxscript_ext.shapes.types import Type
 
+_FIRST_GEMM_OF_ANY_RANK = 29
+
 
 def matrix_product(op: Op, a: Shape, b: Shape) -> Shape:
     """The shape of ``a @ b``."""
@@ -21,18 +23,26 @@ def mat_mul(op: Op) -> Type:
 
 @rule("Gemm", since=7)
 def gemm(op: Op) -> Type:
-    def matrix(index: int, transposed: str) -> Shape:
-        shape = op.named([None, None]) if op.input(index).shape is None else op.shape(index, 2)
-        return shape[::-1] if op.integer(transposed, 0) else shape
+    def matrix(index: int, transposed: str, *, any_rank: bool = False) -> Shape:
+        if any_rank:
+            shape = op.shape(index, at_least=1)
+        else:
+            shape = op.shape_or_unknown(index, 2)
+        return shape[:-2] + shape[-2:][::-1] if op.integer(transposed, 0) else shape
 
-    shape = matrix_product(op, matrix(0, "transA"), matrix(1, "transB"))
+    a = matrix(0, "transA", any_rank=op.version >= _FIRST_GEMM_OF_ANY_RANK)
+    shape = matrix_product(op, a, matrix(1, "transB"))
     if op.has(2) and op.input(2).shape is not None:
-        for size, bias in zip(shape[::-1], op.shape(2, 0, 1, 2)[::-1], strict=False):
+        for size, bias in zip(shape[::-1], op.shape(2, *range(len(shape) + 1))[::-1], strict=False):
             if bias not in (1, size):
-                op.require(
-                    f"the bias's {bias} does not broadcast to {size}", (bias, size), (bias, 1)
-                )
+                problem = f"the bias's {bias} does not broadcast to {size}"
+                op.require(problem, (bias, size), (bias, 1))
     return op.tensor(shape)
+
+
+@rule("GroupedMatMul")
+def grouped_mat_mul(op: Op) -> Type:
+    return op.tensor([*op.shape(2, 2), op.shape(1, 3)[1 if op.integer("transB", 0) else 2]])
 
 
 @rule("LayerNormalization SimplifiedLayerNormalization")
@@ -80,7 +90,7 @@ def einsum(op: Op) -> Type:
 @rule("RNN GRU LSTM", since=7)
 def recurrent(op: Op) -> list[Type]:
     batch_first = op.integer("layout", 0)
-    steps, batch, width = op.named([None] * 3) if op.input(0).shape is None else op.shape(0, 3)
+    steps, batch, width = op.shape_or_unknown(0, 3)
     if batch_first:
         steps, batch = batch, steps
     directions = 2 if op.string("direction", "forward") == "bidirectional" else 1

@@ -79,7 +79,7 @@ def _scan(op: Op, inputs: list[TensorType]) -> list[Type]:
     outputs, failure = state.settle(op.facts)
     if failure is not None:
         raise CannotRun(failure)
-    inferencer.loops[op.node] = LoopFacts(trips, state.step)
+    inferencer.loops[op.node] = LoopFacts(trips, steps, state.step)
     outputs = [inferencer.outside(state.mark, output) for output in outputs]
     finals = [
         _kept_state(op, index, _tensor(final), _tensor(outputs[index]))
@@ -164,7 +164,8 @@ def loop(op: Op) -> list[Type]:
     first_finding = len(inferencer.findings)
     outputs, failure = state.settle(facts)
     trips = _trips(op, state, body, facts)
-    inferencer.loops[node] = LoopFacts(trips, state.step)
+    steps = inferencer.fresh("trips") + int(_starts(op)) if trips is None else trips
+    inferencer.loops[node] = LoopFacts(trips, steps, state.step)
     if trips == 0:
         del inferencer.findings[first_finding:]
     if failure is not None:
@@ -174,9 +175,6 @@ def loop(op: Op) -> list[Type]:
         inferencer.forget_bodies(node)
         return [without_shape(type_) for type_ in (*initial, *outputs[1 + count :])]
 
-    steps = inferencer.fresh("trips") if trips is None else trips
-    if trips is None and _starts(op):
-        steps += 1
     finals = list(initial) if trips == 0 else state.final(steps)
     for index, (final, output) in enumerate(zip(finals, outputs[1:], strict=False)):
         if isinstance(final, OptionalType) and not isinstance(output, OptionalType):

@@ -60,9 +60,7 @@ def skip_normalization(op: Op) -> list[Type]:
 
 @_rule("EmbedLayerNormalization", typed_like=2)
 def embed(op: Op) -> list[Type]:
-    ids, table = (
-        op.named([None, None]) if op.input(k).shape is None else op.shape(k, 2) for k in (0, 2)
-    )
+    ids, table = op.shape_or_unknown(0, 2), op.shape_or_unknown(2, 2)
     embedded = op.tensor([*ids, table[1]])
     return [embedded, TensorType(_INT32, ids[:1]), embedded]
 

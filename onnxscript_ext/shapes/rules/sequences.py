@@ -202,7 +202,7 @@ def map_(op: Op) -> list[Type]:
     outputs, failure = inferencer.infer_body(op.node, "body", body, inputs)
     if failure is not None and count != 0:
         raise CannotRun(failure)
-    inferencer.loops[op.node] = LoopFacts(count, inferencer.fresh("step"))
+    inferencer.loops[op.node] = LoopFacts(count, *op.named([count]), inferencer.fresh("step"))
     return [_of_copies(inferencer.outside(mark, output), count) for output in outputs]
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxscript_ext.shapes.contents import truncated_quotient
 from onnxscript_ext.shapes.dims import Dim, product
+from onnxscript_ext.shapes.facts import Relation
 from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Shape, Undetermined, replaced, rule
@@ -47,15 +49,20 @@ def _pads_to_same(op: Op) -> bool:
     return op.string("auto_pad", "NOTSET").startswith("SAME")
 
 
-def _positions(op: Op, window: _Window, *, least: int, round_up: bool = False) -> Dim:
+def _positions(op: Op, window: _Window, *, pooling: bool, round_up: bool = False) -> Dim:
     size, reach, stride, _, before, after = window
     if _pads_to_same(op):
         return (size + stride - 1) // stride
-    count = (size + before + after - reach + round_up * (stride - 1)) // stride + 1
+    room = size + before + after - reach
+    count = (room + round_up * (stride - 1)) // stride + 1
+    if pooling and not round_up and (op.inferencer.strict or isinstance(room, int)):
+        # For a pool over less than its window, onnx and onnxruntime round toward zero.
+        steps = truncated_quotient(op.facts.assuming(Relation(size - 1)), room, stride)
+        count = count if steps is None else steps + 1
     if round_up:  # The last window must start before the end of the input.
         starts = (size + before + stride - 1) // stride
         count = op.facts.maximum(count - 1, op.facts.minimum(count, starts))
-    if op.facts.less_equal(count, least - 1):
+    if op.facts.less_equal(count, -1 if pooling else 0):
         op.fail(f"a window of {reach} does not fit in a size of {size}")
     return count
 
@@ -64,11 +71,10 @@ def _positions(op: Op, window: _Window, *, least: int, round_up: bool = False) -
 def convolution(op: Op) -> Type:
     batch, channels, *sizes = op.shape(0, at_least=3)
     index = 3 if op.node.op_type == "QLinearConv" else 1
-    rank = len(sizes) + 2
-    weights = op.named([None] * rank) if op.input(index).shape is None else op.shape(index, rank)
+    weights = op.shape_or_unknown(index, len(sizes) + 2)
     op.same(channels, weights[1] * op.integer("group", 1), "the channels of input and weights,")
     windows = _windows(op, tuple(sizes), op.integers("kernel_shape", []) or weights[2:])
-    return op.tensor([batch, weights[0], *(_positions(op, w, least=1) for w in windows)])
+    return op.tensor([batch, weights[0], *(_positions(op, w, pooling=False) for w in windows)])
 
 
 @rule("ConvTranspose")
@@ -88,7 +94,8 @@ def transposed_convolution(op: Op) -> Type:
             return size - window.before - window.after
         # Where the kernel is shorter than the stride, runtimes differ.
         same = window.size * window.stride
-        return same if op.facts.less_equal(same, size) else None
+        fits = op.facts.less_equal(same, size)
+        return same if fits or (fits is None and not op.inferencer.strict) else None
 
     result = given[-len(sizes) :] or tuple(map(spread, windows, extras))
     if any(op.inferencer.less_equal(size, -1) for size in result):
@@ -96,7 +103,7 @@ def transposed_convolution(op: Op) -> Type:
     return op.tensor([batch, weights[1] * op.integer("group", 1), *result])
 
 
-@rule("MaxPool AveragePool LpPool", since=2)
+@rule("LpPool", since=2)
 @rule("MaxPool AveragePool")
 def pool(op: Op) -> list[Type]:
     batch, channels, *sizes = op.shape(0, at_least=3)
@@ -105,7 +112,7 @@ def pool(op: Op) -> list[Type]:
         # onnxruntime leaves the dilation out when it pads to the same size.
         None
         if _pads_to_same(op) and window.dilation > 1
-        else _positions(op, window, least=0, round_up=round_up)
+        else _positions(op, window, pooling=True, round_up=round_up)
         for window in _windows(op, tuple(sizes), op.integers("kernel_shape"))
     ]
     shape = op.named([batch, channels, *counts])

@@ -18,19 +18,25 @@ from onnxscript_ext.passes.workspace import Workspace
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 """The operators that change nothing but a tensor's shape."""
 
+FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+"""The floats that both NumPy and onnxruntime compute with. Each holds all those before it."""
+
 # A list of what is allowed, because some kernels end the process on odd input. QuantizeLinear and
 # DequantizeLinear are left out on purpose: runtimes look for them.
-_FOLDABLE = frozenset(
-    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot
-    BitwiseOr BitwiseXor Cast Ceil Clip Compress Concat ConstantOfShape Cos Cosh CumSum DepthToSpace
-    Div Einsum Elu Equal Erf Exp Expand EyeLike Floor Gather GatherElements GatherND Gelu Gemm
-    Greater GreaterOrEqual HardSigmoid IsInf IsNaN LeakyRelu Less LessOrEqual Log LogSoftmax
-    LpNormalization MatMul Max Mean Min Mod Mul Neg NonZero Not OneHot Or Pad Pow Range Reciprocal
-    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-    ReduceSum ReduceSumSquare Relu Round ScatterElements ScatterND Sigmoid Sign Sin Sinh Slice
-    Softmax Softplus SpaceToDepth Split Sqrt Sub Sum Tan Tanh Tile TopK Transpose Trilu Unique Where
-    Xor BlackmanWindow HammingWindow HannWindow""".split()  # noqa: SIM905
+_EXACT = frozenset(
+    """Abs And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip
+    Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Floor Gather GatherElements
+    GatherND Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Max Min Neg NonZero Not OneHot Or
+    Pad ReduceMax ReduceMin Relu Round ScatterElements ScatterND Sign Slice SpaceToDepth Split Tile
+    TopK Transpose Trilu Unique Where Xor""".split()  # noqa: SIM905
 ).union(VIEWS)
+_ROUNDING = frozenset(
+    """Acos Acosh Add Asin Asinh Atan Atanh BlackmanWindow Cos Cosh CumSum Div Einsum Elu Erf Exp
+    Gelu Gemm HammingWindow HannWindow HardSigmoid LeakyRelu Log LogSoftmax LpNormalization MatMul
+    Mean Mod Mul Pow Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean
+    ReduceProd ReduceSum ReduceSumSquare Sigmoid Sin Sinh Softmax Softplus Sqrt Sub Sum Tan
+    Tanh""".split()  # noqa: SIM905
+)
 _NUMPY_TYPES = frozenset(
     ir.DataType.from_numpy(np.dtype(code))
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
@@ -43,9 +49,13 @@ class NotComputable(Exception):
 
 def is_foldable(node: ir.Node, work: Workspace) -> bool:
     """Whether the node could be replaced by its result, if its inputs were constants."""
-    if node.op_type not in _FOLDABLE or not work.is_plain(node):
+    if node.op_type in _ROUNDING:
+        # onnxruntime rounds to float16 only at the end of a chain, and we would after each node.
+        if work.type_of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
+            return False
+    elif node.op_type not in _EXACT:
         return False
-    if node.op_type == "Cast" and _dequantizes(node, work):
+    if not work.is_plain(node) or (node.op_type == "Cast" and _dequantizes(node, work)):
         return False
     schema = schema_of(node, work.opsets)
     return schema is not None and schema.since_version <= runtime.MAX_OPSET

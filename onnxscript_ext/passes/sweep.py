@@ -12,6 +12,8 @@ from onnxscript_ext.passes.annotations import stacked_outputs
 from onnxscript_ext.passes.workspace import Workspace, is_used, take_over
 from onnxscript_ext.shapes.types import TensorType, declared_type
 
+Replacement = Sequence[ir.Value | None] | None
+
 
 class Rule(NamedTuple):
     """A local rewrite.
@@ -24,7 +26,7 @@ class Rule(NamedTuple):
     name: str
     op_types: Sequence[str]
     """The standard operators that it is tried on. None given means all."""
-    rewrite: Callable[[ir.Node, Workspace], Sequence[ir.Value | None] | None]
+    rewrite: Callable[[ir.Node, Workspace], Replacement]
 
 
 class Sweep:

@@ -21,7 +21,7 @@ from onnxscript_ext.shapes.types import dims_of
 
 Feeds: TypeAlias = Mapping[str, Any]
 
-_SCALES = (0, 32, 64, 256, 512, 3)  # For all but the first axis. Convolutions need room.
+_SCALES = (0, 32, 64, 256, 512, 3)  # Of the later axes. Convolutions need room.
 _INTEGERS = (range(4), range(1, 4), range(2), range(1, 2))
 _MAX_ELEMENTS = 2**24
 _ATTEMPTS = 200
@@ -38,18 +38,19 @@ def trial_inputs(
         for value, type_ in zip(model.graph.inputs, types, strict=True)
         if value.const_value is None
     }
-    leading = {name for shape in shapes.values() for dim in shape[:1] for name in symbols_of(dim)}
-    names = sorted({name for shape in shapes.values() for dim in shape for name in symbols_of(dim)})
+    names = sorted(_symbols(shapes, slice(None)))
+    batches = _symbols(shapes, slice(1))
+    lengths = _symbols(shapes, slice(-1, None))
     facts, generator, found = parse_assumptions(assume)[0], random.Random(0), False
 
     for seed, (scale, integers) in enumerate(itertools.product(_SCALES, _INTEGERS)):
         # Sizes that differ show the most, but a model may need unrelated symbols to be equal.
-        batch, alike = generator.choice((1, 2)), seed % len(_INTEGERS) >= 2
+        small, scaled = generator.choice((1, 2)), set(lengths if seed % 2 else names) - batches
         for attempt in range(_ATTEMPTS):
             sizes = {}
             for name in names:
-                size = batch if name in leading or not scale else scale
-                if not alike and not scale:
+                size = scale if scale and name in scaled else small
+                if seed < 2:
                     size = generator.randint(2, 7)
                 sizes[name] = max(size, facts.least.get(name, 0)) + generator.randint(0, attempt)
             if (concrete := _concrete(shapes, sizes, facts)) is not None:
@@ -59,6 +60,10 @@ def trial_inputs(
                 break
     if not found:
         raise Error("found no sizes that satisfy the assumptions; give the inputs' shapes")
+
+
+def _symbols(shapes: Mapping[str, list[Dim | None]], axes: slice) -> set[str]:
+    return {name for shape in shapes.values() for dim in shape[axes] for name in symbols_of(dim)}
 
 
 def _concrete(

@@ -60,8 +60,8 @@ def verify(
             trials = [(f, _run(session, f, "the original")) for f in _listed(feeds, first.graph)]
         noisy = _random_outputs(first, session, trials)
     if noisy:
-        message = f"only the element types of {', '.join(map(repr, noisy))} are compared"
-        warnings.warn(f"{message}: the values are random", ModelWarning, stacklevel=2)
+        message = f"the values of {', '.join(map(repr, noisy))} are random, and are not compared"
+        warnings.warn(message, ModelWarning, stacklevel=2)
 
     largest = 0.0
     with _session(second, "the result") as session:

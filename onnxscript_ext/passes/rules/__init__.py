@@ -17,8 +17,8 @@ CLEAN_UPS = (
     *no_ops.RULES,
     *folding.RULES,
     *control.RULES,
-    *sizes.RULES,
     *chains.RULES,
+    *sizes.RULES,
     *borrowed.RULES,
 )
 FUSIONS = (*convolution.RULES, *gemm.RULES)

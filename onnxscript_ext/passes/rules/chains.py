@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.evaluation import FLOATS
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import INTEGER_RANGES
-
-Values = list[ir.Value | None] | None
-
-_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)  # Each holds those before.
 
 
 def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
@@ -22,7 +19,7 @@ def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
     return list(order) if sorted(order) == list(range(len(order))) else None
 
 
-def _transposes(node: ir.Node, work: Workspace) -> Values:
+def _transposes(node: ir.Node, work: Workspace) -> Replacement:
     if (first := work.producer_of(node.inputs[0], "Transpose")) is None:
         return None
     inner, outer = order_of(first, work), order_of(node, work)
@@ -36,19 +33,19 @@ def _transposes(node: ir.Node, work: Workspace) -> Values:
     return [work.emit("Transpose", first.inputs, perm=order)]
 
 
-def _casts(node: ir.Node, work: Workspace) -> Values:
+def _casts(node: ir.Node, work: Workspace) -> Replacement:
     """A Cast that loses nothing can be skipped. One through a narrower type rounds, and stays."""
     if (first := work.producer_of(node.inputs[0], "Cast")) is None:
         return None
     source, middle, target = (
         work.type_of(value).dtype for value in (first.inputs[0], *first.outputs, *node.outputs)
     )
-    numbers = (*INTEGER_RANGES, *_FLOATS)
+    numbers = (*INTEGER_RANGES, *FLOATS)
     if source in INTEGER_RANGES and middle in INTEGER_RANGES:
         narrow, wide = INTEGER_RANGES[source], INTEGER_RANGES[middle]
         exact = wide.start <= narrow.start and narrow.stop <= wide.stop
-    elif source in _FLOATS and middle in _FLOATS:
-        exact = _FLOATS.index(source) <= _FLOATS.index(middle)
+    elif source in FLOATS and middle in FLOATS:
+        exact = FLOATS.index(source) <= FLOATS.index(middle)
     else:
         exact = source == ir.DataType.BOOL and middle in numbers
     if not exact or target not in numbers:
@@ -56,7 +53,7 @@ def _casts(node: ir.Node, work: Workspace) -> Values:
     return [work.emit("Cast", first.inputs, **node.attributes)]
 
 
-def _slices(node: ir.Node, work: Workspace) -> Values:
+def _slices(node: ir.Node, work: Workspace) -> Replacement:
     """Slices of different axes."""
     first, rank = work.feeder_of(node, 0, "Slice"), work.type_of(node.inputs[0]).rank
     if first is None or work.opset < 10:
@@ -84,7 +81,7 @@ def _with_axes(op_type: str, value: ir.Value | None, axes: list[int], work: Work
     return work.emit(op_type, [value, work.constant(axes)])
 
 
-def _unsqueezes(node: ir.Node, work: Workspace) -> Values:
+def _unsqueezes(node: ir.Node, work: Workspace) -> Replacement:
     if (first := work.feeder_of(node, 0, "Unsqueeze")) is None:
         return None
     inner, outer = _axes_of(first, work), _axes_of(node, work)
@@ -101,7 +98,7 @@ def _axes_of(unsqueeze: ir.Node, work: Workspace) -> list[int] | None:
     return axes if axes and min(axes) >= 0 and max(axes) < 2**31 else None
 
 
-def _undone_axes(node: ir.Node, work: Workspace) -> Values:
+def _undone_axes(node: ir.Node, work: Workspace) -> Replacement:
     opposite = "Squeeze" if node.op_type == "Unsqueeze" else "Unsqueeze"
     first, axes = work.producer_of(node.inputs[0], opposite), work.ints_of(node, "axes", 1)
     if first is None or not axes or sorted(axes) != sorted(work.ints_of(first, "axes", 1) or ()):
@@ -109,7 +106,7 @@ def _undone_axes(node: ir.Node, work: Workspace) -> Values:
     return [first.inputs[0]]
 
 
-def _concats(node: ir.Node, work: Workspace) -> Values:
+def _concats(node: ir.Node, work: Workspace) -> Replacement:
     """Take in the parts of a Concat on the same axis, and leave out parts that are empty."""
     axis, rank = node.attributes.get_int("axis", 0), work.type_of(node.outputs[0]).rank
     same_axes = {axis, axis + rank, axis - rank} if rank else {axis}
@@ -125,7 +122,7 @@ def _concats(node: ir.Node, work: Workspace) -> Values:
     return [work.emit("Concat", parts, axis=axis)]
 
 
-def _item_of_sequence(node: ir.Node, work: Workspace) -> Values:
+def _item_of_sequence(node: ir.Node, work: Workspace) -> Replacement:
     maker = work.producer_of(node.inputs[0], "SequenceConstruct")
     if maker is None:
         return None

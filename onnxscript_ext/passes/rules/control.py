@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import Stacked, view_loop
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.types import OptionalType
@@ -18,7 +18,7 @@ def _scalar(value: ir.Value | None, work: Workspace) -> Dim | None:
     return data[0] if data is not None and len(data) == 1 else None
 
 
-def _inline_branch(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
     condition = _scalar(node.inputs[0], work)
     if not isinstance(condition, int):
         return None
@@ -50,7 +50,7 @@ def _negated_condition(node: ir.Node, work: Workspace) -> None:
         work.remove(negation)
 
 
-def _skip_idle_loop(node: ir.Node, work: Workspace) -> list[ir.Value | None] | None:
+def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
     view = view_loop(node)
     if view is None or view.control is None:
         return None

@@ -8,18 +8,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.tensors import derive
+from onnxscript_ext.passes.evaluation import FLOATS
 from onnxscript_ext.passes.rules.folding import fits
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of
 
-_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 Affine = tuple[np.ndarray | None, np.ndarray]
 """``y * scale + shift``, by channel. A scale of None is 1."""
 
 
-def _batch_normalization(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _batch_normalization(node: ir.Node, work: Workspace) -> Replacement:
     layer = work.feeder_of(node, 0, *_CONVOLUTIONS, "Gemm")
     is_training = len(node.outputs) > 1 or bool(node.attributes.get_int("training_mode"))
     if layer is None or is_training or node.attributes.get_int("spatial") == 0:
@@ -37,7 +37,7 @@ def _batch_normalization(node: ir.Node, work: Workspace) -> list[ir.Value] | Non
     return _absorb(node, layer, affine, work)
 
 
-def _arithmetic(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _arithmetic(node: ir.Node, work: Workspace) -> Replacement:
     for place in (0, 1) if node.op_type in ("Add", "Mul") else (0,):
         layer = work.feeder_of(node, place, *_CONVOLUTIONS)
         tensor = work.tensor_of(node.inputs[1 - place])
@@ -68,7 +68,7 @@ def _numbers(tensor: ir.TensorProtocol | None) -> np.ndarray:
 def _channels(layer: ir.Node, work: Workspace) -> int | None:
     """How many channels the layer makes, if its weights are constant floats."""
     weights = work.tensor_of(layer.inputs[1])
-    if weights is None or weights.dtype not in _FLOATS or weights.size == 0:
+    if weights is None or weights.dtype not in FLOATS or weights.size == 0:
         return None
     shape, groups = weights.shape.numpy(), layer.attributes.get_int("group", 1)
     if layer.op_type == "Gemm":
@@ -90,7 +90,7 @@ def _spread(scale: np.ndarray, layer: ir.Node, shape: tuple[int, ...]) -> np.nda
 
 def _absorb(
     node: ir.Node, layer: ir.Node, affine: Callable[[], Affine], work: Workspace
-) -> list[ir.Value] | None:
+) -> Replacement:
     weight_value, bias_value = layer.inputs[1], input_of(layer, 2)
     weights, bias = work.tensor_of(weight_value), work.tensor_of(bias_value)
     if weights is None or (bias is None and bias_value is not None):

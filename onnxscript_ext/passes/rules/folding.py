@@ -15,7 +15,7 @@ from onnxscript_ext.passes.evaluation import (
     is_foldable,
     static_shape,
 )
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.types import INTEGER_RANGES
 
@@ -38,7 +38,7 @@ def fits(
     return added <= ALLOWANCE
 
 
-def _known_contents(node: ir.Node, work: Workspace) -> list[ir.Value | None] | None:
+def _known_contents(node: ir.Node, work: Workspace) -> Replacement:
     """Sizes and conditions that inference knows, although the node's inputs are not constant."""
     arrays = {value: _contents(value, work) for value in node.outputs}
     known = {v: array for v, array in arrays.items() if array is not None and is_used(v)}
@@ -69,7 +69,7 @@ def _contents(value: ir.Value, work: Workspace) -> np.ndarray | None:
     return np.array(known.data, known.dtype.numpy()).reshape(shape)
 
 
-def _fold(node: ir.Node, work: Workspace) -> list[ir.Value | None] | None:
+def _fold(node: ir.Node, work: Workspace) -> Replacement:
     inputs = []
     for value in node.inputs:
         if value is not None:

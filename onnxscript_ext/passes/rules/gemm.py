@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.passes.evaluation import FLOATS
 from onnxscript_ext.passes.rules.chains import order_of
 from onnxscript_ext.passes.rules.no_ops import adds_no_size
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of
-
-_GEMM_TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)  # In onnxruntime.
 
 
 def _can_be_gemm(product: ir.Node, work: Workspace) -> bool:
-    """Not for quantised operands: runtimes look for the pattern that they are in."""
+    """Not for integers, which have no kernel, nor in a quantised pattern, which runtimes look for."""
     for value in product.inputs[:2]:
         operand = work.type_of(value)
-        if operand.rank != 2 or operand.dtype not in _GEMM_TYPES:
+        if operand.rank != 2 or operand.dtype not in FLOATS:
             return False
         if work.producer_of(value, "DequantizeLinear") is not None:
             return False
     return True
 
 
-def _product_and_sum(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _product_and_sum(node: ir.Node, work: Workspace) -> Replacement:
     for place in (0, 1):
         product, addend = work.feeder_of(node, place, "MatMul", "Gemm"), node.inputs[1 - place]
         if product is None or input_of(product, 2) is not None or not _can_be_gemm(product, work):
@@ -34,7 +33,7 @@ def _product_and_sum(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
     return None
 
 
-def _transposed_operand(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _transposed_operand(node: ir.Node, work: Workspace) -> Replacement:
     if work.opset < 11 and node.op_type == "MatMul":  # Gemm needed its third input.
         return None
     for place, flag in enumerate(("transA", "transB")):

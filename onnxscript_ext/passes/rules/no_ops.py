@@ -7,10 +7,8 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.passes.evaluation import VIEWS
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of, is_used
-
-Values = list[ir.Value | None] | None
 
 # The neutral element, and the inputs at which it is one.
 _NEUTRAL = {
@@ -43,11 +41,11 @@ def adds_no_size(other: ir.Value | None, value: ir.Value | None, work: Workspace
     return all(a == 1 or work.inferencer.equal(a, b) for a, b in pairs)
 
 
-def _same_shape(node: ir.Node, work: Workspace) -> Values:
+def _same_shape(node: ir.Node, work: Workspace) -> Replacement:
     return [node.inputs[0]] if work.same_shape(node.inputs[0], node.outputs[0]) else None
 
 
-def _whole_slice(node: ir.Node, work: Workspace) -> Values:
+def _whole_slice(node: ir.Node, work: Workspace) -> Replacement:
     steps = work.ints_of(node, "steps", 4, [1])
     if steps is None or min(steps, default=1) < 1:
         return None
@@ -57,37 +55,37 @@ def _whole_slice(node: ir.Node, work: Workspace) -> Values:
     return _same_shape(node, work)
 
 
-def _whole_gather(node: ir.Node, work: Workspace) -> Values:
+def _whole_gather(node: ir.Node, work: Workspace) -> Replacement:
     indices = work.array_of(node.inputs[1])
     in_order = indices is not None and indices.tolist() == list(range(indices.size))
     return _same_shape(node, work) if in_order else None
 
 
-def _no_padding(node: ir.Node, work: Workspace) -> Values:
+def _no_padding(node: ir.Node, work: Workspace) -> Replacement:
     pads = work.ints_of(node, "pads", 1)
     return [node.inputs[0]] if pads is not None and not any(pads) else None
 
 
-def _same_order(node: ir.Node, work: Workspace) -> Values:
+def _same_order(node: ir.Node, work: Workspace) -> Replacement:
     order = node.attributes.get_ints("perm")
     if order is None:
         return [node.inputs[0]] if work.type_of(node.inputs[0]).rank in (0, 1) else None
     return [node.inputs[0]] if list(order) == list(range(len(order))) else None
 
 
-def _same_type(node: ir.Node, work: Workspace) -> Values:
+def _same_type(node: ir.Node, work: Workspace) -> Replacement:
     before, after = work.type_of(node.inputs[0]).dtype, work.type_of(node.outputs[0]).dtype
     # A saturating Cast turns the infinities of an 8-bit float into numbers.
     is_same = before is not None and before == after and before != ir.DataType.FLOAT8E5M2
     return [node.inputs[0]] if is_same else None
 
 
-def _single_part(node: ir.Node, work: Workspace) -> Values:
+def _single_part(node: ir.Node, work: Workspace) -> Replacement:
     is_single = len(node.outputs) == 1 and (node.op_type == "Split" or len(node.inputs) == 1)
     return [node.inputs[0]] if is_single else None
 
 
-def _neutral_operand(node: ir.Node, work: Workspace) -> Values:
+def _neutral_operand(node: ir.Node, work: Workspace) -> Replacement:
     number, places = _NEUTRAL[node.op_type]
     for place in places:
         neutral, other = node.inputs[place], node.inputs[1 - place]
@@ -96,7 +94,7 @@ def _neutral_operand(node: ir.Node, work: Workspace) -> Values:
     return None
 
 
-def _decided_where(node: ir.Node, work: Workspace) -> Values:
+def _decided_where(node: ir.Node, work: Workspace) -> Replacement:
     condition, then, otherwise = node.inputs
     known = set(work.type_of(condition).data or ())
     for truth, chosen, other in ((1, then, otherwise), (0, otherwise, then)):
@@ -106,19 +104,19 @@ def _decided_where(node: ir.Node, work: Workspace) -> Values:
     return None
 
 
-def _idle_dropout(node: ir.Node, work: Workspace) -> Values:
+def _idle_dropout(node: ir.Node, work: Workspace) -> Replacement:
     if any(map(is_used, node.outputs[1:])):
         return None
     is_idle = work.purity.is_pure(node) or is_all(input_of(node, 1), 0, work)
     return [node.inputs[0], None][: len(node.outputs)] if is_idle else None
 
 
-def _twice(node: ir.Node, work: Workspace) -> Values:
+def _twice(node: ir.Node, work: Workspace) -> Replacement:
     first = work.producer_of(node.inputs[0], node.op_type)
     return None if first is None else [first.inputs[0]]
 
 
-def _same_sizes(node: ir.Node, work: Workspace) -> Values:
+def _same_sizes(node: ir.Node, work: Workspace) -> Replacement:
     """Arithmetic on sizes that ends where it began, such as the Where that guards an Expand."""
     known = work.type_of(node.outputs[0])
     if len(node.outputs) != 1 or not known.data or None in known.data:

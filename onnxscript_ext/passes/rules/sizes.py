@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.passes.evaluation import VIEWS
-from onnxscript_ext.passes.sweep import Rule
+from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import Dims
 
@@ -36,7 +36,7 @@ def _target(
     return target if target.count(-1) == 1 and is_defined else None
 
 
-def _constant_target(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _constant_target(node: ir.Node, work: Workspace) -> Replacement:
     data, shape = node.inputs
     wanted, before = work.type_of(shape).data, work.shape_of(data)
     if work.tensor_of(shape) is not None or wanted is None:
@@ -47,13 +47,14 @@ def _constant_target(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
         copied = before[axis] if before and axis < len(before) else None
         if (dim == 0 and not keeps_zero) or work.inferencer.equal(dim, copied):
             after[axis] = copied
-    rest = wanted.index(-1) if -1 in wanted else -1
+    # With allowzero, onnxruntime does work out a -1 beside a 0. Without, it would fail.
+    rest = wanted.index(-1) if -1 in wanted and not keeps_zero else -1
     if (target := _target(before, tuple(after), work, rest=rest)) is None:
         return None
     return [work.emit("Reshape", [data, work.constant(target)])]
 
 
-def _view_of_view(node: ir.Node, work: Workspace) -> list[ir.Value | None] | None:
+def _view_of_view(node: ir.Node, work: Workspace) -> Replacement:
     first = work.producer_of(node.inputs[0], *VIEWS)
     if first is None:
         return None
@@ -71,7 +72,7 @@ def _view_of_view(node: ir.Node, work: Workspace) -> list[ir.Value | None] | Non
     return [work.emit("Reshape", [source, work.constant(target)])]
 
 
-def _constant_expansion(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _constant_expansion(node: ir.Node, work: Workspace) -> Replacement:
     """Expand keeps a size that it is given as 1."""
     data, shape = node.inputs
     wanted, before = work.type_of(shape).data, work.shape_of(data)
@@ -85,7 +86,7 @@ def _constant_expansion(node: ir.Node, work: Workspace) -> list[ir.Value] | None
     return [work.emit("Expand", [data, work.constant(numbers)])]
 
 
-def _constant_end(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _constant_end(node: ir.Node, work: Workspace) -> Replacement:
     """A Slice up to the size of its axis is one to the end."""
     if len(node.inputs) < 3 or work.tensor_of(node.inputs[2]) is not None:
         return None
@@ -107,7 +108,7 @@ def _constant_end(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
     return [work.emit("Slice", [*node.inputs[:2], work.constant(numbers), *node.inputs[3:]])]
 
 
-def _picked_size(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _picked_size(node: ir.Node, work: Workspace) -> Replacement:
     """``Unsqueeze(Gather(sizes, i))`` is ``Gather(sizes, [i])``."""
     gather = work.producer_of(node.inputs[0], "Gather")
     if gather is None or work.shape_of(node.outputs[0]) != (1,):
@@ -118,7 +119,7 @@ def _picked_size(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
     return [work.emit("Gather", [gather.inputs[0], work.constant(index.reshape(1))])]
 
 
-def _picked_sizes(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _picked_sizes(node: ir.Node, work: Workspace) -> Replacement:
     """Sizes that are gathered from one vector and joined again are gathered at once."""
     gathers = [work.producer_of(value, "Gather") for value in node.inputs]
     sources = {gather.inputs[0] if gather else None for gather in gathers}
@@ -131,7 +132,7 @@ def _picked_sizes(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
     return [work.emit("Gather", [source, work.constant(indices)])]
 
 
-def _known_cast(node: ir.Node, work: Workspace) -> list[ir.Value] | None:
+def _known_cast(node: ir.Node, work: Workspace) -> Replacement:
     if (dtype := work.type_of(node.inputs[1]).dtype) is None:
         return None
     return [work.emit("Cast", node.inputs[:1], **node.attributes, to=int(dtype))]

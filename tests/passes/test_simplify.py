@@ -1,0 +1,98 @@
+"""`simplify` as a whole: its arguments, random models, and damaged ones."""
+
+import contextlib
+import os
+import random
+import subprocess
+import sys
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from onnxscript_ext import Error, ShapeError, simplify
+from tests.passes.helpers import floats, parse
+from tests.passes.random_models import check_seed, random_model
+
+TEXT = "(float[B,2] x) => (float[B,2] y) { dead = Sin (x) a = Cast <to = 1> (x) y = Add (a, w) }"
+
+
+def test_the_result_has_the_type_of_the_argument_which_is_left_alone():
+    proto = parse(TEXT, w=floats(2))
+    model = ir.from_proto(proto)
+    before = str(model)
+    assert isinstance(simplify(model, inputs={"x": [1, 2]}), ir.Model)
+    assert isinstance(simplify(proto), onnx.ModelProto)
+    assert str(model) == before
+
+
+def test_the_report():
+    report = []
+    simplify(parse(TEXT, w=floats(2)), report=report)
+    assert list(map(str, report)) == ["dead-node: Sin dead", "no-op: Cast a"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"inputs": {"X": [1, 2]}}, Error, "did you mean 'x'"),
+        ({"inputs": {"x": [1, 3]}}, ShapeError, "Add"),
+        ({"assume": ["b >= 1"]}, Error, "did you mean 'B'"),
+        ({"report": True}, Error, "report must be a list"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    with pytest.raises(error, match=message):
+        simplify(parse(TEXT, w=floats(2)), **options)
+
+
+def test_random_models_keep_their_results():
+    assert sum(map(check_seed, range(200))) > 800
+
+
+def damage(model, generator):
+    graphs = [model.graph, *(a.g for n in model.graph.node for a in n.attribute if a.g.node)]
+    node = generator.choice(generator.choice(graphs).node)
+    names = ["", *(name for other in model.graph.node for name in other.output)]
+    names += [tensor.name for tensor in model.graph.initializer]
+    number = generator.choice([-1, 0, 1, 3, -7, 2**31, 2**62, -(2**63)])
+    kind = generator.randrange(7)
+    if kind == 0 and node.input:
+        node.input[generator.randrange(len(node.input))] = generator.choice(names)
+    elif kind == 1:
+        node.input.append(generator.choice(names))
+    elif kind == 2:
+        node.op_type = generator.choice(onnx.defs.get_all_schemas()).name
+    elif kind == 3 and node.attribute:
+        attribute = generator.choice(node.attribute)
+        attribute.i = number
+        attribute.ints[:1] = [number]
+    elif kind == 4:
+        model.opset_import[0].version = generator.choice([1, 6, 8, 9, 10, 11, 99, -1, 2**40])
+    elif kind == 5 and node.input:
+        del node.input[-1]
+    elif integers := [t for t in model.graph.initializer if t.data_type == t.INT64]:
+        generator.choice(integers).raw_data = number.to_bytes(8, "little", signed=True)
+
+
+def test_damaged_models_get_an_answer_or_our_error():
+    answers = 0
+    for seed in range(300):
+        damage(model := random_model(seed), random.Random(seed))
+        with contextlib.suppress(Error):
+            answers += bool(simplify(model))
+    assert 50 < answers < 300
+
+
+def test_the_same_bytes_under_any_hash_seed():
+    program = """
+import hashlib, onnxscript_ext, tests.passes.random_models as models
+results = [onnxscript_ext.simplify(models.random_model(seed)) for seed in range(30)]
+print(hashlib.sha256(b"".join(model.SerializeToString() for model in results)).hexdigest())"""
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", program], env={**os.environ, "PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(digests) == 1

@@ -1,0 +1,99 @@
+"""Recognising the update ``h = slope * h + offset``, element by element, however it is written."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import State
+from onnxscript_ext.passes.loops.context import made_by, operands
+from onnxscript_ext.passes.loops.ranges import ONE, ZERO, Range, range_of
+from onnxscript_ext.passes.loops.steps import Steps
+from onnxscript_ext.passes.loops.timeline import Timeline
+
+_MAX_NODES = 64
+
+
+class Affine:
+    """The nodes that lead from a state to its update, and bounds on the slope."""
+
+    def __init__(self, steps: Steps, given: set[ir.Value], state: State) -> None:
+        self._steps, self._given, self.state = steps, given, state
+        self._nodes: list[ir.Node] = []
+        self._slopes: dict[ir.Value, Range] = {state.inner: ONE}
+        self._budget = _MAX_NODES
+        self.slope = self._slope(state.updated) if steps.is_steady(state.inner) else None
+        """None if the update has another form."""
+
+    def _is_known(self, value: ir.Value) -> bool:
+        fixed = value not in self._steps.varying and self._steps.is_steady(value)
+        return fixed or value in self._given
+
+    def _slope(self, value: ir.Value) -> Range | None:
+        if value in self._slopes or self._is_known(value):
+            return self._slopes.get(value, ZERO)
+        self._budget -= 1
+        node = made_by(value, "Identity", "Add", "Sub", "Neg", "Mul", "Where")
+        if node is None or self._budget < 0:
+            return None
+        inputs = operands(node)
+        slopes = [slope for operand in inputs if (slope := self._slope(operand)) is not None]
+        known = list(filter(self._is_known, inputs))
+        if len(slopes) < len(inputs) or len(known) == len(inputs):
+            return None
+        if (node.op_type == "Mul" and not known) or (
+            node.op_type == "Where" and inputs[0] not in known
+        ):
+            return None
+        match node.op_type:
+            case "Add":
+                slope = slopes[0] + slopes[1]
+            case "Sub":
+                slope = slopes[0] - slopes[1]
+            case "Neg":
+                slope = -slopes[0]
+            case "Mul":
+                slope = (slopes[0] + slopes[1]) * range_of(self._steps.context, known[0])
+            case "Where":
+                slope = slopes[1] | slopes[2]
+            case _:
+                slope = slopes[0]
+        self._nodes.append(node)
+        self._slopes[value] = slope
+        return slope
+
+    def emit(self, timeline: Timeline, *, slope: bool) -> ir.Value:
+        """The slope or the offset. It has one axis more than the state if it varies over time."""
+        emit, context, like = timeline.emit, timeline.context, self.state.inner
+        rank = len(context.shape(like))
+
+        def known(value: ir.Value) -> ir.Value:
+            if value not in self._steps.varying:
+                return value
+            missing = rank - len(context.shape(value))
+            return emit.unsqueeze(timeline.get(value), range(1, 1 + missing))
+
+        # None is 0. The offset is the update of a state of 0; the slope, that of 1 with none added.
+        one, zero = emit.number(1, like), emit.number(0, like)
+        found: dict[ir.Value, ir.Value | None] = {like: one if slope else None}
+        for node in self._nodes:
+            inputs = operands(node)
+            terms = [found[v] if v in found else None if slope else known(v) for v in inputs]
+            result: ir.Value | None
+            match node.op_type, *terms:
+                case "Mul", _, _:
+                    factor, term = inputs[::-1] if inputs[0] in found else inputs
+                    scaled = found[term]
+                    if scaled is one:
+                        result = known(factor)
+                    else:
+                        result = scaled and emit.op("Mul", known(factor), scaled)
+                case "Where", _, yes, no:
+                    result = emit.op("Where", known(inputs[0]), yes or zero, no or zero)
+                case ("Add", None, only) | ("Add" | "Sub", only, None) | ("Identity", only):
+                    result = only
+                case ("Sub", None, only) | ("Neg", only):
+                    result = only and emit.op("Neg", only)
+                case _:
+                    result = emit.op(node.op_type, *terms)
+            found[node.outputs[0]] = result
+        return found[self.state.updated] or zero

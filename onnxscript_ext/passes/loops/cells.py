@@ -1,0 +1,197 @@
+"""Recognising LSTM, GRU and Elman cells in the polynomials of a body."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import State
+from onnxscript_ext.passes.loops.algebra import (
+    RESHAPES,
+    Activation,
+    Atom,
+    Block,
+    Columns,
+    Monomial,
+    Polynomial,
+    Product,
+    Reader,
+)
+from onnxscript_ext.passes.loops.context import Declined, made_by, operands, original, require
+from onnxscript_ext.passes.loops.steps import Steps
+
+
+@dataclass
+class Gate:
+    """The terms of ``x @ W + h @ R + b``, each with its coefficient."""
+
+    inputs: list[tuple[float, Columns, Block | None]] = field(default_factory=list)
+    """An input without a block is added as it is."""
+    recurrent: list[tuple[float, Block]] = field(default_factory=list)
+    biases: list[tuple[float, Columns | None]] = field(default_factory=list)
+    """A bias without columns is just its coefficient."""
+    reset_biases: list[tuple[float, Columns | None]] = field(default_factory=list)
+    """Those that a GRU's reset gate multiplies."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A condition for each row of the batch. Where it is ``keeps``, the step has no effect."""
+
+    condition: ir.Value
+    keeps: bool
+
+
+@dataclass
+class Cell:
+    """A recurrence that one of ONNX's recurrent operators computes."""
+
+    op_type: str
+    states: list[State]
+    gates: list[Gate]
+    """In ONNX's order."""
+    attributes: dict[str, int | list[str]]
+    hidden: Polynomial
+    """The new value of the first state, before any mask."""
+    mask: Mask | None
+
+
+def split_where(reader: Reader, value: ir.Value) -> list[tuple[Mask, ir.Value, ir.Value]]:
+    """Both ways to see a Where on whole rows: a mask, the value of a step, that of a skipped one."""
+    node = made_by(original(value), "Where")
+    if node is None:
+        return []
+    condition, yes, no = map(original, operands(node))
+    require(reader.width(condition) == 1, "its Where chooses by column, not by row")
+    while source := made_by(condition, "Not", *RESHAPES):
+        if source.op_type == "Not":
+            yes, no = no, yes
+        condition = operands(source)[0]
+    return [(Mask(condition, False), yes, no), (Mask(condition, True), no, yes)]
+
+
+class Recognizer:
+    """Finds the cell that updates a state from the ``given`` values."""
+
+    def __init__(self, steps: Steps, given: set[ir.Value]) -> None:
+        self.reader = Reader(steps, given)
+        self._steps, self._given = steps, given
+
+    def cell(self, state: State) -> Cell:
+        """The cell whose hidden state this is. Raises ``Declined``."""
+        mask, new = self._update(state)
+        (monomial, coefficient), *others = new if new.terms else [(frozenset[Atom](), 0.0)]
+        if others:
+            return self._gru(state, new, mask)
+        atoms = [atom for atom in monomial if isinstance(atom, Activation)]
+        require(coefficient == 1 and len(atoms) == len(monomial), "it is not a known update")
+        if len(atoms) == 1:
+            gate = self._gate(atoms[0].argument, state)
+            return Cell("RNN", [state], [gate], {"activations": [atoms[0].op_type]}, new, mask)
+        return self._lstm(state, new, mask)
+
+    def _update(self, state: State) -> tuple[Mask | None, Polynomial]:
+        for mask, stepped, skipped in split_where(self.reader, state.updated):
+            if skipped is state.inner:
+                self.reader.rows(original(state.updated))
+                same = self.reader.width(stepped) == self.reader.width(state.inner)
+                require(same, "its update is broadcast along the columns")
+                return mask, self.reader.whole(stepped)
+        return None, self.reader.whole(state.updated)
+
+    def _atom(self, state: State) -> Columns:
+        return Columns(state.inner, 0, self.reader.width(state.inner))
+
+    def _lstm(self, state: State, new: Polynomial, mask: Mask | None) -> Cell:
+        outputs, squashed = new.activations("Sigmoid"), new.activations("Tanh")
+        reason = "its output is not sigmoid(o) * tanh(c)"
+        require(len(outputs) == len(squashed) == 1, reason)
+        require(new == Polynomial.of(*outputs, *squashed), reason)
+        memory = squashed[0].argument
+        for other in self._steps.view.states:
+            kept = [monomial for monomial, _ in memory if _reads(monomial, other)]
+            if other is not state and len(kept) == 1:
+                break
+        else:
+            raise Declined(reason)
+        require(
+            self._update(other) == (mask, memory), "the c that it carries is not the c it reads"
+        )
+        forget = Polynomial([(kept[0], 1.0)]).activations("Sigmoid")
+        written = memory - Polynomial.of(*forget, self._atom(other))
+        admit, candidate = written.activations("Sigmoid"), written.activations("Tanh")
+        reason = "its memory is not sigmoid(f) * c + sigmoid(i) * tanh(g)"
+        require(len(forget) == len(admit) == len(candidate) == 1, reason)
+        require(written == Polynomial.of(*admit, *candidate), reason)
+        gates = [self._gate(a.argument, state) for a in (*admit, *outputs, *forget, *candidate)]
+        return Cell("LSTM", [state, other], gates, {}, new, mask)
+
+    def _gru(self, state: State, new: Polynomial, mask: Mask | None) -> Cell:
+        updates, candidates = new.activations("Sigmoid"), new.activations("Tanh")
+        reason = "its update is neither a running sum nor a GRU's (1 - z) * n + z * h"
+        require(len(updates) == len(candidates) == 1, reason)
+        z, n, h = map(Polynomial.of, (*updates, *candidates, self._atom(state)))
+        # 1 - sigmoid(a) is sigmoid(-a), which serves those who swap the roles of z and 1 - z.
+        signs = {n + z * (h - n): 1, h + z * (n - h): -1}
+        update = self._gate(updates[0].argument.scaled(require(signs.get(new), reason)), state)
+
+        argument = candidates[0].argument
+        inside = [a.source for m, _ in argument for a in m if isinstance(a, Product)]
+        before = Polynomial((source, 1.0) for source in inside).activations("Sigmoid")
+        after = argument.activations("Sigmoid")
+        require(len(before + after) == 1, "its candidate does not have one reset gate")
+        (reset,) = before + after
+        gates = [update, self._gate(reset.argument, state), Gate()]
+        for monomial, coefficient in argument:
+            self._add_to_candidate(gates[2], monomial, coefficient, state, reset)
+        return Cell("GRU", [state], gates, {"linear_before_reset": len(after)}, new, mask)
+
+    def _add_to_candidate(
+        self, gate: Gate, monomial: Monomial, coefficient: float, state: State, reset: Activation
+    ) -> None:
+        atom, part = _only(monomial), Gate()
+        if isinstance(atom, Product) and atom.source == {reset, self._atom(state)}:
+            gate.recurrent.append((coefficient, atom.block))
+        elif reset in monomial:
+            self._add(part, monomial - {reset}, coefficient, state)
+            require(not part.inputs, "its reset gate multiplies the input")
+            gate.recurrent += part.recurrent
+            gate.reset_biases += part.biases
+        else:
+            self._add(part, monomial, coefficient, state)
+            require(not part.recurrent, "the state bypasses its reset gate")
+            gate.inputs += part.inputs
+            gate.biases += part.biases
+
+    def _gate(self, argument: Polynomial, state: State) -> Gate:
+        gate = Gate()
+        for monomial, coefficient in argument:
+            self._add(gate, monomial, coefficient, state)
+        return gate
+
+    def _add(self, gate: Gate, monomial: Monomial, coefficient: float, state: State) -> None:
+        atom, block = _only(monomial), None
+        if isinstance(atom, Product):
+            atom, block = _only(atom.source), atom.block
+        if not monomial:
+            gate.biases.append((coefficient, None))
+        elif not isinstance(atom, Columns):
+            raise Declined("a gate is not of the form x @ W + h @ R + b")
+        elif atom.value in self._given:
+            gate.inputs.append((coefficient, atom, block))
+        elif block is not None and atom == self._atom(state):
+            gate.recurrent.append((coefficient, block))
+        elif block is None and atom.value not in self._steps.varying:
+            require(self.reader.rows(atom.value) == 1, "a bias differs from row to row")
+            gate.biases.append((coefficient, atom))
+        else:
+            raise Declined(f"a gate reads `{atom.value.name}` in a way that the operators cannot")
+
+
+def _only(monomial: Monomial) -> Atom | None:
+    return next(iter(monomial)) if len(monomial) == 1 else None
+
+
+def _reads(monomial: Monomial, state: State) -> bool:
+    return any(isinstance(atom, Columns) and atom.value is state.inner for atom in monomial)

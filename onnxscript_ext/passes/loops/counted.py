@@ -1,0 +1,203 @@
+"""Turning a Loop that counts through the rows of tensors into a Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.graphs.loops import Control, LoopView, Scanned, Stacked, State
+from onnxscript_ext.graphs.walk import defined_values, is_standard, reads
+from onnxscript_ext.passes.loops.context import (
+    Context,
+    Declined,
+    made_by,
+    operands,
+    original,
+    require,
+)
+from onnxscript_ext.passes.loops.emit import Emitter, Fragment, needed, twin
+from onnxscript_ext.passes.loops.entry import entry_conditions, scalar, without_steps
+from onnxscript_ext.passes.loops.rows import RowFinder, Rows
+from onnxscript_ext.passes.loops.steps import Witnesses
+from onnxscript_ext.shapes.dims import Dim, maximum
+from onnxscript_ext.shapes.types import SequenceType
+
+
+def loop_to_scan(context: Context, view: LoopView) -> LoopView:
+    """Replace the Loop, with a guard if it may not run, and return the Scan. Raises ``Declined``."""
+    conversion = _Conversion(context, view)
+    try:
+        return conversion.run()
+    except (Declined, ShapeError) as reason:
+        conversion.outer.keep([])
+        conversion.inner.keep([])
+        raise Declined(str(reason)) from None
+
+
+class _Conversion:
+    def __init__(self, context: Context, view: LoopView) -> None:
+        self._context, self._view = context, view
+        self._control = require(view.control, "it is no Loop")
+        self._facts = require(context.inferencer.loops.get(view.node), "its types are not known")
+        self.outer, self.inner = Emitter(context), Emitter(context)
+        self._renamed: dict[ir.Value, ir.Value] = {}
+        self._varying = set(defined_values(view.body))
+        self._scanned: dict[Rows, Scanned] = {}
+
+    def run(self) -> LoopView:
+        context, view = self._context, self._view
+        items = {state.final: item for state in view.states if (item := _appended(context, state))}
+        carried = [state for state in view.states if state.final not in items]
+        listed = list(items.values())
+        items.update((part.outer, part.inner) for part in view.stacked)
+        self._require_steady(carried, list(items.values()))
+        scan, carried = self._scan(carried, list(items.values()))
+
+        fragment = Fragment(self.outer, list(scan.node.outputs), entry_conditions(self.outer, view))
+        if fragment.conditions:
+            fragment = fragment.otherwise(without_steps(context, view, carried, listed))
+        results = {state.final: state.initial for state in view.states}  # For those nobody reads.
+        results.update(zip([*(s.final for s in carried), *items], fragment.outputs, strict=True))
+        for final in (state.final for state in view.states if state.final in items):
+            results[final] = self.outer.op("SplitToSequence", results[final], keepdims=0)
+        outputs = [results[value] for value in view.node.outputs]
+        for value in Fragment(self.outer, outputs).replace(view.node):
+            _skip_sequence(context, value)
+        return scan
+
+    def _require_steady(self, carried: list[State], collected: list[ir.Value]) -> None:
+        context = self._context
+        symbols = context.symbols(reads(self._view.node))
+        for state in carried:
+            shapes = {context.known_shape(v) for v in (state.initial, state.inner, state.updated)}
+            steady = len(shapes) == 1 and None not in shapes
+            require(steady, f"its state `{state.inner.name}` is no tensor of a steady shape")
+        for value in collected:
+            steady = context.is_steady(value, symbols)
+            require(steady, f"the shape of `{value.name}` may change from step to step")
+
+    def _trips(self) -> tuple[ir.Value, Dim | None]:
+        """The number of steps of a Loop that starts: a scalar, and what is known of it."""
+        context, control, outer = self._context, self._control, reads(self._view.node)
+        if control.trips is not None and _always_continues(context, control):
+            (trips,) = context.tensor(control.trips).data or (None,)
+            return scalar(self.outer, control.trips), trips
+        trips = require(self._facts.trips, "its number of steps is not known before it runs")
+        for value in outer:
+            found = context.tensor(value)
+            (bound,) = found.data if found.data and found.rank == 0 else (None,)
+            if (
+                bound is not None
+                and found.dtype == ir.DataType.INT64
+                and maximum(bound, 0) == trips
+            ):
+                return value, bound
+        return Witnesses(context, outer).size(self.outer, trips), trips
+
+    def _scan(
+        self, carried: list[State], collected: list[ir.Value]
+    ) -> tuple[LoopView, list[State]]:
+        """The Scan, and those of the states that it still has to carry."""
+        context, control, body = self._context, self._control, list(self._view.body)
+        count, trips = self._trips()
+        finder = RowFinder(context, self._facts.step, trips)
+        from_outside = [n for n in body if n.inputs and n.inputs[0] not in self._varying]
+        rows = {n.outputs[0]: found for n in from_outside if (found := finder.find(n))}
+        impure = [value for node in body if not context.is_pure(node) for value in node.outputs]
+        carried, nodes, used = _live(body, carried, [*collected, *impure], rows)
+
+        for value in (control.counter, *(state.inner for state in carried)):
+            self._renamed[value] = twin(context, value)
+        going = np.ones([1] * len(context.shape(control.inner_condition)), bool)
+        self._renamed[control.inner_condition] = self.inner.constant(going)
+        for value, found in rows.items():
+            if value in used:
+                self._read_row(value, found)
+        for node in nodes:
+            self.inner.copy(node, self._renamed)
+
+        scanned = list(self._scanned.values())
+        # A Scan needs a tensor as long as the loop, which one that only counts may not afford.
+        gathers = any(is_standard(node, "Gather") for node in from_outside)
+        require(bool(scanned or collected or gathers), "it neither reads rows nor collects results")
+        if control.counter in used or not scanned:
+            counts = self.outer.op("Range", 0, count, 1)
+            axes = range(1, 1 + len(context.shape(control.counter)))
+            scanned.append(Scanned(self.outer.unsqueeze(counts, axes), self._new(control.counter)))
+        states = [
+            State(s.initial, self._new(s.inner), self._new(s.updated), twin(context, s.final))
+            for s in carried
+        ]
+        stacked = [Stacked(self._new(value), ir.Value(name=value.name)) for value in collected]
+        require(bool(states or stacked), "nothing reads its results")
+        scan = self.outer.scan(self.inner.nodes, states, scanned, stacked)
+        context.inferencer.infer_node(scan.node)
+        return scan, carried
+
+    def _new(self, value: ir.Value) -> ir.Value:
+        return self._renamed.get(value, value)
+
+    def _read_row(self, value: ir.Value, rows: Rows) -> None:
+        """Take a value from a scanned input."""
+        shape = list(self._context.shape(rows.tensor))
+        del shape[rows.axis]
+        if rows not in self._scanned:
+            self._context.set_shape(row := ir.Value(name=value.name), rows.tensor, shape)
+            self._scanned[rows] = Scanned(
+                self.outer.move_axis(rows.tensor, rows.axis, 0), row, 0, rows.reverse
+            )
+        added = range(rows.axis, rows.axis + len(self._context.shape(value)) - len(shape))
+        self._renamed[value] = self.inner.unsqueeze(self._scanned[rows].inner, added)
+
+
+def _live(
+    body: list[ir.Node], states: list[State], results: list[ir.Value], given: Container[ir.Value]
+) -> tuple[list[State], list[ir.Node], set[ir.Value]]:
+    """The states, nodes and values that matter. An index of its own stops mattering to a Scan."""
+    used: set[ir.Value] = set()
+    while True:
+        live = [s for s in states if s.inner in used or s.final.uses() or s.final.is_graph_output()]
+        roots = [*results, *(state.updated for state in live)]
+        nodes = needed(body, roots, given)
+        now = {*roots, *(value for node in nodes for value in reads(node))}
+        if now == used:
+            return live, nodes, used
+        used = now
+
+
+def _always_continues(context: Context, control: Control) -> bool:
+    result = original(control.updated_condition)
+    unchanged = result is control.inner_condition or result is control.condition
+    return unchanged or context.tensor(result).data == (1,)
+
+
+def _appended(context: Context, state: State) -> ir.Value | None:
+    """What each step appends, if the state is a list that starts empty and no step reads."""
+    found = context.inferencer.type_of(state.initial)
+    insert = made_by(original(state.updated), "SequenceInsert")
+    if not isinstance(found, SequenceType) or found.length != 0 or insert is None:
+        return None
+    sequence, item, *position = operands(insert)
+    unread = len(state.inner.uses()) == 1 and not state.inner.is_graph_output()
+    unread = unread and len(insert.outputs[0].uses()) + insert.outputs[0].is_graph_output() == 1
+    return item if sequence is state.inner and unread and not position else None
+
+
+def _skip_sequence(context: Context, sequence: ir.Value) -> None:
+    """Let those who join a sequence that we split from a stack take the stack itself."""
+    split = made_by(sequence, "SplitToSequence")
+    for user in dict.fromkeys(sequence.consumers()):
+        if split is None or not is_standard(user, "ConcatFromSequence"):
+            continue
+        (stack,), emit = operands(split), Emitter(context)
+        rank, axis = len(context.shape(stack)), user.attributes.get_int("axis", 0)
+        if user.attributes.get_int("new_axis", 0):
+            if -rank <= axis < rank:
+                Fragment(emit, [emit.move_axis(stack, 0, axis)]).replace(user)
+        elif -rank < axis < rank - 1 and context.opset >= 14:
+            axis %= rank - 1
+            moved = emit.move_axis(stack, 0, axis)
+            Fragment(emit, [emit.merge_axes(moved, axis)]).replace(user)

@@ -1,0 +1,129 @@
+"""Timing the ways to compute a loop in onnxruntime, each in a small model of its own."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.models import to_proto
+from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.tensors import share
+from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.passes.loops.context import Context, Declined, require
+from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.steps import evaluate
+from onnxscript_ext.runtime import Session
+from onnxscript_ext.shapes.dims import substitute
+
+_SECONDS_EACH = 0.15
+_MIN_ROUNDS = 8
+_MAX_ROUNDS = 500
+_MAX_INPUT_ELEMENTS = 2**28
+
+
+class Stopwatch:
+    """Runs fragments of a model on made-up inputs."""
+
+    def __init__(self, context: Context, model: ir.Model, threads: int) -> None:
+        self._context, self._model, self._threads = context, model, threads
+
+    def times(self, fragments: Sequence[Fragment], sizes: dict[str, int]) -> list[float]:
+        """The least time of each in seconds, taking them in turn. Raises ``Declined``."""
+        arrays: dict[ir.Value, np.ndarray] = {}
+        try:
+            runs = [self._load(fragment, sizes, arrays) for fragment in fragments]
+            best, order = [math.inf] * len(runs), list(range(len(runs)))
+            deadline = time.perf_counter() + _SECONDS_EACH * len(runs)
+            for finished in range(_MAX_ROUNDS):
+                if finished >= _MIN_ROUNDS and time.perf_counter() > deadline:
+                    break
+                random.Random(finished).shuffle(order)  # A run suffers from the one before it.
+                for index in order:
+                    session, feeds = runs[index]
+                    start = time.perf_counter()
+                    session.run(feeds)
+                    best[index] = min(best[index], time.perf_counter() - start)
+        except Error as error:
+            raise Declined(str(error)) from None
+        return best
+
+    def _load(
+        self, fragment: Fragment, sizes: dict[str, int], arrays: dict[ir.Value, np.ndarray]
+    ) -> tuple[Session, dict[str, np.ndarray]]:
+        context = self._context
+        nodes, leaves = self._extract(fragment)
+        copies = {value: ir.Value(name=f"input{index}") for index, value in enumerate(leaves)}
+        feeds, inputs, weights = {}, [], []
+        for value, copy in copies.items():
+            found = context.inferencer.types[copy] = context.tensor(value)
+            if value.const_value is not None and context.is_foldable(value):
+                copy.const_value = share(value.const_value)
+                weights.append(copy)
+                continue
+            if value not in arrays:
+                arrays[value] = _example(context, value, sizes)
+            feeds[str(copy.name)] = arrays[value]
+            # Fixed sizes stay fixed and the others open, as onnxruntime sees them in the model.
+            copy.shape = ir.Shape([d if isinstance(d, int) else None for d in found.shape or ()])
+            copy.dtype = ir.DataType.from_numpy(arrays[value].dtype)
+            inputs.append(copy)
+        emit = Emitter(context)
+        for node in nodes:
+            emit.copy(node, copies)
+        outputs = [emit.op("Identity", copies.get(value, value)) for value in fragment.outputs]
+        graph = ir.Graph(
+            inputs,
+            outputs,
+            nodes=emit.nodes,
+            initializers=weights,
+            opset_imports=dict(self._model.opset_imports),
+            name="trial",
+        )
+        make_names_unique(graph)
+        functions = list(self._model.functions.values())
+        model = ir.Model(graph, ir_version=self._model.ir_version, functions=functions)
+        return Session(to_proto(model), threads=self._threads), feeds
+
+    def _extract(self, fragment: Fragment) -> tuple[list[ir.Node], list[ir.Value]]:
+        """The fragment's nodes after those that make its constants, and the values they read."""
+        own = set(fragment.emitter.nodes)
+        nodes: dict[ir.Node, None] = {}
+        leaves: dict[ir.Value, None] = {}
+        pending = list(fragment.outputs)
+        while pending:
+            value = pending[-1]
+            node = value.producer()
+            if node is None or not (node in own or self._context.is_foldable(value)):
+                leaves[pending.pop()] = None
+            elif unseen := [
+                v for v in reads(node) if v not in leaves and v.producer() not in nodes
+            ]:
+                pending += unseen
+            else:
+                nodes[node] = None
+                pending.pop()
+        return list(nodes), list(leaves)
+
+
+def _example(context: Context, value: ir.Value, sizes: dict[str, int]) -> np.ndarray:
+    """Random floats, true masks, and the integers that are known, else zeros: a valid index."""
+    if value.const_value is not None:
+        return value.const_value.numpy()
+    found = context.tensor(value)
+    dtype = require(found.dtype, f"the type of `{value.name}` is not known")
+    shape = [evaluate(dim, sizes) for dim in context.shape(value)]
+    require(math.prod(shape) <= _MAX_INPUT_ELEMENTS, f"`{value.name}` is too large at these sizes")
+    if found.data is not None:
+        data = [1 if item is None else substitute(item, sizes) for item in found.data]
+        numbers = [item if isinstance(item, int) else 1 for item in data]
+        return np.array(numbers).astype(dtype.numpy()).reshape(shape)
+    if dtype.is_floating_point():
+        # Small, so that a recurrence neither overflows nor dwells on slow subnormal numbers.
+        return np.random.default_rng(0).uniform(-0.1, 0.1, shape).astype(dtype.numpy())
+    return np.full(shape, dtype == ir.DataType.BOOL, dtype.numpy())

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from onnxscript_ext import passes, reports
 from onnxscript_ext.cli import scripts, views
-from onnxscript_ext.cli.options import parse_inputs, parse_sizes
+from onnxscript_ext.cli.options import parse_inputs, parse_sizes, read_feeds
 from onnxscript_ext.cli.terminal import emit, plain, show, working
 from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.files import load, save
@@ -45,10 +45,12 @@ class Job:
         assume: list[str] | None = None,
         *,
         output: Path | None = None,
+        feeds: Path | None = None,
     ) -> None:
         self.sizes = parse_sizes(sizes or (), "--set")
         self.assume = assume or []
         self.output = output
+        self.feeds = None if feeds is None else read_feeds(feeds)
         _check_output(output, target)
         with working(f"Reading {target}"):
             if scripts.script_file(target):
@@ -143,18 +145,18 @@ def _rewrite(
         lines.append(plain(f"Applied: {', '.join(f'{r} ({n:,})' for r, n in done) or 'nothing'}"))
         if declined := sum(not note.applied for note in notes):
             lines.append(plain(f"Not applied: {counted(declined, 'rewrite')}; --verbose says why"))
-    if check:
+    if check or job.feeds:
         with working("Running both models"):
-            gap = passes.verify(job.model, result, **job.premises)
+            gap = passes.verify(job.model, result, job.feeds, **job.premises)
         lines.append(plain(f"Checked: the outputs agree, to within {gap:.2g}", "green"))
     lines.append(_save(result, job.output) if job.output else Text("Nothing is written without -o"))
     show(*lines)
 
 
 def profile(job: Job, *, measure: bool, form: str) -> None:
-    with working("Measuring" if measure else "Counting"):
+    with working("Measuring" if measure or job.feeds else "Counting"):
         found = reports.profile(
-            job.model, job.inputs, sizes=job.sizes, assume=job.assume, measure=measure
+            job.model, job.inputs, sizes=job.sizes, assume=job.assume, measure=job.feeds or measure
         )
     if form in ("json", "csv"):
         emit(found.to_json() if form == "json" else found.to_csv())

@@ -56,6 +56,10 @@ Assume = Annotated[
 Check = Annotated[
     bool, typer.Option("--check", help="Run both models, and write nothing if they differ.")
 ]
+Feeds = Annotated[
+    Path | None,
+    typer.Option("--feeds", metavar="FILE.npz", help="Run on these inputs, not on made-up ones."),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List each change and refusal.")]
 Summary = Annotated[bool, typer.Option("--summary", help="Leave out the list of nodes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -137,12 +141,13 @@ def simplify(
     assume: Assume = None,
     bind: Bind = None,
     check: Check = False,
+    feeds: Feeds = None,
     verbose: Verbose = False,
 ) -> None:
     """Fold constants and shapes, and remove what is not needed."""
     from onnxscript_ext.cli import actions
 
-    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
     actions.simplify(job, check=check, verbose=verbose)
 
 
@@ -165,12 +170,13 @@ def optimize(
     assume: Assume = None,
     bind: Bind = None,
     check: Check = False,
+    feeds: Feeds = None,
     verbose: Verbose = False,
 ) -> None:
     """Simplify, and rewrite loops to run faster."""
     from onnxscript_ext.cli import actions
 
-    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
     actions.optimize(job, typical, tune=tune, native=not no_native, check=check, verbose=verbose)
 
 
@@ -184,6 +190,7 @@ def profile(
     measure: Annotated[
         bool, typer.Option("--measure", help="Also time each node in onnxruntime.")
     ] = False,
+    feeds: Feeds = None,
     summary: Summary = False,
     json: Json = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each node.")] = False,
@@ -194,7 +201,8 @@ def profile(
     from onnxscript_ext.cli import actions
 
     form = "json" if json else "csv" if csv else "summary" if summary else "table"
-    actions.profile(actions.Job(model, bind, inputs, sizes, assume), measure=measure, form=form)
+    job = actions.Job(model, bind, inputs, sizes, assume, feeds=feeds)
+    actions.profile(job, measure=measure, form=form)
 
 
 @app.command(epilog=_examples("draw in.onnx -o model.svg", "draw in.onnx -o top.png --depth 1"))

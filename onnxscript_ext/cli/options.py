@@ -1,9 +1,12 @@
-"""Shapes and sizes as people type them."""
+"""The values of options: shapes and sizes as people type them, and files of inputs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.spelling import offer
@@ -87,3 +90,17 @@ def parse_sizes(texts: Iterable[str], option: str) -> dict[str, int]:
             if sizes.setdefault(name, size) != size:
                 raise Error(f"{option} gives {name!r} two sizes, {sizes[name]} and {size}")
     return sizes
+
+
+def read_feeds(file: Path) -> dict[str, np.ndarray]:
+    """The arrays in a .npz file, by name."""
+    try:
+        with np.load(file, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in archive}
+    except OSError as error:
+        raise Error(f"cannot read {file}: {error.strerror or error}") from None
+    except Exception:  # NumPy and zipfile raise many kinds for a foreign file.
+        arrays = {}
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise Error(f"{file} holds no named arrays; write it like numpy.savez('feeds.npz', x=x)")
+    return {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in arrays.items()}

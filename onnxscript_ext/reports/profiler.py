@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
@@ -48,6 +49,9 @@ def profile(
     """
     copy = model_of(model)
     expand_calls(copy)
+    if isinstance(measure, Mapping):  # The counts are for the sizes that are timed.
+        arrays = {name: a.shape for name, a in measure.items() if isinstance(a, np.ndarray)}
+        inputs = {**arrays, **(inputs or {})}
     shapes = Shapes(copy, inputs, assume, sizes)
     seconds = None
     if measure is not False:

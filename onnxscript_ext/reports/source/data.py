@@ -43,14 +43,15 @@ class Weights:
         self._names = NameSupply()
 
     def expression(self, tensor: ir.TensorProtocol, name: str) -> ast.expr:
-        """An expression for the tensor as a NumPy array."""
+        """An expression for the tensor as a NumPy array; for strings, as a TensorProto."""
         if not is_readable(tensor):
             raise Error(f"the weight {name!r} is in an external file; read the model with `load`")
         dtype = _dtype(tensor.dtype)
-        if 0 in tensor.shape:
-            return call("np.zeros", literal(tensor.shape.numpy()), dtype)
-        if tensor.dtype == ir.DataType.STRING or tensor.size <= MAX_INLINE_ELEMENTS:
-            return call("np.array", literal(elements(tensor)), dtype)
+        is_text = tensor.dtype == ir.DataType.STRING
+        if is_text or tensor.size <= MAX_INLINE_ELEMENTS:
+            empty = call("np.zeros", literal(tensor.shape.numpy()), dtype)
+            array = call("np.array", literal(elements(tensor)), dtype) if tensor.size else empty
+            return call("numpy_helper.from_array", array) if is_text else array
         if id(tensor) not in self._keys:
             self._keys[id(tensor)] = self._names.take(name)
             self.tensors[self._keys[id(tensor)]] = tensor

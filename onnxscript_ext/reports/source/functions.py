@@ -28,6 +28,7 @@ from onnxscript_ext.shapes.dims import symbols_of
 from onnxscript_ext.shapes.types import TensorType, declared_type, map_dims, without_shape
 
 _MAX_NESTED_LENGTH = 48  # An expression that is longer gets a variable.
+_LONGEST, _LONGEST_LOCAL = 64, 28  # Of the names made for inputs and weights, and for the rest.
 _BROADCASTING_SINCE = 7
 _CAST_LIKE_SINCE = 15  # onnxscript gives a number the dtype of a tensor with CastLike.
 _INFIX = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult, "Div": ast.Div, "MatMul": ast.MatMult}
@@ -64,6 +65,8 @@ class FunctionWriter:
         self.names: dict[ir.Value, str] = {}
         self._nested: dict[ir.Value, ast.expr] = {}
         """Values that are written in the one place where they are used."""
+        self._typed: set[ir.Value] = set()
+        """Values whose type is written out, because nothing would infer it."""
         interface = [*graph.inputs, *graph.outputs]
         for value in sorted(interface, key=lambda v: not syntax.is_identifier(v.name or "")):
             self._name(value)
@@ -81,8 +84,10 @@ class FunctionWriter:
         ]
         types = [t for t in map(self._annotation, graph.outputs) if t is not None]
         returns = None
+        if self._version and not any(map(is_standard, graph)):
+            options["opset_version"] = literal(self._version)  # Else onnxscript takes the newest.
         if len(types) == len(graph.outputs):
-            if any(next(bodies(node), None) is not None for node in graph):
+            if any(map(_has_body, graph)) and all(map(self._is_tensor, graph.outputs)):
                 # onnxscript forgets the annotation of the results once it meets a nested function.
                 options["output_types"] = ast.List(types)
             else:
@@ -96,8 +101,13 @@ class FunctionWriter:
         if value not in self.names:
             node = value.producer()
             hint = identifier_for(node.op_type.lower(), "value") if node else "value"
-            self.names[value] = self._supply.take(identifier_for(value.name or "", hint))
+            is_local = node is not None and not value.is_graph_output()
+            name = identifier_for(value.name or "", hint, _LONGEST_LOCAL if is_local else _LONGEST)
+            self.names[value] = self._supply.take(name)
         return self.names[value]
+
+    def _is_tensor(self, value: ir.Value) -> bool:
+        return isinstance(self._module.shapes.type_of(value), TensorType)
 
     def _annotation(self, value: ir.Value) -> ast.expr | None:
         """Only what is proved, in the symbols of the model's inputs."""
@@ -115,20 +125,24 @@ class FunctionWriter:
             for value in reads(node) if waiting else ():
                 if value in waiting:
                     waiting.remove(value)
-                    statements.append(self._constant(value))
+                    statements += self._constant(value)
             if not is_constant(node):
                 statements += self._statements(node)
             elif self._needs_variable(node.outputs[0]):
-                statements.append(self._constant(node.outputs[0]))
+                statements += self._constant(node.outputs[0])
         results = [self._use(value) for value in graph.outputs]
         return [*statements, ast.Return(ast.Tuple(results) if results[1:] else results[0])]
 
-    def _constant(self, value: ir.Value) -> ast.stmt:
+    def _constant(self, value: ir.Value) -> Iterator[ast.stmt]:
         """A Constant, as a nested function of onnxscript cannot read an array from a global."""
-        tensor, name = constant_of(value), self._name(value)
+        tensor = constant_of(value)
         assert tensor is not None
-        array = self._module.weights.expression(tensor, name)
-        return assign([name], call("op.Constant", value=array))
+        array = self._module.weights.expression(tensor, identifier_for(value.name or "", "weight"))
+        constant = call("op.Constant", value=array)
+        if self._nests(value, constant):
+            self._nested[value] = constant
+        else:
+            yield assign([self._name(value)], constant)
 
     def _needs_variable(self, constant: ir.Value) -> bool:
         spelt_out = all(self._is_literal(node, index) for node, index in constant.uses())
@@ -140,7 +154,7 @@ class FunctionWriter:
         tensor = None if value is None else constant_of(value)
         if tensor is None or schema is None or not is_standard(node) or not is_plain_number(tensor):
             return False
-        if next(bodies(node), None) is not None:
+        if _has_body(node):
             return False
         variable = _type_variable(schema, index)
         peers = [
@@ -168,15 +182,16 @@ class FunctionWriter:
         keywords: dict[str, ast.expr] = {}
         for name, attribute in sorted(node.attributes.items(), key=_then_first):
             if attribute.type == ir.AttributeType.GRAPH:
+                if not is_standard(node, "Scan", "Loop", "If"):
+                    self._typed.update(attribute.as_graph().outputs)
                 yield (body := self._body(attribute.as_graph(), name))
                 keywords[name] = ast.Name(body.name)
             else:
                 weights = self._module.weights
                 keywords[name] = attribute_value(attribute, weights, has_schema=schema is not None)
-        inputs, outputs = list(node.inputs), list(node.outputs)
-        while inputs and inputs[-1] is None:
+        inputs, outputs, has_body = list(node.inputs), list(node.outputs), _has_body(node)
+        while inputs and inputs[-1] is None and not has_body:
             inputs.pop()
-        has_body = next(bodies(node), None) is not None
         while outputs[1:] and not outputs[-1].name and not has_body:
             outputs.pop()
         arguments = [self._argument(node, index) for index in range(len(inputs))]
@@ -190,7 +205,8 @@ class FunctionWriter:
             return
         names = [self._name(v) if v.uses() or v.is_graph_output() else "_" for v in outputs]
         unknown = schema is None and node.op_identifier() not in self._module.functions
-        if unknown and len(outputs) == 1 and (declared := self._annotation(outputs[0])):
+        typed = len(outputs) == 1 and (unknown or outputs[0] in self._typed)
+        if typed and (declared := self._annotation(outputs[0])):
             yield ast.AnnAssign(ast.Name(names[0]), declared, value, simple=1)
         elif names:
             yield assign(names, value, unpack=unpack)
@@ -229,8 +245,9 @@ class FunctionWriter:
     def _nests(self, value: ir.Value, expression: ast.expr) -> bool:
         """Whether to write a value where it is used: if that is once, and its name says nothing."""
         node, uses = value.producer(), list(value.uses())
-        assert node is not None
-        if value in self.names or len(uses) + value.is_graph_output() != 1:
+        if node is None or value in self.names or value in self._typed:
+            return False
+        if len(uses) + value.is_graph_output() != 1:
             return False
         if uses and uses[0].node.graph is not node.graph:
             return False
@@ -239,6 +256,10 @@ class FunctionWriter:
         if schema_of(node, self._opsets) is None or not (made_up or node.op_type == "Identity"):
             return False
         return len(text_of(expression)) <= _MAX_NESTED_LENGTH
+
+
+def _has_body(node: ir.Node) -> bool:
+    return next(bodies(node), None) is not None
 
 
 def _then_first(item: tuple[str, ir.Attr]) -> bool:

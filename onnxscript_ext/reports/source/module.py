@@ -44,6 +44,7 @@ _IMPORTS = {
     "ml_dtypes": "import ml_dtypes",
     "np": "import numpy as np",
     "ir": "import onnx_ir as ir",
+    "numpy_helper": "from onnx import numpy_helper",
     "Op": "from onnxscript.values import Op",
     "Opset": "from onnxscript.values import Opset",
 }

@@ -17,7 +17,6 @@ from typing import Any
 
 _WIDTH = 100
 _INDENT = "    "
-_MAX_NAME = 60
 
 
 def is_identifier(text: str) -> bool:
@@ -26,11 +25,13 @@ def is_identifier(text: str) -> bool:
     return plain and unicodedata.normalize("NFKC", text) == text
 
 
-def identifier_for(text: str, fallback: str) -> str:
-    """The text if it is a name, else a name that resembles it."""
+def identifier_for(text: str, fallback: str, longest: int = 60) -> str:
+    """The text if it is a name, else a name made of its last words."""
     if is_identifier(text) and text != "_":
         return text
-    name = re.sub(r"[^A-Za-z0-9]+", "_", text.removesuffix("_output_0"))[-_MAX_NAME:].strip("_")
+    name = "_".join(re.findall("[A-Za-z0-9]+", text.removesuffix("_output_0")))
+    if len(name) > longest:
+        name = name[-longest - 1 :].split("_", 1)[-1]
     return name if is_identifier(name) else f"{fallback}_{name}".rstrip("_")
 
 

@@ -1,0 +1,135 @@
+"""Each command as a process."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import entry_points
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.loop_models import feeds
+from onnxscript_ext.cli import main
+from onnxscript_ext.runtime import Session
+from tests.cli.support import command
+from tests.reports.support import assert_same_results, run_source
+
+COMMANDS = ["export", "infer", "simplify", "optimize", "profile", "draw", "source"]
+
+
+def succeed(*arguments):
+    result = command(*arguments)
+    assert (result.status, result.err) == (0, "")
+    assert "\x1b" not in result.out
+    return result.out
+
+
+def assert_close_to_original(path):
+    inputs = feeds(onnx.load("in.onnx"), T=7, B=2)
+    for pair in zip(Session(path).run(inputs), Session("in.onnx").run(inputs), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+
+
+def test_export():
+    result = command(
+        "export", "models.py:cumulative_sum", "--bind", "body_graph=Body", "-o", "sum.onnx"
+    )
+    assert (result.status, result.err) == (0, "loading\n")
+    assert "output result: INT64[N]" in result.out
+    assert Session("sum.onnx").run({"X": np.arange(5)})[0].tolist() == [0, 1, 3, 6, 10]
+
+
+def test_infer_with_an_input():
+    out = succeed("infer", "det.onnx", "--input", "x=1,3,64,218", "-o", "shaped.onnx")
+    assert "Conv small: FLOAT[1,3,2,218]" in out
+    assert "'y' is declared as FLOAT[1,3,4,4] but is FLOAT[1,3,64,218]" in out
+    dims = onnx.load("shaped.onnx").graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_value for dim in dims] == [1, 3, 64, 218]
+
+
+def test_infer_with_assumptions(run):
+    assert "holds if DynamicDimension.1 % 32 == 0" in run("infer", "det.onnx").out
+    fixed = ["--set", "DynamicDimension.0=1", "--assume", "DynamicDimension.1 % 32 == 0"]
+    out = succeed("infer", "det.onnx", *fixed)
+    assert "Conv small: FLOAT[1,3,DynamicDimension.1//32,DynamicDimension.2]" in out
+    assert "Constraints" not in out
+
+
+def test_simplify():
+    out = succeed("simplify", "in.onnx", "-o", "out.onnx", "--check")
+    assert re.search(r"MatMul +6 +3 +-3", out)
+    assert "Checked" in out
+    assert_close_to_original("out.onnx")
+
+
+def test_optimize():
+    typical = ["--typical", "T=200", "--typical", "B=1"]
+    out = succeed("optimize", "in.onnx", "-o", "out.onnx", *typical, "--tune")
+    assert re.search(r"All nodes +23 ", out)
+    assert_close_to_original("out.onnx")
+
+
+def test_profile():
+    total = json.loads(succeed("profile", "in.onnx", "--set", "T=100", "--json"))["total"]
+    assert total["macs"] == f"{100 * 3 * 16 * (8 + 16)}*B"
+
+
+@pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
+def test_draw(folder):
+    assert succeed("draw", "in.onnx", "-o", "model.svg") == "Wrote model.svg\n"
+    assert "T trips</text>" in (folder / "model.svg").read_text("utf-8")
+
+
+def test_source(folder):
+    succeed("source", "in.onnx", "-o", "model.py")
+    assert (folder / "model.weights.npz").exists()
+    model = onnx.load("in.onnx")
+    assert_same_results(model, run_source(folder / "model.py"), feeds(model, T=3, B=2))
+
+
+def test_a_failure_is_one_message():
+    assert command("profile", "absent.onnx") == (1, "", "error: absent.onnx does not exist\n")
+
+
+def test_output_does_not_depend_on_hashing_or_on_the_locale(folder):
+    text = (
+        '<ir_version: 10, opset_import: ["": 21]> m (float[N] "größe") => (y) { y = Neg ("größe") }'
+    )
+    (folder / "m.onnxtxt").write_text(text, "utf-8")
+    assert "größe" in command("source", "m.onnxtxt", PYTHONIOENCODING="ascii").out
+    assert "gr\\xf6\\xdfe" in command("infer", "m.onnxtxt", PYTHONIOENCODING="ascii").out
+    first, second = (command("draw", "in.onnx", PYTHONHASHSEED=seed) for seed in "12")
+    assert first == second
+
+
+def test_help_loads_no_heavy_package():
+    code = "import sys, onnxscript_ext.cli; print({'numpy', 'onnx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example(run, name):
+    result = run(name, "--help")
+    assert result.status == 0
+    assert re.search(rf"Examples:\s+onnxscript-ext {name} ", result.out)
+
+
+def test_the_command_is_installed():
+    (entry,) = entry_points(group="console_scripts", name="onnxscript-ext")
+    assert entry.load() is main
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress():
+    reader, writer = os.openpty()
+    arguments = [sys.executable, "-m", "onnxscript_ext", "simplify", "in.onnx"]
+    environment = {**os.environ, "TERM": "xterm"}
+    subprocess.run(arguments, stdout=subprocess.DEVNULL, stderr=writer, env=environment, check=True)
+    os.write(writer, b"\n")
+    assert b"Simplifying" in os.read(reader, 4096)
+    os.close(reader)
+    os.close(writer)

@@ -21,9 +21,9 @@ def make_attribute(name: str, value: Any, wanted: ir.AttributeType | None) -> ir
     try:
         if isinstance(value, ir.Attr):
             return ir.Attr(name, value.type, value.value)
-        if wanted in _SCALARS:
+        if wanted is not None and wanted in _SCALARS:
             return ir.Attr(name, wanted, _SCALARS[wanted](value))
-        if wanted in _LISTS and not isinstance(value, str | bytes):
+        if wanted is not None and wanted in _LISTS and not isinstance(value, str | bytes):
             return ir.Attr(name, wanted, [_LISTS[wanted](item) for item in value])
         if wanted is None and isinstance(value, np.ndarray):
             return ir.AttrTensor(name, _tensor(value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -29,11 +29,9 @@ def finish_model(
     builder.inferencer.annotate(graph)
     local = functions.finish(graph)
     graphs = [graph, *(function.graph for function in local)]
-    for each in graphs:
-        make_names_unique(each)
-        _import_opsets(each, builder.opsets)
-        graph.opset_imports.update(each.opset_imports)
-    _detach_discarded(builder, graphs)
+    _tidy(builder, graphs)
+    for function in local:
+        graph.opset_imports.update(function.opset_imports)
     standard = onnx.helper.make_opsetid("", builder.opsets[""])
     ir_version = max(
         onnx.helper.find_min_ir_version_for([standard], ignore_unknown=True),
@@ -63,9 +61,7 @@ def finish_function(
         for value in defined_values(inner):
             types[value] = only_symbols(builder.inferencer.type_of(value), frozenset())
     builder.inferencer.annotate(graph)
-    make_names_unique(graph)
-    _import_opsets(graph, builder.opsets)
-    _detach_discarded(builder, [graph])
+    _tidy(builder, [graph])
     return ir.Function(domain, name, graph=graph, attributes=attributes)
 
 
@@ -85,15 +81,16 @@ def _close_root(
     return graph, weights
 
 
-def _import_opsets(graph: ir.Graph, versions: Mapping[str, int]) -> None:
-    used = {""} | {node.domain for node in all_nodes(graph)}
-    graph.opset_imports.clear()
-    graph.opset_imports.update({domain: versions[domain] for domain in sorted(used)})
-
-
-def _detach_discarded(builder: Builder, graphs: Sequence[ir.Graph]) -> None:
-    """Nodes of discarded trials would otherwise count as users of the values that stay."""
-    kept = {node for graph in graphs for node in all_nodes(graph)}
+def _tidy(builder: Builder, graphs: Sequence[ir.Graph]) -> None:
+    """Settle names and imports, and stop the nodes of discarded trials from counting as users."""
+    kept: set[ir.Node] = set()
+    for graph in graphs:
+        make_names_unique(graph)
+        nodes = list(all_nodes(graph))
+        kept.update(nodes)
+        domains = sorted({""} | {node.domain for node in nodes})
+        graph.opset_imports.clear()
+        graph.opset_imports.update({domain: builder.opsets[domain] for domain in domains})
     for node in builder.made:
         if node not in kept:
             detach(node)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
 
 import onnx_ir as ir
@@ -11,20 +10,13 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
 from onnxscript_ext.shapes.dims import symbols_of
-from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join
+from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join, map_dims
 
 
 def only_symbols(value_type: Type, allowed: frozenset[str]) -> Type:
     """The type without contents, and with each size that uses another symbol unknown."""
-    if not isinstance(value_type, TensorType):
-        element = value_type.element and only_symbols(value_type.element, allowed)
-        length = {"length": None} if hasattr(value_type, "length") else {}
-        return dataclasses.replace(value_type, element=element, **length)
-    shape = value_type.shape and tuple(
-        None if size is None or not symbols_of(size) <= allowed else size
-        for size in value_type.shape
-    )
-    return TensorType(value_type.dtype, shape)
+    known = map_dims(value_type, lambda size: size if symbols_of(size) <= allowed else None)
+    return TensorType(known.dtype, known.shape) if isinstance(known, TensorType) else known
 
 
 class LocalFunctions:
@@ -104,8 +96,7 @@ def _all_values(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def _common(a: Type, b: Type) -> Type:
-    both_tensors = isinstance(a, TensorType) and isinstance(b, TensorType)
-    if both_tensors and a.dtype == b.dtype:  # type: ignore[union-attr]
+    if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
         return join(a, b)
     return a if a == b else UNKNOWN
 
@@ -125,8 +116,8 @@ def _structure(
         if attribute.type == ir.AttributeType.GRAPH:
             return _structure(value, numbers, types), tuple(map(types.get, defined_values(value)))
         if attribute.type == ir.AttributeType.TENSOR:
-            return ir.serde.serialize_tensor(value).SerializeToString()
-        return ir.serde.serialize_attribute(attribute).SerializeToString()
+            return bytes(ir.serde.serialize_tensor(value).SerializeToString())
+        return bytes(ir.serde.serialize_attribute(attribute).SerializeToString())
 
     for value in defined_values(graph):
         numbers[value] = len(numbers)

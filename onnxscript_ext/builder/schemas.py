@@ -74,7 +74,9 @@ def operator_names(domain: str) -> list[str]:
 def _read(domain: str, name: str, version: int) -> Schema:
     schema = onnx.defs.get_schema(name, version, domain)
     attributes = {
-        key: FormalAttribute(ir.AttributeType(int(a.type)), _default(a.default_value), a.required)
+        key: FormalAttribute(
+            ir.AttributeType[str(a.type).rpartition(".")[2]], _default(a.default_value), a.required
+        )
         for key, a in schema.attributes.items()
     }
     return Schema(

@@ -95,7 +95,7 @@ class Builder:
         try:
             self.inferencer.infer_node(node)
         except ShapeError as error:
-            raise Mismatch(f"{op_type}: {error.reason}") from None
+            raise Mismatch(error.reason) from None
         return node
 
     def add(self, node: ir.Node, origin: Frames = ()) -> ir.Node:

@@ -16,7 +16,7 @@ def is_standard(node: ir.Node, *op_types: str) -> bool:
 
 def bodies(node: ir.Node) -> Iterator[ir.Graph]:
     """The graphs that the node holds directly."""
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():
         if attribute.type == _GRAPH and not attribute.is_ref():
             yield attribute.value
         elif attribute.type == _GRAPHS and not attribute.is_ref():

@@ -114,8 +114,7 @@ def check_dtypes(annotation: Any, value: Any, path: trees.Path) -> None:
         wanted = annotation.element
         settled = isinstance(value, Tensor) and value.kind is Kind.TENSOR and value.element
         if settled and wanted and value.element != wanted:
-            label = trees.label(path)
-            subject = label if " " in label else f"`{label}`"
+            subject = trees.quoted(path)
             raise Mismatch(f"{subject} is annotated as {wanted.name}, but is {value.type}")
     elif trees.same_nesting(annotation, value):
         for key, part in trees.children(annotation) or ():

@@ -17,6 +17,7 @@ from onnxscript_ext.language.operands import (
     INT64,
     NUMERIC,
     adapt,
+    adapt_like,
     cast,
     is_float,
     is_integer,
@@ -46,12 +47,14 @@ _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
 
 def binary(symbol: str, left: Any, right: Any) -> Any:
     """``left symbol right``, where at least one is a tensor."""
-    if not all(isinstance(side, (*NUMERIC, list, tuple, str)) for side in (left, right)):
-        if symbol in ("==", "!="):
+    if not (isinstance(left, NUMERIC) and isinstance(right, NUMERIC)):
+        tensor, other = (left, right) if isinstance(left, Tensor) else (right, left)
+        is_sequence = isinstance(other, list | tuple | str)
+        if is_sequence and tensor.kind is Kind.NUMBER and tensor.dims == ():
+            # As for any Python number: `[0] * n` repeats the list, and `n + [0]` is an error.
+            return other * tensor.__index__() if symbol == "*" else NotImplemented
+        if not is_sequence and symbol in ("==", "!="):
             return NotImplemented
-        operand(left), operand(right)  # One of them says why it is no tensor.
-    if symbol in ("*", "+") and (repeated := _sequence_beside_number(left, right)):
-        return NotImplemented if symbol == "+" else repeated[0] * repeated[1].__index__()
     a, b = operand(left), operand(right)
     if a.kind is not Kind.TENSOR and b.kind is not Kind.TENSOR:
         if isinstance(a, Concrete) and isinstance(b, Concrete):
@@ -59,8 +62,10 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
                 return _between_numbers(symbol, a, b)
         return _between_numbers(symbol, a, b)
 
-    if a.kind is not Kind.TENSOR or b.kind is not Kind.TENSOR:
-        (a, b), _ = unify((a, b))
+    if a.kind is not Kind.TENSOR:
+        a = adapt_like(a, b)
+    elif b.kind is not Kind.TENSOR:
+        b = adapt_like(b, a)
     elif a.element != b.element and a.element and b.element and symbol != "**":
         raise Mismatch(
             f"the two sides of `{symbol}` are {a.type} and {b.type}",
@@ -69,14 +74,6 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "%" and not a.element and not b.element and isinstance(right, float):
         return apply("Mod", a, b, fmod=1)
     return _lower(symbol, a, b)
-
-
-def _sequence_beside_number(left: Any, right: Any) -> tuple[Any, Tensor] | None:
-    """``[0] * n`` repeats the list, also when ``n`` is a size."""
-    for items, count in ((left, right), (right, left)):
-        if isinstance(items, list | tuple | str) and count.kind is Kind.NUMBER:
-            return items, count
-    return None
 
 
 def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
@@ -143,7 +140,7 @@ def _floor_divide(symbol: str, a: Tensor, b: Tensor) -> Tensor:
     quotient: Tensor = (a - remainder) / b
     if is_integer(element):
         return quotient
-    quotient = apply("Round", quotient) - cast(_signs_differ(remainder, b), element)
+    quotient = apply("Sub", apply("Round", quotient), cast(_signs_differ(remainder, b), element))
     divisor = engine().known(b)
     if divisor is not None and np.all(divisor != 0):
         return quotient

@@ -18,14 +18,13 @@ from onnxscript_ext.language.flow import rehearsal
 from onnxscript_ext.language.flow.bare_loops import BareLoop
 from onnxscript_ext.language.flow.carried import State
 from onnxscript_ext.language.flow.conditions import choose
-from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.flow.effects import Watch, mark_escaped
 from onnxscript_ext.language.flow.scans import Layout, Scan
 from onnxscript_ext.language.known import python_value
 from onnxscript_ext.language.operands import firm, operand
 from onnxscript_ext.language.operators import apply, as_sequence
-from onnxscript_ext.language.rows import Run
 from onnxscript_ext.language.sizes import integer
-from onnxscript_ext.language.tensor import Concrete, Tensor
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import UNKNOWN, SequenceType, Type
 
@@ -139,7 +138,12 @@ def _scan(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
 
 
 def _state(names: Sequence[str], values: Sequence[Any]) -> State:
-    return {name: operand(value) for name, value in zip(names, values, strict=False)}
+    """As in onnxscript, a number that is given to an operator divides as a tensor does."""
+    tensors = (operand(value) for value in values)
+    return {
+        name: tensor.of_kind(Kind.CONSTANT) if tensor.kind is Kind.NUMBER else tensor
+        for name, tensor in zip(names, tensors, strict=False)
+    }
 
 
 def _loop(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
@@ -211,8 +215,7 @@ def _graph(tracer: Tracer, body: GraphArgument, types: Sequence[Type]) -> ir.Gra
     with builder.inside(builder.new_scope()) as scope, watching as appended:
         inputs = [tracer.input(*pair) for pair in zip(body.parameters, types, strict=False)]
         outputs = [tracer.value_of(firm(output)) for output in body(*inputs)]
-    for rows, _ in appended:
-        rows.replace([*rows.raw(), Run(None)])
+    mark_escaped(appended)
     return builder.close(scope, body.name, [tensor.ir_value for tensor in inputs], outputs)
 
 

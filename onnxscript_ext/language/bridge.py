@@ -33,8 +33,6 @@ from onnxscript_ext.language.rewrite.source import global_names
 _GENERATED = "onnxscript.onnx_opset"
 _MAX_SEARCHED = 1000
 
-_operator = functools.lru_cache(maxsize=4096)(Operator)
-
 
 # Their operators and functions, called from our scripts
 
@@ -43,10 +41,15 @@ def operator_of(owner: Any, name: str) -> Operator | None:
     """The operator that ``owner.name`` means, if the owner is an opset."""
     if not isinstance(owner, values.Opset):
         return None
-    member = getattr(type(owner), name, None)
+    return _operator_of_class(type(owner), owner.domain, name, owner.version)
+
+
+@functools.lru_cache(maxsize=4096)
+def _operator_of_class(opset: type, domain: str, name: str, version: int) -> Operator | None:
+    member = getattr(opset, name, None)
     if member is not None and not getattr(member, "__module__", "").startswith(_GENERATED):
         return None  # A method that a subclass wrote itself.
-    return _operator(owner.domain, name, owner.version)
+    return Operator(domain, name, version)
 
 
 def translate(function: Any) -> Any:
@@ -61,13 +64,13 @@ def translate(function: Any) -> Any:
         return _as_script(function)
     if isinstance(function, values.TracedOnnxFunction):
         return function.func
-    return _operator(function.domain, function.name, function.opset.version)
+    return Operator(function.domain, function.name, function.opset.version)
 
 
 def bare_operator(name: str, default_opset: Any, function: Any) -> dict[str, Operator]:
     """As in onnxscript, a name that is defined nowhere may be an operator of the script's opset."""
     version = default_opset.version if default_opset else opset_near([function]) or DEFAULT_OPSET
-    return {name: _operator("", name, version)} if find_schema("", name, version) else {}
+    return {name: Operator("", name, version)} if find_schema("", name, version) else {}
 
 
 def opset_near(roots: Iterable[Any]) -> int | None:

@@ -18,7 +18,7 @@ from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.language.references import reference_to
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
+from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.inputs import symbols_in
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
@@ -38,10 +38,7 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
     attributes = script.attributes
     tensors = {name: value for name, value in arguments.items() if name not in attributes}
     values = {name: value for name, value in arguments.items() if name in attributes}
-    if not all(
-        isinstance(tensor, Traced) and tensor.kind is Kind.TENSOR or _is_weight(tensor)
-        for tensor in tensors.values()
-    ):
+    if not all(isinstance(t, Tensor) and t.kind is Kind.TENSOR for t in tensors.values()):
         return script.run(arguments)
     if tracer.plan.generic_calls:
         by_name = _call_by_name(tracer, script, tensors, values)
@@ -49,10 +46,6 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
     if any(isinstance(leaf, Tensor) for _, leaf in trees.leaves(values)):
         return script.run(arguments)
     return _call_variant(tracer, script, tensors, values)
-
-
-def _is_weight(value: Any) -> bool:
-    return isinstance(value, Concrete) and value.kind is Kind.TENSOR
 
 
 def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = False) -> Any:

@@ -15,7 +15,7 @@ from onnxscript_ext.language.flow.carried import State, enters_and_leaves
 from onnxscript_ext.language.flow.conditions import choose
 from onnxscript_ext.language.flow.scans import Scan
 from onnxscript_ext.language.known import check_unrolling
-from onnxscript_ext.language.lists import stack_list
+from onnxscript_ext.language.lists import move_axis, stack_list
 from onnxscript_ext.language.operands import (
     BOOL,
     INT64,
@@ -64,15 +64,15 @@ def scan(
         allow_empty: Give ``init`` and empty stacks for zero steps, where a bare Scan fails.
     """
     body = GraphArgument(step, "the step of `scan`", 2, "a state and a slice")
-    layout = (_python(axis, "axis", int), _python(reverse, "reverse", bool))
-    given = [
-        (path, leaf) for path, leaf in trees.leaves(xs, (body.parameters[1],)) if leaf is not None
+    axis, layout = _python(axis, "axis", int), (0, _python(reverse, "reverse", bool))
+    # Scan can take another axis, but onnxruntime then crashes the process on an empty batch.
+    inputs = [
+        (trees.flat_name(path), move_axis(operand(leaf), axis, 0), layout)
+        for path, leaf in trees.leaves(xs, (body.parameters[1],))
+        if leaf is not None
     ]
-    inputs = [(trees.flat_name(path), operand(leaf), layout) for path, leaf in given]
     if lengths is not None:
-        inputs.append(
-            ("active", _mask(lengths, inputs[0][1] if inputs else None, axis), (0, reverse))
-        )
+        inputs.append(("active", _mask(lengths, inputs[0][1] if inputs else None), layout))
     if not inputs:
         raise Refusal("`scan` has no tensor in `xs` to take its steps from", "Use `while_loop`.")
 
@@ -102,7 +102,7 @@ def scan(
         allow_empty,
     )
     final, ys = bare.run({"state": init})
-    return final["state"], ys
+    return final["state"], trees.map_leaves(lambda y: y if y is None else move_axis(y, 0, axis), ys)
 
 
 def _python(value: Any, name: str, kind: type) -> Any:
@@ -113,13 +113,13 @@ def _python(value: Any, name: str, kind: type) -> Any:
     return kind(value)
 
 
-def _mask(lengths: Any, example: Tensor | None, axis: int) -> Tensor:
+def _mask(lengths: Any, example: Tensor | None) -> Tensor:
     """[time, batch]: whether each step is within each sample's length."""
     limits = firm(lengths)
     if is_float(limits.element) or (limits.dims is not None and len(limits.dims) != 1):
         raise Mismatch(f"`lengths` must hold one integer for each sample, but is {limits.type}")
     limits = cast(limits, INT64)
-    steps = apply("ReduceMax", limits, keepdims=0) if example is None else size_of(example, axis)
+    steps = apply("ReduceMax", limits, keepdims=0) if example is None else size_of(example, 0)
     return apply("Less", apply("Unsqueeze", apply("Range", 0, steps, 1), [1]), limits)
 
 

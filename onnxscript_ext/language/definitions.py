@@ -133,7 +133,8 @@ class Definition:
 
     def split_keywords(self, keywords: Mapping[str, Any]) -> tuple[Definition, Options]:
         """The keywords of an export, as bindings and as options."""
-        bindings, options = {}, dict(self.keywords)
+        bindings: dict[str, Any] = {}
+        options = dict(self.keywords)
         for name, value in keywords.items():
             is_parameter, is_option = name in self.signature.parameters, name in Options.names()
             if is_parameter == is_option:
@@ -143,7 +144,8 @@ class Definition:
                 )
                 raise ConversionError(
                     f"`{name}` is {both if is_option else neither}\n{self.place}\n"
-                    f"  Bind parameters with .specialize(...). The options are {', '.join(Options.names())}."
+                    "  Bind parameters with .specialize(...).\n"
+                    f"  The options are {', '.join(Options.names())}."
                 )
             (bindings if is_parameter else options)[name] = value
         return self.bound_to((), bindings) if bindings else self, Options.of(options)
@@ -169,7 +171,7 @@ class Definition:
             for name, value in (self.defaults | self.bound).items()
             if name not in arguments
         }
-        call = inspect.BoundArguments(self.body.signature, known | arguments)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self.body.signature, known | arguments)
         call.apply_defaults()
         return with_declared_dtypes(
             self.body.expand(*call.args, **call.kwargs), self.declared.get("return")

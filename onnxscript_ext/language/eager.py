@@ -125,7 +125,7 @@ def _outline(tensor: Tensor) -> bytes:
         dtype = known.dtype if isinstance(known, TensorType) else None
         return onnx.helper.make_tensor_type_proto(dtype or ir.DataType.FLOAT, None)
 
-    return proto(tensor.type).SerializeToString()
+    return bytes(proto(tensor.type).SerializeToString())
 
 
 def _key(attribute: ir.Attr) -> tuple[str, Any] | bytes:
@@ -133,7 +133,7 @@ def _key(attribute: ir.Attr) -> tuple[str, Any] | bytes:
         return attribute.name, attribute.value
     if attribute.type == _Type.INTS and attribute.value:
         return attribute.name, tuple(attribute.value)
-    return ir.serde.serialize_attribute(attribute).SerializeToString()
+    return bytes(ir.serde.serialize_attribute(attribute).SerializeToString())
 
 
 @functools.lru_cache(maxsize=MAX_SESSIONS)

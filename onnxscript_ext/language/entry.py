@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -31,7 +33,7 @@ def convert(plan: Plan, work: Callable[[Tracer], T], definition: SourceLine | No
     while True:
         tracer = Tracer(plan, sys._getframe())
         try:
-            with running(tracer), language.bridge.routing():
+            with running(tracer), language.bridge.routing(), collector_paused():
                 return work(tracer)
         except Restart:
             continue
@@ -39,6 +41,19 @@ def convert(plan: Plan, work: Callable[[Tracer], T], definition: SourceLine | No
             failure = located(error, definition, tracer.unbound)
             cause = None if isinstance(error, Error | NameError | RecursionError) else error
         raise failure from cause
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A conversion makes many objects and frees few, so collecting would only scan them again."""
+    if not gc.isenabled():  # By the user, or by another conversion, which will resume it.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def run_eagerly(

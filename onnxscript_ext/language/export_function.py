@@ -96,7 +96,7 @@ def name_by_contents(function: ir.Function) -> None:
 
 
 def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
-    """Call the script on the values of a graph that another exporter, such as torch's, is building."""
+    """Call the script on values of a graph that another exporter, such as torch's, builds."""
     values = [leaf for _, leaf in trees.leaves(given) if isinstance(leaf, ir.Value)]
     wanted = bridge.recorder_opset()
 

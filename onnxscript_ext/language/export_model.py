@@ -146,7 +146,7 @@ def _type(hint: Any) -> Any:
 
 def _element(known: Type | None) -> ir.DataType | None:
     if isinstance(known, TensorType) or known is None:
-        return known and known.dtype
+        return None if known is None else known.dtype
     return _element(known.element)
 
 

@@ -91,14 +91,10 @@ def indexed(owner: Any) -> Any:
     return _IndexedArray(owner) if isinstance(owner, np.ndarray) else owner
 
 
-def name(value: Any, names: Any) -> Any:
-    """Name the model's values after the variables that they are first assigned to."""
-    if isinstance(value, Traced):
-        if isinstance(names, str) and not value.ir_value.name:
-            value.ir_value.name = names
-    elif isinstance(names, tuple) and isinstance(value, tuple):
-        for item, item_names in zip(value, names, strict=False):
-            name(item, item_names)
+def name(value: Any, variable: str) -> Any:
+    """Name a value of the model after the variable that it is first assigned to."""
+    if isinstance(value, Traced) and not value.ir_value.name:
+        value.ir_value.name = variable
     return value
 
 

@@ -83,7 +83,7 @@ def _check_index_tensors(items: list[Any]) -> None:
     arrays = [at for at, item in enumerate(items) if isinstance(item, Tensor) and item.dims]
     if len(arrays) > 1:
         raise Refusal(
-            "NumPy pairs up the elements of two index tensors, and onnxscript takes all their pairs",
+            "NumPy pairs up the elements of two index tensors, and onnxscript takes all pairs",
             "Write X[I][:, J] for all pairs, or use op.GatherND.",
         )
     picks = [at for at, item in enumerate(items) if at in arrays or _is_scalar(item)]

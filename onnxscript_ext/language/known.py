@@ -37,6 +37,13 @@ def python_value(tensor: Tensor, use: str) -> Array:
     raise Refusal(f"{what} known only at run time is used as {use}", *advice)
 
 
+def python_length(length: Any) -> int:
+    """A number of items that Python itself must go over."""
+    if isinstance(length, Tensor):
+        length = python_value(length, "the length of a Python sequence")
+    return max(int(length), 0)
+
+
 def collapsed(tensor: Tensor) -> Any:
     """A number whose value turns out to be known, as the Python number that it stands for."""
     if tensor.kind is Kind.NUMBER and tensor.dims == ():

@@ -28,18 +28,18 @@ def stacked(items: list[Any], axis: int) -> Tensor:
     is_run = [isinstance(item, Run) for item in items]
     if any(item.rows is None for item in items if isinstance(item, Run)):
         raise Refusal(*ESCAPED)
-    given = [item.rows if isinstance(item, Run) else operand(item) for item in items]
+    given = [operand(item.rows if isinstance(item, Run) else item) for item in items]
     tensors, kind = unify(given)
     _check_alike(tensors, is_run)
     if not any(is_run):
         return _concat([_with_axis(tensor, axis) for tensor in tensors], axis).of_kind(kind)
     parts = [t if run else _with_axis(t, 0) for t, run in zip(tensors, is_run, strict=True)]
-    return move_first_axis(_concat(parts, 0), axis).of_kind(kind)
+    return move_axis(_concat(parts, 0), 0, axis).of_kind(kind)
 
 
 def _with_axis(tensor: Tensor, axis: int) -> Tensor:
-    if axis == 0 and isinstance(tensor, Concrete) and tensor.element and tensor.source is None:
-        return Concrete(tensor.value[None])
+    if axis == 0 and isinstance(tensor, Concrete) and isinstance(tensor.source, int | float):
+        return Concrete(tensor.value[None], source=[tensor.source])
     return apply("Unsqueeze", tensor, [axis])
 
 
@@ -58,15 +58,15 @@ def _check_alike(tensors: list[Tensor], is_run: list[bool]) -> None:
             raise Mismatch(f"items of the shapes {first} and {other} cannot be stacked")
 
 
-def move_first_axis(tensor: Tensor, axis: int) -> Tensor:
-    """The tensor with its first axis at ``axis``."""
-    if axis == 0:
+def move_axis(tensor: Tensor, source: int, target: int) -> Tensor:
+    """The tensor with one axis in another place."""
+    if source == target:
         return tensor
     if tensor.dims is None:
-        raise Refusal(f"stacking along axis {axis} needs the rank, which is unknown here")
+        raise Refusal(f"the axis {source or target} needs the rank, which is unknown here")
     rank = len(tensor.dims)
-    if not -rank <= axis < rank:
-        raise Mismatch(f"the axis {axis} is out of bounds for a result of rank {rank}")
-    order = list(range(1, rank))
-    order.insert(axis % rank, 0)
+    if not -rank <= (source or target) < rank:
+        raise Mismatch(f"{tensor.type} has no axis {source or target}")
+    order = list(range(rank))
+    order.insert(target % rank, order.pop(source))
     return apply("Transpose", tensor.of_kind(Kind.TENSOR), perm=order).of_kind(tensor.kind)

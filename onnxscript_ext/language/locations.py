@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -36,12 +37,17 @@ class ScriptShapeError(errors.ConversionError, errors.ShapeError):
     """Types or shapes in a script that cannot match."""
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_machinery(filename: str) -> bool:
+    return filename.startswith(_MACHINERY)
+
+
 def user_frames(entry: FrameType | None) -> list[FrameType]:
     """The user's frames from the running one out to ``entry``."""
     frames = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not entry:
-        if not frame.f_code.co_filename.startswith(_MACHINERY):
+        if not _is_machinery(frame.f_code.co_filename):
             frames.append(frame)
         frame = frame.f_back
     return frames
@@ -49,7 +55,7 @@ def user_frames(entry: FrameType | None) -> list[FrameType]:
 
 def current_frames(entry: FrameType | None) -> Frames:
     """Where the user's code is now."""
-    return _calls((frame.f_code, frame.f_lasti) for frame in user_frames(entry))
+    return _calls([(frame.f_code, frame.f_lasti) for frame in user_frames(entry)])
 
 
 def _calls(frames: Iterable[tuple[CodeType, int]]) -> Frames:
@@ -89,7 +95,7 @@ def located(
     frames = []
     entry = error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_MACHINERY):
+        if not _is_machinery(entry.tb_frame.f_code.co_filename):
             frames.append((entry.tb_frame.f_code, entry.tb_lasti))
         entry = entry.tb_next
     lines = _shown(lines_of(_calls(reversed(frames)))) or ([definition] if definition else [])

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.weights import Array
-from onnxscript_ext.language.references import Reference
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, element_of
 
 BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
@@ -20,6 +19,7 @@ FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 NUMERIC = (Tensor, bool, int, float, np.ndarray, np.generic)
 """What can become a tensor as it is."""
 
+_FLOAT_MAX = float(np.finfo(np.float32).max)
 _PYTHON_ZEROS: dict[ir.DataType | None, Any] = {BOOL: False, DOUBLE: 0.0, FLOAT: 0.0}
 
 
@@ -37,6 +37,8 @@ def operand(value: Any) -> Tensor:
     """The value as a tensor that has not yet taken a dtype."""
     if isinstance(value, Tensor):
         return value
+    if type(value) in (int, float):
+        return Concrete(_from_python(value), Kind.NUMBER, value)
     if isinstance(value, np.ndarray | np.generic):
         source = value if isinstance(value, np.ndarray) else None
         array = np.asarray(
@@ -44,10 +46,10 @@ def operand(value: Any) -> Tensor:
         )
         return Concrete(array, Kind.ARRAY, source)
     if isinstance(value, bool | int | float | str):
-        return Concrete(_from_python(value), Kind.NUMBER, _if_reference(value))
+        return Concrete(_from_python(value), Kind.NUMBER, value)
     if isinstance(value, list | tuple | range):
         if all(isinstance(item, bool | int | float | str) for item in value):
-            return Concrete(_from_python(list(value)), Kind.NUMBER, _if_reference(value))
+            return Concrete(_from_python(list(value)), Kind.NUMBER, value)
         return language.lists.stacked(list(value), 0)
     if isinstance(value, language.sizes.RunTimeShape):
         return value.sizes
@@ -58,10 +60,6 @@ def operand(value: Any) -> Tensor:
         f"{what} is given where a tensor is needed",
         *(["Call it, or pass it as a graph attribute, by keyword."] if callable(value) else []),
     )
-
-
-def _if_reference(value: Any) -> Reference | None:
-    return value if isinstance(value, Reference) else None
 
 
 def _from_python(value: Any) -> Array:
@@ -101,6 +99,8 @@ def adapt(tensor: Tensor, element: ir.DataType | None) -> Tensor:
 def _converted(array: Array, element: ir.DataType) -> Array:
     if (array.dtype.kind in "OS") != (element == ir.DataType.STRING):
         raise Mismatch(f"{element_of(array.dtype).name} cannot take the dtype {element.name}")
+    if element == FLOAT and array.ndim == 0 and abs(array.item()) < _FLOAT_MAX:
+        return array.astype(np.float32)  # Nearly every literal, and nothing to check.
     with np.errstate(all="ignore"):
         converted = array.astype(element.numpy())
     if not is_float(element) and not np.array_equal(converted, array):

@@ -82,6 +82,8 @@ def call_operator(
     schema = find_schema(domain, name, written)
     if schema is None:
         _check_exists(domain, name, version, written)
+    elif written == used and not kwargs and _needs_no_checks(schema, args):
+        return current.run((domain, name, used), args, (), 1)[0]
     inputs, attributes = _bind(schema, args, kwargs)
     if schema and written != used:
         schema, inputs, attributes = _adapt(schema, written, used, inputs, attributes)
@@ -100,6 +102,16 @@ def call_operator(
         results = current.run((domain, name, used), tensors, made, count)
     variadic = schema is not None and schema.max_outputs > len(schema.outputs)
     return results[0] if len(results) == 1 and not (outputs and variadic) else tuple(results)
+
+
+def _needs_no_checks(schema: Schema, args: Sequence[Any]) -> bool:
+    """Most calls are like ``op.Tanh(x)``, and go straight to the engine."""
+    if schema.attributes or schema.max_outputs > 1 or len(args) != len(schema.inputs):
+        return False
+    for arg in args:  # noqa: SIM110  Twice as fast as all().
+        if not isinstance(arg, Tensor) or arg.kind is not Kind.TENSOR:
+            return False
+    return True
 
 
 def _check_exists(domain: str, name: str, version: int | None, written: int) -> None:
@@ -169,7 +181,7 @@ def _adapt(
     if written > used and isinstance(current, Tracer):
         current.require_opset(written)
     raise Refusal(
-        f"{schema.name} of opset {written} means something else in opset {used}, which the model has",
+        f"{schema.name} of opset {written} means something else in the model's opset {used}",
         "Use one opset in the script and in all that it calls.",
     )
 

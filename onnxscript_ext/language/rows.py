@@ -49,6 +49,10 @@ class Rows(list[Any]):
         list.__setitem__(self, slice(None), items)
         self.has_run = any(isinstance(item, Run) for item in items)
 
+    def add_run(self, run: Run) -> None:
+        self.append(run)
+        self.has_run = True
+
     def __add__(self, other: Any) -> Any:
         return _joined(self, other)
 

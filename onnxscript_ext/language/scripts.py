@@ -147,7 +147,7 @@ class Script(values.OnnxFunction[Any, Any]):
         return None
 
     @functools.cached_property
-    def op_signature(self) -> ir.schemas.OpSignature | None:  # type: ignore[override]
+    def op_signature(self) -> ir.schemas.OpSignature | None:
         return bridge.signature_of(self.opset, self.name, self.__signature__, self.__annotations__)
 
     @property

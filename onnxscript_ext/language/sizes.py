@@ -146,7 +146,7 @@ def compute_size(tracer: Tracer, size: Dim | None) -> Number | None:
         return functools.reduce(combine, parts) if combine and known else None
     total: Number = 0
     for atoms, coefficient in size.terms:
-        factors = [compute_size(tracer, from_terms([((atom,), 1)])) for atom in atoms]
+        factors: list[Number] = [compute_size(tracer, from_terms([((atom,), 1)])) for atom in atoms]
         if any(factor is None for factor in factors):
             return None
         total += math.prod(factors, start=coefficient)

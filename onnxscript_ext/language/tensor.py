@@ -135,7 +135,7 @@ class Tensor:
     __lshift__, __rlshift__ = _both_orders("<<")
     __rshift__, __rrshift__ = _both_orders(">>")
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
-    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("=="), _binary("!=")
     __neg__, __pos__, __invert__, __abs__ = _unary("-"), _unary("+"), _unary("~"), _unary("abs")
 
     __bool__ = _as_python(bool, "a Python condition")
@@ -168,9 +168,7 @@ class Tensor:
 
     def __len__(self) -> int:
         length = language.sizes.length_of(self)
-        if isinstance(length, Tensor):
-            return int(language.known.python_value(length, "the length of a Python sequence"))
-        return length
+        return language.known.python_length(length)
 
     def __iter__(self) -> Iterator[Any]:
         length = len(self)
@@ -220,7 +218,7 @@ class Traced(Tensor):
 class Concrete(Tensor):
     """A value that is at hand: any in eager mode, and a constant in a conversion.
 
-    ``source`` is the user's array or attribute parameter that it was made from, if any.
+    ``source`` is the array, number or list that it was made from, if any.
     """
 
     __slots__ = ("_type", "source", "value")

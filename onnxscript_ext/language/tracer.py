@@ -193,13 +193,14 @@ class Tracer:
         ]
 
     def _is_opaque(self, tensor: Concrete) -> bool:
-        """A rehearsal stands for every run, so it must not see this run's values, but for shapes."""
+        """A rehearsal stands for every run, so of this run's values it sees only shapes."""
         is_shape = tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1
-        return self._rehearsal and tensor.kind is Kind.TENSOR and not is_shape
+        is_literal = tensor.source is not None and not isinstance(tensor.source, np.ndarray)
+        return self._rehearsal and tensor.kind is Kind.TENSOR and not (is_shape or is_literal)
 
     def _store(self, tensor: Concrete) -> ir.Value:
         source, array = tensor.source, tensor.value
-        if self._is_opaque(tensor) and (tensor.element is None or source is None):
+        if self._is_opaque(tensor):
             with self.builder.inside(self.builder.root):
                 return self.builder.input("value", tensor.type)
         if isinstance(tensor.type, SequenceType) and array:
@@ -220,10 +221,13 @@ class Tracer:
     def _weight(self, source: Array, array: Array) -> ir.Value:
         frames = user_frames(self._entry)[::-1]
         base = source.base
-        turned = isinstance(base, np.ndarray) and memory_key(base.T) == memory_key(source)
-        if turned and source.ndim > 1 and self.weight_names.find(base, frames):
-            if not source.flags.c_contiguous:  # `W.T`, which should not store W a second time.
-                return self.builder.emit("", "Transpose", [self._weight(base, array.T)]).outputs[0]
+        if (  # `W.T` should not store W a second time.
+            isinstance(base, np.ndarray)
+            and not source.flags.c_contiguous
+            and memory_key(base.T) == memory_key(source)
+            and self.weight_names.find(base, frames)
+        ):
+            return self.builder.emit("", "Transpose", [self._weight(base, array.T)]).outputs[0]
         return self.builder.weights.value_for(source, array, self.weight_names.find(source, frames))
 
     def _refer(self, attribute: ir.Attr, element: ir.DataType) -> ir.Value | None:

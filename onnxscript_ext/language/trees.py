@@ -95,6 +95,11 @@ def label(path: Path) -> str:
     return str(path[0]) + "".join(steps)
 
 
+def quoted(path: Path) -> str:
+    """The label as the subject of a message: a variable in backticks, a description as it is."""
+    return label(path) if " " in str(path[0]) else f"`{label(path)}`"
+
+
 def flat_name(path: Path) -> str:
     """As in ``state_cache_1``."""
     return "_".join(map(str, path))

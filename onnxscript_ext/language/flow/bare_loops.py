@@ -13,11 +13,10 @@ from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import rehearsal
 from onnxscript_ext.language.flow.carried import Carried, State, enters_and_leaves
 from onnxscript_ext.language.flow.conditions import truth
-from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.flow.effects import Watch, mark_escaped
 from onnxscript_ext.language.flow.emit import Body, emit, loop_inputs
 from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import firm, operand
-from onnxscript_ext.language.rows import Run
 from onnxscript_ext.language.sizes import Number
 from onnxscript_ext.language.tensor import Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
@@ -54,8 +53,7 @@ class BareLoop:
 
         carried = Carried(tracer, state)
         scope, (body, appended) = carried.settle(trial)
-        for rows, _ in appended:
-            rows.replace([*rows.raw(), Run(None)])
+        mark_escaped(appended)
         first = None if self.condition is None else truth(self.condition)
         limits = [None if limit is None else firm(limit) for limit in (self.trips, first)]
         finals, stacks = emit(carried, scope, body, self.name, limits)
@@ -83,13 +81,10 @@ class BareLoop:
 
 def _next_state(state: State, after: State) -> State:
     """The state after an eager step, refused where a model would refuse it."""
-    results = []
-    for name in state:
-        leaves = trees.aligned(state[name], after[name], (name,), enters_and_leaves)
-        for (path, old), new in zip(trees.leaves(state[name], (name,)), leaves, strict=True):
-            settled = all(isinstance(t, Tensor) and t.kind is Kind.TENSOR for t in (old, new))
-            if settled and old.element != new.element:
-                raise Mismatch(enters_and_leaves(trees.label(path), str(old.type), str(new.type)))
-            results.append(rehearsal.like(new, old) if isinstance(old, Tensor) else new)
-    next_state: State = trees.refilled(state, results)
+    results = trees.aligned(state, after, (), enters_and_leaves)
+    for (path, old), new in zip(trees.leaves(state), results, strict=True):
+        settled = all(isinstance(t, Tensor) and t.kind is Kind.TENSOR for t in (old, new))
+        if settled and old.element != new.element:
+            raise Mismatch(enters_and_leaves(trees.label(path), str(old.type), str(new.type)))
+    next_state: State = rehearsal.like(trees.refilled(state, results), state)
     return next_state

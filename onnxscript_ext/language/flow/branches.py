@@ -81,9 +81,9 @@ class Branches:
         for rows, later in additions:
             rows.replace(rows.raw() + later())
 
-    def _within(self, arm: int, make: Callable[[], Tensor]) -> Tensor:
+    def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:
         with self._tracer.builder.inside(self._scopes[arm]):
-            return make()
+            return make(*args)
 
     def _merge_with_unset(self, path: trees.Path, a: Any, b: Any) -> Later:
         unset = int(b is Missing.UNSET)
@@ -92,7 +92,7 @@ class Branches:
         def merge_leaf(leaf: Any) -> Later:
             if not isinstance(leaf, Traced) or leaf.scope.is_open:
                 return lambda: leaf
-            other = self._within(unset, lambda: any_like(self._tracer, leaf))
+            other = self._within(unset, any_like, self._tracer, leaf)
             return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
 
         merged = [merge_leaf(leaf) for _, leaf in trees.leaves(known)]
@@ -103,8 +103,8 @@ class Branches:
         if isinstance(a, Traced) and isinstance(b, Traced) and a.ir_value is b.ir_value:
             return lambda: a.of_kind(kind)
         first, second = (
-            self._within(0, lambda: self._fit(a, b)),
-            self._within(1, lambda: self._fit(b, a)),
+            self._within(0, self._fit, a, b),
+            self._within(1, self._fit, b, a),
         )
         sequences = [isinstance(side.type, SequenceType) for side in (first, second)]
         if first.element != second.element and (
@@ -131,12 +131,10 @@ class Branches:
         if len(a) == len(b) and not runs:
             items = [self.merge(path, x, y) for x, y in zip(a, b, strict=True)]
             return lambda: [later() for later in items]
-        stacks = {
-            arm: self._within(arm, lambda: stacked(new, 0)) for arm, new in enumerate((a, b)) if new
-        }  # noqa: B023
+        stacks = {arm: self._within(arm, stacked, new, 0) for arm, new in enumerate((a, b)) if new}
         like = next(iter(stacks.values()))
         first, second = (
-            stacks[arm] if arm in stacks else self._within(arm, lambda: no_rows(self._tracer, like))
+            stacks[arm] if arm in stacks else self._within(arm, no_rows, self._tracer, like)
             for arm in (0, 1)
         )
         merged = self._merge_tensors(path, first, second)
@@ -171,8 +169,9 @@ class Branches:
         )
 
     def _outside(self, tensor: Tensor) -> Tensor:
-        hoisted = isinstance(tensor, Traced) and tensor.scope in self._scopes
-        return self._tracer.tensor_for(tensor.ir_value) if hoisted else tensor  # type: ignore[attr-defined]
+        if isinstance(tensor, Traced) and tensor.scope in self._scopes:
+            return self._tracer.tensor_for(tensor.ir_value)
+        return tensor
 
     def _select(self, a: Tensor, b: Tensor) -> Tensor:
         """``a if condition else b`` for truth values, without an If."""
@@ -203,6 +202,5 @@ def _is_plain(value: Any) -> bool:
 
 
 def _differs(path: trees.Path, a: Any, b: Any) -> str:
-    label = trees.label(path)
-    subject = label if " " in str(path[0]) else f"`{label}`"
-    return f"{subject} is {trees.outline(a)} if a tensor condition holds, and {trees.outline(b)} if not"
+    subject, first, second = trees.quoted(path), trees.outline(a), trees.outline(b)
+    return f"{subject} is {first} if a tensor condition holds, and {second} if not"

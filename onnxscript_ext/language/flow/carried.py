@@ -17,6 +17,7 @@ from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, common_
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.carried import widen
+from onnxscript_ext.shapes.dims import Dim, symbols_of
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
 
 State = dict[str, Any]
@@ -67,7 +68,7 @@ class Carried:
             isinstance(slot.assumed, TensorType)
             and slot.assumed.shape is not None
             and slot.assumed.shape == slot.start.dims
-            and None not in slot.assumed.shape
+            and all(size is not None for size in slot.assumed.shape or ())
             for slot in self.slots.values()
         )
 
@@ -232,7 +233,7 @@ class Carried:
             slot.assumed = widen(slot.assumed, loose, fresh, self._varying)
 
     def _loosen(self, trial: Callable[[State], tuple[State, T]], error: Mismatch) -> bool:
-        """After a shape error, find sizes that change, such as that of a history that starts empty."""
+        """After a shape error, find sizes that change, as a history's does that starts empty."""
         narrow = {path: slot.assumed for path, slot in self.slots.items()}
         fixed = {path: _fixed_axes(assumed) for path, assumed in narrow.items()}
         if not any(fixed.values()) or self.tracer.trials.second_chances == _MAX_SECOND_CHANCES:
@@ -246,14 +247,9 @@ class Carried:
             return False
         found = False
         for path, slot in self.slots.items():
-            after = getattr(results.get(path), "dims", None)
-            kept = (getattr(slot.assumed, "shape", ()), getattr(narrow[path], "shape", ()))
-            same_rank = after is not None and len(after) == len(kept[0] or ())
-            changing = [
-                k
-                for k in fixed[path]
-                if after and same_rank and all(after[k] != s[k] for s in kept)
-            ]
+            sizes = (narrow[path], slot.assumed, getattr(results.get(path), "type", None))
+            shapes = [getattr(known, "shape", None) or () for known in sizes]
+            changing = [k for k, parts in enumerate(zip(*shapes, strict=False)) if _grows(*parts)]
             slot.assumed = narrow[path]
             self._vary(slot, changing)
             found |= bool(changing)
@@ -282,6 +278,13 @@ class Carried:
 
 def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Tensor]) -> Any:
     return trees.refilled(tree, (by_path.get(at, leaf) for at, leaf in trees.leaves(tree, path)))
+
+
+def _grows(first: Dim | None, assumed: Dim | None, after: Dim | None) -> bool:
+    """Whether a size that was fixed is a mere start. Any other change is the mismatch itself."""
+    if not isinstance(first, int) or after in (first, assumed):
+        return False
+    return first <= 1 or bool(symbols_of(assumed) & symbols_of(after))
 
 
 def _fixed_axes(assumed: Type) -> list[int]:

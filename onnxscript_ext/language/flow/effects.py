@@ -31,7 +31,7 @@ from onnxscript_ext.graphs.source_lines import lines_of
 from onnxscript_ext.language.locations import describe
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rewrite.source import global_names
-from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer
 
@@ -205,11 +205,11 @@ class Watch:
 
     def _save_generator(self, value: Any) -> None:
         """Drawing at conversion would give every step the same numbers."""
+        get: Callable[[], Any]
+        put: Callable[[Any], None]
         if isinstance(value, np.random.Generator):
-            get, put = (
-                lambda: value.bit_generator.state,
-                functools.partial(setattr, value.bit_generator, "state"),
-            )
+            get = functools.partial(getattr, value.bit_generator, "state")
+            put = functools.partial(setattr, value.bit_generator, "state")
         elif isinstance(value, random.Random):
             get, put = value.getstate, value.setstate
         else:
@@ -264,6 +264,12 @@ def write_cell(cell: CellType, value: Any, empty: Any) -> None:
     cell.cell_contents = value
     if value is empty:
         del cell.cell_contents
+
+
+def mark_escaped(appended: Appended) -> None:
+    """Have the lists that a graph's body appended to refuse to be read."""
+    for rows, _ in appended:
+        rows.add_run(Run(None))
 
 
 def was_traced_anyway(error: BaseException) -> bool:

@@ -19,7 +19,7 @@ from onnxscript_ext.language.flow.walks import Column, Walk
 from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import INT64, operand
 from onnxscript_ext.language.operators import apply
-from onnxscript_ext.language.rows import Rows, Run
+from onnxscript_ext.language.rows import Run
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType, TensorType
@@ -45,7 +45,6 @@ class Loop:
     ends_early: bool = False
     site: Hashable | None = None
     """Set if Python could run the loop instead."""
-    escapes: bool = False
 
     def starts(self) -> Any:
         """Whether there is at least one step."""
@@ -66,7 +65,7 @@ class Loop:
         if self.site is not None:
             self._check_worth_a_loop(carried, body, appended)
 
-        for _, items in [] if self.escapes else appended:
+        for _, items in appended:
             with self.tracer.builder.inside(scope):
                 rows = operand(items[0]) if _is_one_row(items) else stacked(items, 0)
             if _is_one_row(items):
@@ -90,7 +89,7 @@ class Loop:
             body.control = loop_inputs(self.tracer)
             if self.walk is not None:
                 item = self.walk.at(body.control[0].of_kind(Kind.NUMBER))
-        with self.watch.over(repeats=True, escapes=self.escapes) as appended:
+        with self.watch.over(repeats=True) as appended:
             state, body.going = self.step(state, item)
         return state, (body, appended)
 
@@ -113,7 +112,7 @@ class Loop:
             raise BetterUnrolled
 
     def _collector(self, scope: Scope, rows: Tensor) -> tuple[Tensor, Traced, Tensor]:
-        """A sequence that gathers any number of rows a step. It starts with none, for their shape."""
+        """A sequence that takes any number of rows a step. Its first item gives their shape."""
         start = apply("SequenceConstruct", no_rows(self.tracer, rows).of_kind(Kind.TENSOR))
         with self.tracer.builder.inside(scope):
             known = SequenceType(TensorType(rows.element, None))
@@ -159,18 +158,12 @@ class Loop:
     ) -> None:
         one_each, several = iter(stacks), zip(collected, body.extra, strict=True)
         for rows, items in appended:
-            if self.escapes:
-                run = None
-            elif _is_one_row(items):
+            if _is_one_row(items):
                 run = next(one_each)
             else:
                 sequence, (_, inner, _) = next(several)
                 run = apply("ConcatFromSequence", sequence, axis=0).of_kind(inner.kind)
-            _extend(rows, Run(run, self.site))
-
-
-def _extend(rows: Rows, run: Run) -> None:
-    rows.replace([*rows.raw(), run])
+            rows.add_run(Run(run, self.site))
 
 
 def _is_one_row(items: list[Any]) -> bool:

@@ -18,8 +18,9 @@ from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager, engine
 from onnxscript_ext.language.engines import running
 from onnxscript_ext.language.flow.effects import Watch, read_cell
+from onnxscript_ext.language.known import collapsed
 from onnxscript_ext.language.lists import stacked
-from onnxscript_ext.language.operands import DOUBLE, INT64, NUMERIC, adapt, operand
+from onnxscript_ext.language.operands import NUMERIC, adapt, common_dtype, operand
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.language.tracer import Plan, Restart, Tracer
@@ -76,7 +77,7 @@ def emptied(stack: Tensor, axis: int) -> Tensor | None:
 def learn(
     actual: Any, trace: Callable[[], Any], roots: tuple[Any, ...], own: Iterable[CellType] = ()
 ) -> Any:
-    """``actual``, with the dtypes of what ``trace`` gives. If that fails, no model exists to agree with."""
+    """``actual``, with the dtypes that ``trace`` gives. If it fails, no model can disagree."""
     current = engine()
     assert isinstance(current, Eager)
     tensors = (leaf for _, leaf in trees.leaves(actual) if isinstance(leaf, Tensor))
@@ -114,8 +115,10 @@ def _like_leaf(actual: Any, traced: Any) -> Any:
     if not isinstance(actual, NUMERIC) or not isinstance(traced, NUMERIC):
         return actual
     given, wanted = operand(actual), operand(traced)
-    if given.kind is Kind.TENSOR or (given.element, given.kind) == (wanted.element, wanted.kind):
+    if given.kind is Kind.TENSOR or wanted.element is None:
         return actual
-    if wanted.kind is Kind.NUMBER and not isinstance(actual, Tensor):
-        return {DOUBLE: float, INT64: int, None: lambda x: x}.get(wanted.element, bool)(actual)
-    return adapt(given, wanted.element).of_kind(wanted.kind)
+    kind = max(given.kind, wanted.kind)
+    element = wanted.element if kind is Kind.TENSOR else common_dtype((given, wanted))
+    if (given.element, given.kind) == (element, kind):
+        return actual
+    return collapsed(adapt(given, element).of_kind(kind))

@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import conditions, rehearsal
-from onnxscript_ext.language.flow.carried import Carried, Slot, State, enters_and_leaves
-from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.flow.carried import State, enters_and_leaves
+from onnxscript_ext.language.flow.effects import Watch, mark_escaped
 from onnxscript_ext.language.flow.emit import Body, emit, row_input
+from onnxscript_ext.language.flow.rigid import Rigid, fitted
 from onnxscript_ext.language.flow.stand_ins import no_rows
 from onnxscript_ext.language.lists import stacked
-from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, firm, operand
+from onnxscript_ext.language.operands import firm
 from onnxscript_ext.language.operators import apply
-from onnxscript_ext.language.rows import Run
-from onnxscript_ext.language.sizes import compute_shape, size_of
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.sizes import size_of
+from onnxscript_ext.language.tensor import Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.dims import equal
-from onnxscript_ext.shapes.types import TensorType
 
 Layout = tuple[int, bool]
 """An axis, and whether it is gone through backwards."""
-
-_ASK_FOR_SHAPE = "Give the initial state the shape that the step returns."
 
 
 @dataclass
@@ -83,19 +79,21 @@ class Scan:
                 row_input(tracer, name, tensor, axis) for name, tensor, (axis, _) in self.inputs
             ]
             inner, outputs, appended = watched(inner, list(scanned))
-            rows = [firm(leaf) for _, leaf in trees.leaves(outputs) if leaf is not None]
+            rows = [firm(leaf) for leaf in _present(outputs)]
             return inner, (Body(rows, scanned), outputs, appended)
 
-        carried = _Rigid(tracer, state, self.broadcasts, lambda: watched(state, self._slices(0))[0])
+        tensors = [tensor for _, tensor, _ in self.inputs]
+        carried = Rigid(
+            tracer, state, self.broadcasts, lambda: watched(state, self._slices(0))[0], tensors
+        )
         scope, (body, outputs, appended) = carried.settle(trial)
-        for rows, _ in appended:
-            rows.replace([*rows.raw(), Run(None)])
+        mark_escaped(appended)
         layouts = self.output_layouts(len(body.stacked))
 
         def run() -> tuple[list[Tensor], list[Tensor]]:
             attributes = _layout_attributes("input", [layout for _, _, layout in self.inputs])
             attributes += _layout_attributes("output", layouts)
-            return emit(carried, scope, body, self.name, [t for _, t, _ in self.inputs], attributes)
+            return emit(carried, scope, body, self.name, tensors, attributes)
 
         def skip() -> tuple[list[Tensor], list[Tensor]]:
             starts = [slot.start.of_kind(Kind.TENSOR) for slot in carried.slots.values()]
@@ -106,148 +104,40 @@ class Scan:
         return carried.rebuilt(finals), _with_stacks(outputs, stacks)
 
     def _run_eagerly(self, state: State, length: int) -> tuple[State, Any]:
-        def trace() -> tuple[State, Any]:
-            return self.run(state)
+        steps: list[list[Any]] = []
+
+        def may_grow(start: Tensor) -> bool:
+            return not steps and (self.broadcasts or start.kind is not Kind.TENSOR)
 
         if length == 0:
-            final, outputs = rehearsal.rehearse(trace, self.roots)
-            stacks = [leaf for _, leaf in trees.leaves(outputs) if leaf is not None]
+            final, outputs = rehearsal.rehearse(lambda: self.run(state), self.roots)
+            stacks = _present(outputs)
             axes = (axis for axis, _ in self.output_layouts(len(stacks)))
-            empty = [
-                rehearsal.emptied(stack, axis) for stack, axis in zip(stacks, axes, strict=True)
-            ]
-            return self._fitted(state, final, first=True), _with_stacks(outputs, empty)
+            empty = list(map(rehearsal.emptied, stacks, axes))
+            return fitted(state, final, may_grow), _with_stacks(outputs, empty)
         if rehearsal.has_numbers(state):
-            try:
-                state = self._fitted(state, rehearsal.rehearse(trace, self.roots)[0], first=True)
-            except Exception:  # The first step then shows the types, and runs twice.
-                pass
+            with contextlib.suppress(Exception):  # Then the first step shows the types, and reruns.
+                final, _ = rehearsal.rehearse(lambda: self.run(state), self.roots)
+                state = fitted(state, final, may_grow)
 
-        steps: list[list[Any]] = []
         while len(steps) < length:
             after, outputs = self.step(state, self._slices(len(steps)))
-            fitted = self._fitted(state, after, first=not steps)
-            if fitted is state:
-                state = rehearsal.like(after, state)
-                steps.append([leaf for _, leaf in trees.leaves(outputs) if leaf is not None])
-            else:
-                state = fitted
+            before, state = state, fitted(state, after, may_grow)
+            if state is before:
+                results = trees.aligned(state, after, (), enters_and_leaves)
+                state = rehearsal.like(trees.refilled(state, results), state)
+                steps.append(_present(outputs))
         columns = list(zip(*steps, strict=True))
+        layouts = self.output_layouts(len(columns))
         stacks = [
-            firm(stacked(list(column[:: -1 if backwards else 1]), axis))
-            for column, (axis, backwards) in zip(
-                columns, self.output_layouts(len(columns)), strict=True
-            )
+            firm(stacked(list(reversed(column) if backwards else column), axis))
+            for column, (axis, backwards) in zip(columns, layouts, strict=True)
         ]
         return state, _with_stacks(outputs, stacks)
 
-    def _fitted(self, state: State, after: State, *, first: bool) -> State:
-        """The state with the types that a step gives it; itself if it has them."""
-        results = [
-            leaf
-            for name in state
-            for leaf in trees.aligned(state[name], after[name], (name,), enters_and_leaves)
-        ]
-        before = list(trees.leaves(state))
-        new = [
-            self._fitted_leaf(*pair, result, first)
-            for pair, result in zip(before, results, strict=True)
-        ]
-        unchanged = all(a is b for a, (_, b) in zip(new, before, strict=True))
-        return state if unchanged else trees.refilled(state, new)
 
-    def _fitted_leaf(self, path: trees.Path, leaf: Any, result: Any, first: bool) -> Any:
-        if not isinstance(leaf, NUMERIC) or not isinstance(result, NUMERIC):
-            return leaf
-        start, end = operand(leaf), operand(result)
-        if start.kind is not Kind.TENSOR and end.kind is Kind.TENSOR:
-            start = adapt(start, end.element)
-        shape = tuple(size if isinstance(size, int) else 1 for size in end.dims or ())
-        may_grow = first and (self.broadcasts or operand(leaf).kind is not Kind.TENSOR)
-        if may_grow and start.dims != shape and _broadcasts(start.dims, shape):
-            start = Concrete(np.broadcast_to(np.asarray(start), shape).copy(), start.kind)
-        elif start.dims == end.dims and start.kind is operand(leaf).kind:
-            start = leaf if end.kind is not Kind.TENSOR or start.element == end.element else start
-        if start is not leaf and (
-            start.dims != shape or (end.kind is Kind.TENSOR and start.element != end.element)
-        ):
-            raise Mismatch(enters_and_leaves(trees.label(path), str(start.type), str(end.type)))
-        return start
-
-
-class _Rigid(Carried):
-    """State that keeps its shape. One that starts smaller is broadcast."""
-
-    def __init__(
-        self, tracer: Tracer, state: State, broadcasts: bool, first_step: Callable[[], State]
-    ) -> None:
-        super().__init__(tracer, state)
-        self._broadcasts = broadcasts
-        self._first_step = first_step
-        self._probed: dict[trees.Path, Any] = {}
-        self._expanded: set[trees.Path] = set()
-
-    def _vary(self, slot: Slot, axes: list[int] | None) -> None:
-        pass
-
-    def _loosen(self, trial: Any, error: Mismatch) -> bool:
-        small = [
-            s for s in self.slots.values() if s.given.dims == () and s.given.kind is not Kind.TENSOR
-        ]
-        if small and self._broadcasts:
-            label = trees.label(small[0].path)
-            error.advice.append(
-                f"`{label}` starts as a scalar. If the step needs more, give its shape."
-            )
-        return False
-
-    def _fit_shape(self, slot: Slot, result: Tensor) -> bool:
-        start, end = slot.start.dims, result.dims
-        is_number = slot.given.kind is not Kind.TENSOR
-        if start is None or start == end:
-            return True
-        if end is None:
-            return not (
-                is_number and self._broadcasts and slot.path not in self._expanded
-            ) or self._expand(slot, result)
-        smaller = len(start) < len(end) or any(
-            a == 1 and b != 1 for a, b in zip(start, end, strict=False)
-        )
-        if smaller and (is_number or self._broadcasts) and _broadcasts(start, end):
-            return self._expand(slot, result)
-        pairs = zip(start, end, strict=False)
-        if len(start) != len(end) or any(
-            None not in pair and equal(*pair) is False for pair in pairs
-        ):
-            raise Mismatch(
-                enters_and_leaves(trees.label(slot.path), str(slot.start.type), str(result.type)),
-                f"The state of a Scan keeps its shape. {_ASK_FOR_SHAPE}",
-                "For a state that grows, use `while_loop` or a `for` statement.",
-            )
-        return True
-
-    def _expand(self, slot: Slot, result: Tensor) -> bool:
-        """Broadcast the start. If no value in scope has the sizes, one step outside shows them."""
-        shape: Any = compute_shape(self.tracer, result.type)
-        start = slot.start
-        if shape is None:
-            self._probed = self._probed or dict(trees.leaves(self._first_step()))
-            example = firm(self._probed[slot.path])
-            start = start if slot.given.kind is Kind.TENSOR else adapt_like(slot.given, example)
-            shape = apply("Shape", example)
-        self._expanded.add(slot.path)
-        slot.given = slot.start = apply("Expand", start.of_kind(Kind.TENSOR), shape).of_kind(
-            start.kind
-        )
-        slot.assumed = TensorType(slot.start.element, slot.start.dims)
-        return False
-
-
-def _broadcasts(small: Any, large: Any) -> bool:
-    pairs = zip(reversed(small), reversed(large), strict=False)
-    return len(small) <= len(large) and all(
-        a == 1 or b is None or a is None or equal(a, b) is not False for a, b in pairs
-    )
+def _present(outputs: Any) -> list[Any]:
+    return [leaf for _, leaf in trees.leaves(outputs) if leaf is not None]
 
 
 def _layout_attributes(side: str, layouts: Sequence[Layout]) -> list[ir.Attr]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.builder.refusals import Refusal
-from onnxscript_ext.language.known import python_value
+from onnxscript_ext.language.known import python_length
 from onnxscript_ext.language.operands import operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import Number, integer, larger, length_of, smaller
@@ -37,7 +37,7 @@ class Column:
         return position if self.tensor is None else self.tensor[position]
 
     def scanned(self, length: Number) -> Tensor:
-        """The tensor that a Scan reads for the first ``length`` items, backwards if ``backwards``."""
+        """What a Scan reads for the first ``length`` items, in the direction of ``backwards``."""
         if self.tensor is None:
             return apply("Range", self.first, self.position(length), self.step).of_kind(Kind.NUMBER)
         if same_number(length, self.size):
@@ -82,10 +82,7 @@ class Walk:
         return Walk(self.length, tuple(columns), self.build)
 
     def __len__(self) -> int:
-        length = self.length
-        if isinstance(length, Tensor):
-            length = python_value(length, "the length of a Python sequence")
-        return max(int(length), 0)
+        return python_length(self.length)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.at, range(len(self)))

@@ -71,9 +71,10 @@ def _always_jumps(block: list[ast.stmt]) -> bool:
             return True
         if isinstance(statement, ast.If) and all(map(_always_jumps, blocks_of(statement))):
             return True
-        if isinstance(statement, ast.While) and isinstance(statement.test, ast.Constant):
-            if statement.test.value and ast.Break not in _jumps(statement.body):
-                return True
+        test = statement.test if isinstance(statement, ast.While) else None
+        is_endless = isinstance(test, ast.Constant) and bool(test.value)
+        if is_endless and ast.Break not in _jumps(blocks_of(statement)[0]):
+            return True
     return False
 
 

@@ -144,8 +144,9 @@ def _read_by_closures(function: ast.FunctionDef) -> set[str]:
     for node in ast.walk(function):
         if isinstance(node, ast.Call):
             arguments.update(node.args, (keyword.value for keyword in node.keywords))
-        elif isinstance(node, ast.FunctionDef | ast.Lambda | ast.GeneratorExp):
-            if not (node is function or node in arguments or getattr(node, "decorator_list", ())):
-                own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
-                names |= _plain(node).reads - own
+        is_plain = isinstance(node, ast.FunctionDef) and not node.decorator_list
+        is_closure = is_plain or isinstance(node, ast.Lambda | ast.GeneratorExp)
+        if is_closure and node is not function and node not in arguments:
+            own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
+            names |= _plain(node).reads - own
     return names

@@ -12,6 +12,8 @@ LOAD, STORE = ast.Load(), ast.Store()
 
 Position = dict[str, Any]
 
+_COMPOUND = (ast.If, ast.For, ast.While, ast.Try, ast.TryStar, ast.Match, ast.With)
+
 
 def at(node: ast.stmt | ast.expr | ast.excepthandler) -> Position:
     """Where the node starts, as keywords for another."""
@@ -38,6 +40,8 @@ def hook(name: str, args: list[ast.expr], where: Position) -> ast.Call:
 
 def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     """The lists of statements that a compound statement runs in its own frame."""
+    if not isinstance(statement, _COMPOUND):
+        return []
     if isinstance(statement, ast.If | ast.For | ast.While):
         return [statement.body, statement.orelse]
     if isinstance(statement, ast.Try | ast.TryStar):
@@ -45,7 +49,7 @@ def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
         return [statement.body, *handlers, statement.orelse, statement.finalbody]
     if isinstance(statement, ast.Match):
         return [case.body for case in statement.cases]
-    return [statement.body] if isinstance(statement, ast.With) else []
+    return [statement.body]
 
 
 def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:

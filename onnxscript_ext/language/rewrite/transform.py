@@ -26,6 +26,7 @@ from onnxscript_ext.language.rewrite.nodes import (
 
 _BOUND_TO_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop)
+_FLOW = (ast.If, ast.For, ast.While)
 _EAGER_ONLY = ("print", "breakpoint")
 
 
@@ -33,10 +34,10 @@ def rewrite_function(function: ast.FunctionDef, may_yield: bool) -> None:
     """Rewrite the function in place. A generator is left as it is."""
     if may_yield and _is_generator(function):
         return
-    flags = lower_jumps(function)
     statements = list(statements_in(function.body))
+    has_flow = any(isinstance(s, _FLOW) for s in statements)
+    flags = lower_jumps(function) if has_flow else {}
     shared = [name for s in statements if isinstance(s, ast.Nonlocal) for name in s.names]
-    has_flow = any(isinstance(s, ast.If | ast.For | ast.While) for s in statements)
     facts = Liveness(function, flags, set(shared)).facts if has_flow else {}
     where = at(function)
     # An annotation makes a name local to the function without binding it.
@@ -75,11 +76,10 @@ def _later(value: ast.expr) -> ast.Lambda:
     return ast.Lambda(_parameters(where), value, **where)
 
 
-def _target_names(target: ast.expr) -> Any:
-    """A name, or a nested tuple of them, with None for any other target."""
+def _unpacked_names(target: ast.expr) -> list[str]:
     if isinstance(target, ast.Tuple | ast.List):
-        return tuple(map(_target_names, target.elts))
-    return target.id if isinstance(target, ast.Name) else None
+        return [name for item in target.elts for name in _unpacked_names(item)]
+    return [target.id] if isinstance(target, ast.Name) else []
 
 
 class _Rewriter:
@@ -201,14 +201,18 @@ class _Rewriter:
 
     # Assignments
 
-    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        names = _target_names(node.targets[0])
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        where, target = at(node), node.targets[0]
         node.targets = [self.visit(target) for target in node.targets]
         node.value = self.visit(node.value)
-        if names and not isinstance(node.value, ast.Constant) and names[:4] != PREFIX:
-            where = at(node)
-            node.value = hook("name", [node.value, constant(names, where)], where)
-        return node
+        if not isinstance(target, ast.Name):
+            # Named afterwards: an operator counts its outputs by the unpacking that follows it.
+            names = _unpacked_names(target)
+            calls = (hook("name", [load(n, where), constant(n, where)], where) for n in names)
+            return [node, *(ast.Expr(call, **where) for call in calls)]
+        if not isinstance(node.value, ast.Constant) and not target.id.startswith(PREFIX):
+            node.value = hook("name", [node.value, constant(target.id, where)], where)
+        return [node]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         where = at(node)
@@ -227,6 +231,10 @@ class _Rewriter:
         args = [constant(type(node.op).__name__, where), load(name, where), node.value]
         named = hook("name", [hook("update", args, where), constant(name, where)], where)
         return assign(name, named, where)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        node.left, node.right = self.visit(node.left), self.visit(node.right)
+        return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         node.value = self.visit(node.value)

@@ -23,7 +23,7 @@ from onnxscript_ext import save, verify
 WIDTH = 4096
 SAVE = "onnx.save(m, out, save_as_external_data=True, location='out.onnx.data')"
 PROGRAMS = {
-    "onnxscript_ext": "from onnxscript_ext import *; save(simplify(load(path)), out)",
+    "onnxscript_ext": "import onnxscript_ext as e; e.save(e.simplify(e.load(path)), out)",
     "onnxscript": "import onnx_ir as ir, onnxscript.optimizer as o; m = ir.load(path);"
     "o.optimize(m); ir.save(m, out, external_data='out.onnx.data')",
     "onnxslim": "import onnxslim; onnxslim.slim(path, out)",

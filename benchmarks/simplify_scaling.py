@@ -16,8 +16,8 @@ HEAD = '<ir_version: 10, opset_import: ["" : 21]> g (float[B,4] x, int64 n) => (
 
 def nodes(count):
     """Blocks of five nodes, of which one is left."""
-    block = """s{0} = Shape (h{0}) r{0} = Reshape (h{0}, s{0}) k{0} = Constant <value_float = 1.0> ()
-        m{0} = Mul (r{0}, k{0}) h{1} = Add (m{0}, x)"""
+    block = """s{0} = Shape (h{0}) r{0} = Reshape (h{0}, s{0})
+        k{0} = Constant <value_float = 1.0> () m{0} = Mul (r{0}, k{0}) h{1} = Add (m{0}, x)"""
     return [block.format(i, i + 1) for i in range(count // 5)], f"h{count // 5}"
 
 

@@ -182,7 +182,7 @@ def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | N
     stored = [tensor for tensor, _ in slots if isinstance(tensor, StoredTensor)]
     for reference in stored:
         if not reference.base_dir:  # A ModelProto does not say where it came from.
-            reference.bind(Path.cwd() if isinstance(model, ir.Model) else file.parent)
+            reference.bind(file.parent)
     sizes = [0 if t.dtype == ir.DataType.STRING else t.nbytes for t, _ in slots]
     too_large = sum(sizes) > INLINE_LIMIT
     if external_data is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.tensors import share, tensor_slots
+from onnxscript_ext.graphs.tensors import StoredTensor, share, tensor_slots
 from onnxscript_ext.graphs.validate import check_structure
 from onnxscript_ext.graphs.walk import all_graphs, bodies, root_graphs
 
@@ -32,7 +33,12 @@ def working_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
     else:
         raise Error(f"expected an onnx.ModelProto or an onnx_ir.Model, got {type(model).__name__}")
     for tensor, replace in tensor_slots(copy):
-        replace(share(tensor))
+        replace(shared := share(tensor))
+        # To onnx_ir no folder means the current one. A ModelProto just does not say.
+        if isinstance(shared, StoredTensor) and isinstance(model, ir.Model):
+            shared.base_dir = shared.base_dir or (
+                os.getcwd() if os.path.isfile(shared.path) else ""
+            )
     return copy
 
 

@@ -1,4 +1,4 @@
-"""Leave only annotations that are true, and add none: they would make the file larger."""
+"""Leave only annotations that are true, and add none but those that runtimes need."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import defined_values
 from onnxscript_ext.passes.workspace import Workspace
+from onnxscript_ext.shapes.annotate import SYM_DATA
 from onnxscript_ext.shapes.dims import Dim, symbols_of
-from onnxscript_ext.shapes.types import Dims, TensorType, declared_type, dims_of
+from onnxscript_ext.shapes.inputs import symbols_in
+from onnxscript_ext.shapes.types import Dims, TensorType, Type, declared_type, dims_of
 
 
 def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
@@ -27,71 +29,59 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
     """
     is_main = work.root is work.model.graph
     inputs = work.root.inputs if is_main else []
-    dims = [dim for value in inputs for dim in dims_of(declared_type(value)) if dim is not None]
-    symbols = {name for dim in dims for name in symbols_of(dim)}
+    symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
     outputs = set(work.root.outputs if is_main else ())
-    untouched, stacked = set(inputs), set[ir.Value]()
+    untouched, stacked, scanned = set(inputs), set[ir.Value](), set[ir.Value]()
     for graph in work.graphs():
         for node in graph:
-            if node.op_type == "Loop" and (body := next(iter(work.open_bodies(node)), None)):
-                untouched.update(body.inputs[:2])  # They say whether the counter has rank 0 or 1.
-                stacked.update(stacked_outputs(node))
+            for body in work.open_bodies(node):
+                if node.op_type == "Loop":
+                    untouched.update(body.inputs[:2])  # They give the counter its rank, 0 or 1.
+                    stacked.update(stacked_outputs(node))
+                elif node.op_type == "Scan":
+                    scanned.update(body.outputs)  # onnxruntime fails if it finds no rank for one.
         for value in defined_values(graph):
             if value in untouched:
                 continue
+            value.metadata_props.pop(SYM_DATA, None)
             if value in outputs:
                 _correct_output(value, work, symbols, refine_outputs)
             elif value.is_initializer() and (tensor := value.const_value) is not None:
-                value.type, value.shape = (
-                    ir.TensorType(tensor.dtype),
-                    ir.Shape(tensor.shape.numpy()),
-                )
-            elif value.type is not None:
-                _correct(value, work, symbols, keep_sizes=value in stacked)
+                value.type = ir.TensorType(tensor.dtype)
+                value.shape = ir.Shape(tensor.shape.numpy())
+            elif value in stacked or value in scanned:
+                _declare_rank(value, work, symbols, keep_sizes=value in stacked)
+            else:
+                _correct(value, work, symbols)
 
 
-def _proved_shape(value: ir.Value, work: Workspace) -> Dims | None:
-    proved = work.inferencer.type_of(value)
-    while proved is not None and not isinstance(proved, TensorType):
-        proved = proved.element  # type: ignore[assignment]
-    return None if proved is None else proved.shape
-
-
-def _correct(value: ir.Value, work: Workspace, symbols: Collection[str], keep_sizes: bool) -> None:
-    if (dtype := work.type_of(value).dtype) is not None:
+def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
+    if value.type is not None and (dtype := work.type_of(value).dtype) is not None:
         value.type = ir.TensorType(dtype)
-    if value.shape is None:
-        return
-    claimed, proved = list(dims_of(declared_type(value))), _proved_shape(value, work)
-    if proved is None and not keep_sizes:
+    proved = _innermost_shape(work.inferencer.type_of(value))
+    if value.type is None or value.shape is None or proved is None:
         value.shape = None
+    else:
+        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, proved))
+
+
+def _declare_rank(
+    value: ir.Value, work: Workspace, symbols: Collection[str], *, keep_sizes: bool
+) -> None:
+    known = work.type_of(value)
+    if known.dtype is not None:
+        value.type = ir.TensorType(known.dtype)
+    proved = known.shape
+    if proved is None and value.shape is not None:
+        proved = (None,) * len(value.shape)
+    if value.type is None or proved is None:
         return
-    if proved is None:
-        proved = (None,) * len(claimed)
-    if len(proved) != len(claimed):
-        claimed = [None] * len(proved)
     value.shape = ir.Shape(
-        _stacked_dim(a, b, symbols) if keep_sizes else _written_dim(a, b, symbols)
-        for a, b in zip(claimed, proved, strict=True)
+        claimed
+        if keep_sizes and isinstance(claimed, int) and not isinstance(dim, int)
+        else _written(claimed, dim, symbols)
+        for claimed, dim in _paired(value, proved)
     )
-
-
-def _written_dim(
-    claimed: Dim | None, proved: Dim | None, symbols: Collection[str]
-) -> int | str | None:
-    """A number, a symbol of the inputs, or a formula over them that was there already."""
-    if proved is None or isinstance(proved, int):
-        return proved
-    is_short = proved == claimed or str(proved) in symbols
-    return str(proved) if is_short and all(name in symbols for name in symbols_of(proved)) else None
-
-
-def _stacked_dim(
-    claimed: Dim | None, proved: Dim | None, symbols: Collection[str]
-) -> int | str | None:
-    if isinstance(claimed, int):
-        return proved if isinstance(proved, int) else claimed
-    return None if isinstance(proved, int) else _written_dim(claimed, proved, symbols)
 
 
 def _correct_output(
@@ -101,11 +91,32 @@ def _correct_output(
     if proved is None or value.shape is None:
         return
     if len(proved) != len(value.shape):
-        value.shape = ir.Shape(_written_dim(None, dim, symbols) for dim in proved)
+        value.shape = ir.Shape(_written(None, dim, symbols) for dim in proved)
         return
     value.shape = value.shape.copy()
-    for axis, (claimed, dim) in enumerate(zip(dims_of(declared_type(value)), proved, strict=False)):
-        if isinstance(dim, int) and (refine or isinstance(claimed, int)):
-            value.shape[axis] = dim
-        elif refine and isinstance(claimed, int) and dim is not None:
-            value.shape[axis] = _written_dim(None, dim, symbols)
+    for axis, (claimed, dim) in enumerate(_paired(value, proved)):
+        is_number = isinstance(claimed, int), isinstance(dim, int)
+        if all(is_number) or (refine and any(is_number)):
+            value.shape[axis] = _written(None, dim, symbols)
+
+
+def _innermost_shape(type_: Type | None) -> Dims | None:
+    if type_ is None or isinstance(type_, TensorType):
+        return None if type_ is None else type_.shape
+    return _innermost_shape(type_.element)
+
+
+def _paired(value: ir.Value, proved: Dims) -> list[tuple[Dim | None, Dim | None]]:
+    """Each size that the value claims, with the one that is proved."""
+    claimed = list(dims_of(declared_type(value)))
+    if len(claimed) != len(proved):
+        claimed = [None] * len(proved)
+    return list(zip(claimed, proved, strict=True))
+
+
+def _written(claimed: Dim | None, proved: Dim | None, symbols: Collection[str]) -> int | str | None:
+    """A number, a symbol of the inputs, or a formula over them that was there already."""
+    if proved is None or isinstance(proved, int):
+        return proved
+    is_short = proved == claimed or str(proved) in symbols
+    return str(proved) if is_short and all(name in symbols for name in symbols_of(proved)) else None

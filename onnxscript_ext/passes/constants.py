@@ -57,4 +57,5 @@ def _tensor_of(constant: ir.Node) -> ir.TensorProtocol | None:
     ((name, attribute),) = constant.attributes.items()
     if name in _NUMBERS:
         return ir.Tensor(np.array(attribute.value, _NUMBERS[name]))
-    return attribute.as_tensor() if name == "value" else None
+    tensor: ir.TensorProtocol | None = attribute.value if name == "value" else None
+    return tensor

@@ -47,26 +47,24 @@ class NotComputable(Exception):
     """The node stays, and does at run time whatever it does."""
 
 
-def is_foldable(node: ir.Node, work: Workspace) -> bool:
-    """Whether the node could be replaced by its result, if its inputs were constants."""
-    if node.op_type in _ROUNDING:
-        # onnxruntime rounds to float16 only at the end of a chain, and we would after each node.
-        if work.type_of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
-            return False
-    elif node.op_type not in _EXACT:
-        return False
-    if not work.is_plain(node) or (node.op_type == "Cast" and _dequantizes(node, work)):
-        return False
+def obstacle(node: ir.Node, work: Workspace) -> str | None:
+    """Why the node must stay even if its inputs are constants."""
     schema = schema_of(node, work.opsets)
-    return schema is not None and schema.since_version <= runtime.MAX_OPSET
+    is_listed = (node.op_type in _EXACT or node.op_type in _ROUNDING) and work.is_plain(node)
+    if node.op_type == "DequantizeLinear" or (node.op_type == "Cast" and _dequantizes(node, work)):
+        return "quantised weights stay quantised"
+    if not is_listed or schema is None or schema.since_version > runtime.MAX_OPSET:
+        return "this operator is never folded"
+    if node.op_type in _ROUNDING and work.type_of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
+        return "a runtime rounds a chain of float16 arithmetic only at its end"
+    return None
 
 
 def _dequantizes(cast: ir.Node, work: Workspace) -> bool:
-    source, target = work.type_of(cast.inputs[0]), work.type_of(cast.outputs[0]).dtype
-    if source.dtype in (None, ir.DataType.BOOL, ir.DataType.STRING) or not source.shape:
+    source = work.type_of(cast.inputs[0])
+    if source.dtype is None or source.dtype in (ir.DataType.BOOL, ir.DataType.STRING):
         return False
-    assert source.dtype is not None
-    return source.dtype.bitwidth <= 8 and target not in (None, source.dtype)
+    return source.dtype.bitwidth <= 8 and bool(source.shape)
 
 
 def static_shape(value: ir.Value, work: Workspace) -> tuple[int, ...] | None:

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxscript_ext.passes.evaluation import NotComputable, bytes_of, evaluate, is_foldable
+from onnxscript_ext.passes.evaluation import NotComputable, bytes_of, evaluate, obstacle
 from onnxscript_ext.passes.rules.folding import ALLOWANCE
 from onnxscript_ext.passes.signatures import signature
 from onnxscript_ext.passes.workspace import Workspace
@@ -45,7 +45,7 @@ def _groups(work: Workspace, may_expand: bool) -> list[list[ir.Node]]:
             if not all(value in sizes or work.tensor_of(value) is not None for value in inputs):
                 continue
             made = [bytes_of(value, work) for value in node.outputs]
-            if not is_foldable(node, work) or None in made:
+            if None in made or obstacle(node, work):
                 continue
             read = {value: bytes_of(value, work) or 0 for value in inputs}
             if not may_expand and sum(filter(None, made)) > sum(read.values()) + ALLOWANCE:

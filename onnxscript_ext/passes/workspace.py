@@ -170,7 +170,9 @@ class Workspace:
         self._unnamed.add(value)
         return value
 
-    def emit(self, op_type: str, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
+    def emit(
+        self, op_type: str, inputs: Sequence[ir.Value | None], /, **attributes: Any
+    ) -> ir.Value:
         """The output of a new node, which goes in before the one that a rule replaces."""
         node = ir.node(op_type, inputs, attributes, name="")
         (output,) = node.outputs
@@ -210,6 +212,8 @@ class Workspace:
             user.replace_input_with(index, new)
         if not old.is_graph_output():
             return []
+        if opset_version(self.root.opset_imports) is None:  # A function of nothing but calls.
+            self.root.opset_imports[""] = self.opset
         copy = ir.node("Identity", [new], name="")
         take_over(copy.outputs[0], old)
         old.replace_all_uses_with(copy.outputs[0], replace_graph_outputs=True)

@@ -188,10 +188,16 @@ class Writer:
         trips = self.random.choice(["n", self.constant(0), self.constant(2), self.size(A)])
         step, going = self.name(), self.name()
         with self.body(**inner) as lines:
-            outputs = ", ".join([self.node("Identity", going), *self.results(shapes)])
+            row = self.pick()[1]
+            *states, stacked = self.results([*shapes, row])
+            declared = f"float[{','.join('?' * len(row))}] {stacked}"
+            outputs = ", ".join([self.node("Identity", going), *states, declared])
             head = f"int64 {step}, bool {going}, {', '.join(inner)}"
             body = f"body = g ({head}) => ({outputs}) {{ {' '.join(lines)} }}"
-        self.control("Loop", [trips, '""', *initial], shapes, body)
+        self.control("Loop", [trips, '""', *initial], [*shapes, row], body)
+        # After no trips, the sizes of a row are whatever onnxruntime happened to infer.
+        rows, _ = self.pool.popitem()
+        self.node("Add", self.node("ReduceSum <keepdims = 0>", rows), initial[0], shape=shapes[0])
 
     def scan(self):
         (initial, shape), (rows, full) = self.pick(), self.pick(lambda shape: len(shape) > 1)

@@ -243,3 +243,19 @@ def test_outputs_keep_their_names_when_they_turn_out_equal():
     text = """(float[2] x) => (float[2] a, float[2] b, float[2] x, int64[1] s, int64[1] w) {
         a = Neg (x) b = Neg (x) s = Shape (x) }"""
     simplified(parse(text, w=ints(2)), {"x": floats(2)}, left="Neg Identity Identity")
+
+
+def test_a_scan_declares_the_ranks_that_onnxruntime_can_no_longer_infer():
+    # onnxruntime knows no shape of a Loop's state, but it can count the parts of a Concat.
+    state = loop({"h": "x"}, "h2", "c2 = Identity (c) h2 = Sin (h)")
+    text = f"""(float[A,B] x, int64 n) => (float[A,B] y) {{ f = {state} s = Shape (f)
+        a = Gather (s, zero) b = Gather (s, one) u = Unsqueeze (a, axes) v = Unsqueeze (b, axes)
+        t = Concat <axis = 0> (u, v) k = ConstantOfShape (t)
+        y = Scan (k) <num_scan_inputs = 1, body = g (e) => (r) {{ r = Cos (e) }}> }}"""
+    simplified(parse(text, zero=0, one=1, axes=ints(0)), {"x": floats(2, 3), "n": 1})
+
+
+def test_a_scan_keeps_the_ranks_that_only_it_declares():
+    model = parse(SCAN.format("", "o = local.Mystery (a) r = local.Mystery (e)", ""))
+    (body,) = (a.g for a in simplify(model).graph.node[0].attribute if a.name == "body")
+    assert [len(output.type.tensor_type.shape.dim) for output in body.output] == [1, 1]

@@ -9,6 +9,8 @@ from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import INTEGER_RANGES
 
+_MAX_PARTS = 64  # Of a merged Concat. Without a limit, a long chain would take cubic time.
+
 
 def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
     """The permutation, if it is known and is one."""
@@ -113,7 +115,8 @@ def _concats(node: ir.Node, work: Workspace) -> Replacement:
     parts: list[ir.Value | None] = []
     for index, value in enumerate(node.inputs):
         inner, shape = work.feeder_of(node, index, "Concat"), work.shape_of(value)
-        if inner is not None and inner.attributes.get_int("axis") in same_axes:
+        is_short = inner is not None and len(inner.inputs) + len(node.inputs) <= _MAX_PARTS
+        if inner is not None and is_short and inner.attributes.get_int("axis") in same_axes:
             parts += inner.inputs
         elif not shape or shape[axis % len(shape)] != 0:
             parts.append(value)

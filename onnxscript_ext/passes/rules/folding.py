@@ -12,7 +12,7 @@ from onnxscript_ext.passes.evaluation import (
     NotComputable,
     bytes_of,
     evaluate,
-    is_foldable,
+    obstacle,
     static_shape,
 )
 from onnxscript_ext.passes.sweep import Replacement, Rule
@@ -70,26 +70,34 @@ def _contents(value: ir.Value, work: Workspace) -> np.ndarray | None:
 
 
 def _fold(node: ir.Node, work: Workspace) -> Replacement:
-    inputs = []
-    for value in node.inputs:
-        if value is not None:
-            if (tensor := work.tensor_of(value)) is None:
-                return None
-            inputs.append(tensor)
-    if not is_foldable(node, work):
+    operands = [value for value in node.inputs if value is not None]
+    if not operands or not all(value.is_initializer() for value in operands):
         return None
-    used = [index for index, value in enumerate(node.outputs) if is_used(value)]
-    sizes = [_planned_bytes(node, index, inputs, work) for index in used]
     try:
+        if reason := obstacle(node, work):
+            raise NotComputable(reason)
+        inputs = [_operand(value, work) for value in operands]
+        used = [index for index, value in enumerate(node.outputs) if is_used(value)]
+        sizes = [_planned_bytes(node, index, inputs, work) for index in used]
         if None in sizes:
             raise NotComputable("the size of its result is not known")
         _check_growth(sum(filter(None, sizes)), node, work)
         results = {index: evaluate(node, index, inputs, work) for index in used}
         _check_growth(sum(tensor.nbytes for tensor in results.values()), node, work)
-    except NotComputable as reason:
-        work.decline("fold-constant", node, str(reason))
+    except NotComputable as error:
+        work.decline("fold-constant", node, str(error))
         return None
     return [work.constant(results[i]) if i in results else None for i in range(len(node.outputs))]
+
+
+def _operand(value: ir.Value, work: Workspace) -> ir.TensorProtocol:
+    if (tensor := work.tensor_of(value)) is not None:
+        return tensor
+    if value.is_graph_input():
+        raise NotComputable(f"{value.name!r} is also an input, so callers can override it")
+    if value.const_value is not None and value.const_value.dtype == ir.DataType.STRING:
+        raise NotComputable("strings are never folded")
+    raise NotComputable(f"the external data of {value.name!r} is out of reach; use `load`")
 
 
 def _planned_bytes(

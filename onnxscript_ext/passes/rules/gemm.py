@@ -12,7 +12,7 @@ from onnxscript_ext.passes.workspace import Workspace, input_of
 
 
 def _can_be_gemm(product: ir.Node, work: Workspace) -> bool:
-    """Not for integers, which have no kernel, nor in a quantised pattern, which runtimes look for."""
+    """Integers have no kernel, and a quantised pattern must stay as runtimes know it."""
     for value in product.inputs[:2]:
         operand = work.type_of(value)
         if operand.rank != 2 or operand.dtype not in FLOATS:

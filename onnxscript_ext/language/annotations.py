@@ -116,6 +116,5 @@ def check_dtypes(annotation: Any, value: Any, path: trees.Path) -> None:
         if settled and wanted and value.element != wanted:
             subject = trees.quoted(path)
             raise Mismatch(f"{subject} is annotated as {wanted.name}, but is {value.type}")
-    elif trees.same_nesting(annotation, value):
-        for key, part in trees.children(annotation) or ():
-            check_dtypes(part, value[key], (*path, key))
+    for key, wanted_part, part in trees.matched(annotation, value) or ():
+        check_dtypes(wanted_part, part, (*path, key))

@@ -33,6 +33,9 @@ from onnxscript_ext.language.rewrite.source import global_names
 _GENERATED = "onnxscript.onnx_opset"
 _MAX_SEARCHED = 1000
 
+TORCH_OPSET = 18
+"""torch.onnx builds every graph at this opset, and converts it afterwards."""
+
 
 # Their operators and functions, called from our scripts
 
@@ -41,11 +44,12 @@ def operator_of(owner: Any, name: str) -> Operator | None:
     """The operator that ``owner.name`` means, if the owner is an opset."""
     if not isinstance(owner, values.Opset):
         return None
-    return _operator_of_class(type(owner), owner.domain, name, owner.version)
+    opset: Any = type(owner)
+    return _operator_of_class(opset, owner.domain, name, owner.version)
 
 
 @functools.lru_cache(maxsize=4096)
-def _operator_of_class(opset: type, domain: str, name: str, version: int) -> Operator | None:
+def _operator_of_class(opset: Any, domain: str, name: str, version: int) -> Operator | None:
     member = getattr(opset, name, None)
     if member is not None and not getattr(member, "__module__", "").startswith(_GENERATED):
         return None  # A method that a subclass wrote itself.
@@ -233,16 +237,10 @@ def signature_of(
     return derived and dataclasses.replace(derived, domain=opset.domain)
 
 
-def recorder_opset() -> int | None:
-    """The opset of the graph that someone else's evaluator, such as torch's, is recording."""
-    opset = getattr(evaluator.default(), "opset", None)
-    return opset.version if isinstance(opset, values.Opset) else None
-
-
 def record_call(
     function: ir.Function, opset: values.Opset, inputs: Sequence[ir.Value]
 ) -> list[Any]:
-    """Have that evaluator add a call of the function to its graph."""
+    """Have the current evaluator, such as torch's, add a call of the function to its graph."""
     results = _Recorded(function, opset)(*inputs)
     return list(results) if isinstance(results, Sequence) else [results]
 

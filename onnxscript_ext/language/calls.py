@@ -52,13 +52,8 @@ def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = Fa
     """What a script's parameter holds for this value. A bound number stays a Python number."""
     if isinstance(declared, Attribute):
         return value
-    if trees.same_nesting(declared, value):
-        parts = trees.children(value) or []
-        keys = [key if isinstance(value, dict) else index for index, (key, _) in enumerate(parts)]
-        items = [
-            argument(declared[k], part, (*path, key))
-            for k, (key, part) in zip(keys, parts, strict=True)
-        ]
+    if (parts := trees.matched(value, declared)) is not None:
+        items = [argument(wanted, part, (*path, key)) for key, part, wanted in parts]
         return trees.rebuilt(value, items)
     if isinstance(declared, Declared) and declared.type != TensorType(None, None):
         typed = _typed(declared.type, value)

@@ -62,14 +62,11 @@ def _feeds(declared: Any, value: Any, path: trees.Path) -> list[Any]:
         return [_feed(declared.type, value, path)]
     if declared is None:
         return []
-    if not trees.same_nesting(declared, value):
+    parts = trees.matched(declared, value)
+    if parts is None:
         wanted, given = trees.outline(declared), trees.outline(value)
         raise Refusal(f"`{trees.label(path)}` must be {wanted}, but is {given}")
-    return [
-        feed
-        for index, (key, part) in enumerate(trees.children(declared) or ())
-        for feed in _feeds(part, value[key if isinstance(value, dict) else index], (*path, key))
-    ]
+    return [feed for key, part, item in parts for feed in _feeds(part, item, (*path, key))]
 
 
 def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:

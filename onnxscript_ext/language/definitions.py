@@ -16,6 +16,7 @@ from onnxscript_ext.builder.attributes import make_attribute
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.graphs.source_lines import SourceLine
+from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.language import bridge, trees
 from onnxscript_ext.language.annotations import Attribute, Declared, is_type, read_annotation
 from onnxscript_ext.language.calls import argument, call_script
@@ -109,10 +110,14 @@ class Definition:
 
     def bound_to(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Definition:
         """This definition with more arguments bound."""
-        again = [name for name in kwargs if name in self.bound]
+        formals = self.signature.parameters
+        takes_any = any(formal.kind is formal.VAR_KEYWORD for formal in formals.values())
         try:
-            if again:
-                raise TypeError(f"`{again[0]}` is bound already")
+            for name in kwargs:
+                if name in self.bound:
+                    raise TypeError(f"`{name}` is bound already")
+                if name not in formals and not takes_any:
+                    raise TypeError(f"it has no `{name}`; {offer(name, formals, 'parameters')}")
             given = self.signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise ConversionError(

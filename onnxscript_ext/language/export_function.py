@@ -98,13 +98,12 @@ def name_by_contents(function: ir.Function) -> None:
 def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
     """Call the script on values of a graph that another exporter, such as torch's, builds."""
     values = [leaf for _, leaf in trees.leaves(given) if isinstance(leaf, ir.Value)]
-    wanted = bridge.recorder_opset()
 
     def trace(tracer: Tracer) -> Generic:
-        if wanted not in (None, tracer.plan.opset):
+        if tracer.plan.opset != bridge.TORCH_OPSET:
             raise Refusal(
-                f"`{script.name}` needs opset {tracer.plan.opset}, but the export is at {wanted}",
-                f"Export with opset_version={tracer.plan.opset}.",
+                f"`{script.name}` uses an operator that needs opset {tracer.plan.opset}, "
+                f"but torch.onnx takes only functions of opset {bridge.TORCH_OPSET}"
             )
         declared = {f"input{k}": Declared(declared_type(value)) for k, value in enumerate(values)}
         supply = iter(add_inputs(tracer, declared).values())
@@ -114,7 +113,7 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
         }
         return _finished(tracer, script, arguments, [])
 
-    plan = Plan(wanted or script.standard_opset(None), inline=True)
+    plan = Plan(bridge.TORCH_OPSET, inline=True)
     function, nesting = convert(plan, trace, script.place)
     name_by_contents(function)
     supply = iter(bridge.record_call(function, script.opset, values))

@@ -68,18 +68,25 @@ def same_nesting(a: Any, b: Any) -> bool:
     return both_sequences and len(a) == len(b) and len(fields) < 2
 
 
+def matched(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
+    """Each key with its part in ``a`` and in ``b``, if they are containers with the same keys."""
+    parts = children(a)
+    if parts is None or not same_nesting(a, b):
+        return None
+    others = [b[key] for key, _ in parts] if isinstance(b, dict) else b
+    return [(key, part, other) for (key, part), other in zip(parts, others, strict=True)]
+
+
 def aligned(
     model: Any, tree: Any, path: Path, complain: Callable[[str, str, str], str]
 ) -> list[Any]:
     """The leaves of ``tree`` in the order of those of ``model``, which must be nested alike."""
-    parts = children(model)
-    if parts is None and children(tree) is None:
+    if children(model) is None and children(tree) is None:
         return [tree]
-    if parts is None or not same_nesting(model, tree):
+    parts = matched(model, tree)
+    if parts is None:
         raise Mismatch(complain(label(path), outline(model), outline(tree)))
-    others = [tree[key] for key, _ in parts] if isinstance(tree, dict) else tree
-    pairs = zip(parts, others, strict=True)
-    return [x for (key, part), other in pairs for x in aligned(part, other, (*path, key), complain)]
+    return [leaf for key, a, b in parts for leaf in aligned(a, b, (*path, key), complain)]
 
 
 def label(path: Path) -> str:

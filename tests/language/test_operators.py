@@ -163,3 +163,22 @@ def test_an_index_tensor_or_mask():
         return X[:, K], X[0, K, 1:], X[K, :, 0], X[..., [3, 0]], X[:, X[0, :, 0] > 0], X[:0][::-1]
 
     check_as_python(fn, (rand(2, 3, 4), i64([[1, 0], [-1, 1]])))
+
+
+def test_the_number_of_outputs_is_the_number_unpacked():
+    @script
+    def fn(X: FLOAT[3, 4]):
+        _, mean, _ = op.LayerNormalization(X, np.ones(4))
+        left, right = op.Split(X, axis=-1)
+        (whole,) = op.Split(X, num_outputs=1)
+        return mean, left - right, whole
+
+    check(fn, examples(lambda x: (x.mean(1, keepdims=True), x[:, :2] - x[:, 2:], x), (rand(3, 4),)))
+
+
+def test_a_number_given_to_scan_takes_the_dtype_of_the_inputs_and_divides_as_a_tensor():
+    @script
+    def fn(X: DOUBLE["N"]):
+        return op.Scan(0.1, 7, X, body=lambda h, n, x: (op.Neg(h) + x, n / 2), num_scan_inputs=1)
+
+    check(fn, [((np.array([1.0]),), (np.array(0.9), i64(3)))])

@@ -59,11 +59,8 @@ class Branches:
             return lambda: a
         if a is Missing.UNSET or b is Missing.UNSET:
             return self._merge_with_unset(path, a, b)
-        parts = trees.children(a)
-        if parts is not None and trees.same_nesting(a, b):
-            others = [b[key] for key, _ in parts] if isinstance(b, dict) else b
-            pairs = zip(parts, others, strict=True)
-            merged = [self.merge((*path, key), part, other) for (key, part), other in pairs]
+        if (parts := trees.matched(a, b)) is not None:
+            merged = [self.merge((*path, key), part, other) for key, part, other in parts]
             return lambda: trees.rebuilt(a, [later() for later in merged])
         if not isinstance(a, NUMERIC) or not isinstance(b, NUMERIC):
             raise Refusal(

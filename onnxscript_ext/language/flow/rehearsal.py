@@ -100,14 +100,11 @@ def learn(
 
 def like(actual: Any, traced: Any) -> Any:
     """``actual`` with its numbers in the dtypes of ``traced``; itself if that changes nothing."""
-    parts = trees.children(actual)
+    parts = trees.matched(actual, traced)
     if parts is None:
         return _like_leaf(actual, traced)
-    if not trees.same_nesting(actual, traced):
-        return actual
-    others = [traced[key] for key, _ in parts] if isinstance(traced, dict) else traced
-    new = [like(part, other) for (_, part), other in zip(parts, others, strict=True)]
-    unchanged = all(a is b for a, (_, b) in zip(new, parts, strict=True))
+    new = [like(part, other) for _, part, other in parts]
+    unchanged = all(item is part for item, (_, part, _) in zip(new, parts, strict=True))
     return actual if unchanged else trees.rebuilt(actual, new)
 
 

@@ -21,6 +21,7 @@ from onnxscript_ext.language.flow.effects import check_change, was_traced_anyway
 from onnxscript_ext.language.flow.if_statement import run_if
 from onnxscript_ext.language.flow.loop_statements import run_comprehension, run_for, run_while
 from onnxscript_ext.language.flow.stand_ins import Missing
+from onnxscript_ext.language.flow.variables import named
 from onnxscript_ext.language.indexing import subscript
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.rewrite.names import PREFIX
@@ -91,13 +92,6 @@ def indexed(owner: Any) -> Any:
     return _IndexedArray(owner) if isinstance(owner, np.ndarray) else owner
 
 
-def name(value: Any, variable: str) -> Any:
-    """Name a value of the model after the variable that it is first assigned to."""
-    if isinstance(value, Traced) and not value.ir_value.name:
-        value.ir_value.name = variable
-    return value
-
-
 def annotated(value: Any, hint: Callable[[], Any]) -> Any:
     """``y: FLOAT[3] = value``. It gives a number its dtype, and an unknown operator its type."""
     try:
@@ -163,7 +157,7 @@ _HOOKS = {
     "is_eager": lambda: not isinstance(active_engine(), Tracer),
     "list": Rows,
     "method": method,
-    "name": name,
+    "name": named,
     "not": conditions.negate,
     "or": conditions.either,
     "truth": conditions.truth,

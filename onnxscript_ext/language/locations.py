@@ -117,6 +117,8 @@ def _as_refusal(error: Exception, unbound: Unbound) -> Refusal:
         return Refusal(why.reason, f"That is at {describe(lines_of(origin))}.", *why.advice)
     if isinstance(error, RecursionError):
         return Refusal("the calls are nested deeper than Python allows", "Write it as a loop.")
+    if isinstance(error, TypeError) and "__array_ufunc__" in str(error):
+        return Refusal("a NumPy function is given a tensor", "Use an operator, such as op.Tanh.")
     if isinstance(error, errors.Error):
         return Refusal(str(error))
     return Refusal(traceback.format_exception_only(type(error), error)[0].strip())

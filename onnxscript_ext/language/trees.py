@@ -85,7 +85,9 @@ def aligned(
         return [tree]
     parts = matched(model, tree)
     if parts is None:
-        raise Mismatch(complain(label(path), outline(model), outline(tree)))
+        grew = isinstance(model, list) and isinstance(tree, list)
+        advice = ["To collect an item a step, use `append` and `stack`."] * grew
+        raise Mismatch(complain(label(path), outline(model), outline(tree)), *advice)
     return [leaf for key, a, b in parts for leaf in aligned(a, b, (*path, key), complain)]
 
 

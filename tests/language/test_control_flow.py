@@ -421,3 +421,20 @@ def test_nested_loops_are_not_traced_exponentially_often():
 
     script(lambda x, n: nest(7, x, n)).specialize(FLOAT[1], INT64).to_model_proto()
     assert next(traces) <= 8
+
+
+@pytest.mark.parametrize("length", ["N", 0, 1])
+def test_loops_on_sizes_that_append_nothing(length):
+    @script
+    def fn(X):
+        later, every, i = [], [], 0
+        for k in range(len(X)):
+            if k > 0:
+                later.append(X[k])
+        while i < len(X):
+            every.append(X[i])
+            i += 1
+        return stack(later), stack(every)
+
+    inputs = [(rand(n, 2),) for n in (0, 1, 3) if length in ("N", n)]
+    check(fn.specialize(FLOAT[length, 2]), examples(lambda x: (x[1:], x), *inputs))

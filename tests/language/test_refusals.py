@@ -405,6 +405,10 @@ def calls_a_method(X, c, n):
     return X.sum()  # <- here
 
 
+def calls_numpy(X, c, n):
+    return np.tanh(X)  # <- here
+
+
 def declares_a_global(X, c, n):
     global YES  # <- here
     return X
@@ -445,6 +449,7 @@ def never_ends(X, c, n):
         (calls_a_tensor, "is called"),
         (adds_a_function, "where a tensor is needed"),
         (calls_a_method, "no attribute `sum`"),
+        (calls_numpy, "NumPy function"),
         (declares_a_global, "`global`"),
         (never_ends, "more than 100,000 times"),
     ],

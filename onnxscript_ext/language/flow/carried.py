@@ -132,7 +132,8 @@ class Carried:
                 elif result is not leaf and not (isinstance(leaf, str) and leaf == result):
                     raise Refusal(
                         enters_and_leaves(trees.label(path), *map(trees.outline, (leaf, result))),
-                        "Only tensors and numbers can change in a loop. Start it as one of those.",
+                        "Only tensors and numbers can change in a loop, alone or in tuples, lists, "
+                        "dicts and named tuples.",
                     )
         return fits
 

@@ -18,12 +18,13 @@ from onnxscript_ext.language.flow.carried import FirstStepDiffers, State
 from onnxscript_ext.language.flow.effects import Watch, check_change
 from onnxscript_ext.language.flow.if_statement import trace_if
 from onnxscript_ext.language.flow.loops import BetterUnrolled, Loop
+from onnxscript_ext.language.flow.rehearsal import has_empty_list
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
 from onnxscript_ext.language.flow.walks import Backwards, Walk, as_walk, is_run_time
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rows import Rows
-from onnxscript_ext.language.tensor import Concrete, Tensor
+from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer
 
 
@@ -35,16 +36,18 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
         check_change(current, iterable)
     if isinstance(iterable, Backwards):
         iterable.steps, iterable = range(0), iterable.steps
-    walk = as_walk(iterable) if is_run_time(iterable) else None
-    if not isinstance(current, Tracer):
-        if walk is not None or (isinstance(iterable, range) and not iterable):
-            statement.rehearse(as_walk(iterable) if walk is None else walk, True)
-        statement.unroll(iterable if walk is None else walk)
-    elif walk is not None:
-        statement.trace(walk, True)
-    elif not isinstance(iterable, range):
+    is_range = isinstance(iterable, range)
+    walk = as_walk(iterable) if is_range or is_run_time(iterable) else None
+    if walk is None:
         statement.unroll(iterable)
-    elif not statement.attempt(as_walk(iterable), len(iterable)):
+    elif not isinstance(current, Tracer):
+        if not is_range or not iterable:
+            statement.learn_dtypes(walk, True)
+        statement.unroll(iterable if is_range else walk)
+        statement.learn_empty_stacks(walk)
+    elif not is_range:
+        statement.trace(walk, True)
+    elif not statement.attempt(walk, len(iterable)):
         check_unrolling(len(iterable))
         statement.unroll(iterable)
 
@@ -52,27 +55,31 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
 def run_while(test: Block, body: Block, summary: Any) -> None:
     """``while test(): body()``."""
     statement = _Statement(body, test, Facts(*summary))
-    is_eager = not isinstance(engine(), Tracer)
-    rehearsed = False
     condition = test()
-    for steps in itertools.count(1):
-        if is_eager and not rehearsed and (isinstance(condition, Concrete) or statement.facts.flag):
-            statement.rehearse(None, condition)
-            rehearsed = True
-        runs = conditions.decided(condition)
-        if runs is None:
-            statement.trace(None, condition)
-        # A tensor whose value happens to be known is no reason to unroll.
-        may_loop = (
-            steps == 1 and not is_eager and (statement.facts.flag or isinstance(condition, Tensor))
-        )
-        if not runs or (
-            may_loop and statement.attempt(None, 1, on_tensor=isinstance(condition, Tensor))
-        ):
-            return
-        check_unrolling(steps)
+    on_tensor = isinstance(condition, Tensor)
+    may_be_loop = on_tensor or statement.facts.flag is not None
+    if not isinstance(engine(), Tracer):
+        if may_be_loop:
+            statement.learn_dtypes(None, condition)
+        while condition:
+            body()
+            condition = statement.going()
+        statement.learn_empty_stacks(None)
+        return
+
+    # A tensor whose value happens to be known is no reason to unroll.
+    starts = conditions.decided(condition)
+    if starts and may_be_loop and statement.attempt(None, 1, on_tensor=on_tensor):
+        return
+    steps = itertools.count(1)
+    while conditions.decided(condition):
+        check_unrolling(next(steps))
         body()
         condition = statement.going()
+    if conditions.decided(condition) is None:
+        statement.trace(None, condition)
+    elif starts is False and has_empty_list((body,)):
+        statement.attempt(None, 0, on_tensor=True)  # For the shape of an empty stack.
 
 
 def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any]]) -> Rows:
@@ -85,7 +92,7 @@ def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any
     if isinstance(engine(), Tracer):
         statement.trace(walk, True)
     else:
-        statement.rehearse(walk, True)
+        statement.learn_empty_stacks(walk)
     return rows
 
 
@@ -140,7 +147,7 @@ class _Statement:
         before = self._variables.read()
         undo = Watch(tracer, self._blocks, self._variables.cells.values()).undo
         try:
-            self.trace(walk, True, site, on_tensor=on_tensor)
+            self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
             hopeless = steps > MAX_UNROLL and not isinstance(error, BetterUnrolled)
             if hopeless or isinstance(error, LimitReached):
@@ -206,15 +213,25 @@ class _Statement:
         going = self.going()
         return self._variables.read(state), going
 
-    def rehearse(self, walk: Walk | None, condition: Any) -> None:
-        """Before an eager run, give numbers the dtypes and empty lists the shapes of a model's."""
+    def learn_dtypes(self, walk: Walk | None, condition: Any) -> None:
+        """Before an eager run, give the numbers that it carries the dtypes they have in a model."""
+        if rehearsal.has_numbers(self._variables.read(self.facts.live)):
+            self._variables.write(self._variables.read() | self._rehearse(walk, condition))
+
+    def learn_empty_stacks(self, walk: Walk | None) -> None:
+        """After an eager run, find the shape of the rows for a list that got none."""
+        if has_empty_list(self._blocks):
+            self._rehearse(walk, walk is not None)
+
+    def _rehearse(self, walk: Walk | None, condition: Any) -> State:
         variables = self._variables
-        before, live = variables.read(), variables.read(self.facts.live)
+        before = variables.read()
 
         def trace() -> State:
             self.trace(walk, condition)
             return variables.read(self.facts.live)
 
-        if rehearsal.has_numbers(live) or rehearsal.has_empty_list(self._blocks):
-            own = variables.cells.values()
-            variables.write(before | rehearsal.learn(live, trace, self._blocks, own))
+        live = variables.read(self.facts.live)
+        learned: State = rehearsal.learn(live, trace, self._blocks, variables.cells.values())
+        variables.write(before)
+        return learned

@@ -35,12 +35,16 @@ def has_numbers(tree: Any) -> bool:
 
 
 def has_empty_list(functions: Iterable[Any]) -> bool:
-    """Whether this is eager mode, and one of the functions uses a list that cannot be stacked."""
-    cells = (cell for function in functions for cell in function.__closure__ or ())
-    return isinstance(engine(), Eager) and any(
-        isinstance(rows, Rows) and not rows.raw() and rows.when_empty is None
-        for rows in (read_cell(cell, None) for cell in cells)
+    """Whether one of the functions uses a list that could not be stacked."""
+    return bool(_empty_lists(functions))
+
+
+def _empty_lists(functions: Iterable[Any]) -> list[Rows]:
+    cells = (
+        cell for function in functions for cell in getattr(function, "__closure__", None) or ()
     )
+    lists = (value for cell in cells if isinstance(value := read_cell(cell, None), Rows))
+    return [rows for rows in lists if not rows.raw() and rows.when_empty is None]
 
 
 def _kind(leaf: Any) -> Kind:
@@ -83,17 +87,17 @@ def learn(
     tensors = (leaf for _, leaf in trees.leaves(actual) if isinstance(leaf, Tensor))
     key = (
         tuple(id(getattr(root, "__code__", root)) for root in roots),
+        has_empty_list(roots),
         *(t.element for t in tensors),
     )
     if key in current.nothing_to_learn:
         return actual
+    empty = _empty_lists(roots)
     try:
         result = like(actual, rehearse(trace, roots, own))
     except Exception:
         result = actual
-    if result is actual and not has_empty_list(
-        root for root in roots if hasattr(root, "__closure__")
-    ):
+    if result is actual and len(empty) == len(_empty_lists(roots)):
         current.nothing_to_learn.add(key)
     return result
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from onnxscript_ext.language.flow.effects import read_cell, write_cell
 from onnxscript_ext.language.flow.stand_ins import Missing
+from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.language.tensor import Traced
 
 Block = Any
 """A branch or loop body, as a function of the loop's item."""
@@ -19,6 +21,13 @@ class Facts(NamedTuple):
     live: tuple[str, ...]
     after_loop: tuple[str, ...]
     flag: str | None
+
+
+def named(value: Any, variable: str) -> Any:
+    """Name a value of the model after the variable that it is first assigned to."""
+    if isinstance(value, Traced) and not value.ir_value.name:
+        value.ir_value.name = variable
+    return value
 
 
 class Variables:
@@ -38,3 +47,5 @@ class Variables:
         """Set these variables, and unbind the others."""
         for name, cell in self.cells.items():
             write_cell(cell, values.get(name, Missing.UNBOUND), Missing.UNBOUND)
+            if not name.startswith(PREFIX):
+                named(values.get(name), name)

@@ -1,0 +1,51 @@
+"""Checking the weights that a cell is given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxscript_ext import Error, ShapeError
+
+
+def checked(name: str, weight: Any, *wanted: int | str) -> Any:
+    """The weight, or None, if it has the wanted shape. A size given by name may be any."""
+    if weight is None:
+        return None
+    shape = _shape_of(name, weight)
+    if len(shape) != len(wanted) or any(
+        isinstance(size, int) and isinstance(other, int) and size != other
+        for size, other in zip(shape, wanted, strict=True)
+    ):
+        raise ShapeError(f"`{name}` must have the shape {_text(wanted)}, but has {_text(shape)}")
+    return as_array(name, weight) if hasattr(weight, "detach") else weight
+
+
+def hidden_size_of(weight_ih: Any, weight_hh: Any, gates: int, *, projected: bool = False) -> int:
+    """The size that the weights were most likely meant to have, even if one of them is wrong."""
+    ih, hh = _shape_of("weight_ih", weight_ih), _shape_of("weight_hh", weight_hh)
+    if len(hh) != 2 or not all(isinstance(size, int) and size > 0 for size in hh):
+        rows = "hidden_size" if gates == 1 else f"{gates} * hidden_size"
+        wanted = _text((rows, "proj_size" if projected else "hidden_size"))
+        raise ShapeError(f"`weight_hh` must have a fixed shape {wanted}, but has {_text(hh)}")
+    if not projected and max(hh) == gates * min(hh):  # Right, or only transposed.
+        return int(min(hh))
+    guesses = [size for size in (*ih[:1], hh[0]) if isinstance(size, int) and size % gates == 0]
+    return int(guesses[-1 if projected else 0] // gates if guesses else hh[1])
+
+
+def as_array(name: str, tensor: Any) -> Any:
+    """A copy of one of PyTorch's tensors, which later training leaves alone."""
+    try:
+        return tensor.detach().cpu().numpy().copy()
+    except (TypeError, RuntimeError) as error:
+        raise Error(f"`{name}` cannot be read as a NumPy array: {error}") from None
+
+
+def _shape_of(name: str, weight: Any) -> tuple[Any, ...]:
+    if not hasattr(weight, "shape"):
+        raise Error(f"`{name}` must be an array or a tensor, but is {weight!r:.60}")
+    return tuple(weight.shape)
+
+
+def _text(shape: tuple[Any, ...]) -> str:
+    return f"[{', '.join(str(size) if isinstance(size, int | str) else '?' for size in shape)}]"

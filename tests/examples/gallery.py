@@ -1,0 +1,248 @@
+"""Every exportable script of examples/, with arguments to try and NumPy's answer.
+
+``GALLERY[name].script`` is ready for ``to_model_proto()``, and ``GALLERY[name].feeds()`` gives
+sets of inputs for that model, by name.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from examples import (
+    any_cell,
+    cumulative_sum,
+    cumulative_sum_inline,
+    general_rnn,
+    greedy_decoding,
+    kalman_filter,
+    newton,
+    rk4,
+    selective_scan,
+    stacked_bidirectional,
+    streaming,
+    viterbi,
+)
+from tests.rnn.helpers import leaves, loop, normal, numpy_gru, numpy_lstm, sigmoid
+
+SIZES = [(5, 2), (1, 1), (9, 3)]
+"""Steps and batch."""
+
+
+class Example(NamedTuple):
+    script: Any
+    reference: Callable[..., Any]
+    arguments: list[tuple]
+    shapes: dict[str, str | None]
+    """Of each output. None where the size depends on the data."""
+
+    def feeds(self):
+        names = [value.name for value in self.script.to_ir().graph.inputs]
+        return [dict(zip(names, leaves(given), strict=True)) for given in self.arguments]
+
+
+def elman(h0, X):
+    def step(h, x):
+        h = np.tanh(x @ general_rnn.W + h @ general_rnn.U + general_rnn.b)
+        return h, h
+
+    return loop(step, h0, X)
+
+
+def gated(h0, X):
+    def step(h, x):
+        h = h + sigmoid(x @ general_rnn.W_gate) * (x @ general_rnn.W - h)
+        return h, h
+
+    return loop(step, h0, X)
+
+
+def gru(X):
+    return loop(numpy_gru(any_cell.gru_cell), np.zeros((X.shape[1], 4)), X)
+
+
+def lstm(X):
+    return loop(numpy_lstm(any_cell.lstm_cell), np.zeros((2, X.shape[1], 4)), X)
+
+
+def weighted_average(X):
+    scores = np.logaddexp(0, X @ any_cell.custom_cell.to_score)
+    totals, weights = (scores * (X @ any_cell.custom_cell.to_value)).cumsum(0), scores.cumsum(0)
+    return {"total": totals[-1], "weight": weights[-1]}, totals / weights
+
+
+def encode(X, lengths):
+    """Each sample on its own, without its padding."""
+    states, Y = np.zeros((2, 2, len(X), 2)), np.zeros((*X.shape[:2], 4))
+    for sample, length in enumerate(lengths):
+        xs = X[sample, :length]
+        for state, layer in zip(states, stacked_bidirectional.encoder.layers, strict=True):
+            state[0, sample], ahead = loop(numpy_gru(layer.forward.cell), np.zeros(2), xs)
+            state[1, sample], back = loop(numpy_gru(layer.backward.cell), np.zeros(2), xs[::-1])
+            xs = np.concatenate([ahead, back[::-1]], axis=-1)
+        Y[sample, :length] = xs
+    return [list(pair) for pair in states], Y
+
+
+def mamba(X):
+    m = selective_scan
+
+    def step(h, x):
+        delta = np.logaddexp(0, x @ m.W_delta)
+        h = np.exp(np.einsum("bd,dn->bdn", delta, m.A)) * h
+        h = h + np.einsum("bd,bd,bn->bdn", delta, x, x @ m.W_b)
+        return h, (h * (x @ m.W_c)[:, None]).sum(-1) + m.D * x
+
+    return loop(step, 0, X)
+
+
+def kalman(readings):
+    F, H, Q, R = kalman_filter.F, kalman_filter.H[None], kalman_filter.Q, kalman_filter.R
+
+    def step(belief, reading):
+        mean, P = F @ belief[0], F @ belief[1] @ F.T + Q
+        K = P @ H.T @ np.linalg.inv(H @ P @ H.T + R)
+        mean = mean + K @ (reading - H @ mean)
+        return (mean, (np.eye(2) - K @ H) @ P), mean
+
+    return loop(step, (np.zeros(2), 10 * np.eye(2)), readings)
+
+
+def oscillator(y0, times):
+    cos, sin = np.cos(times), np.sin(times)
+    return np.stack([y0[0] * cos + y0[1] * sin, y0[1] * cos - y0[0] * sin], axis=1)
+
+
+def decay(y0, times):
+    return np.exp(-(times[:, None] ** 2)) * y0
+
+
+def decode(prompt, limit):
+    """With no cache: attention over all the tokens again at each step."""
+    m, tokens = greedy_decoding, list(prompt)
+    while tokens[-1] != m.END and len(tokens) < len(prompt) + limit:
+        X = m.embedding[tokens]
+        weights = np.exp(X @ m.W_key @ (X[-1] @ m.W_query) / m.WIDTH**0.5)
+        tokens.append(np.argmax((X[-1] + weights / weights.sum() @ X @ m.W_value) @ m.W_out))
+    return np.array(tokens)
+
+
+def best_of_all_paths(start, transition, emissions):
+    def score(path):
+        moves = transition[path[:-1], path[1:]].sum()
+        return start[path[0]] + moves + emissions[np.arange(len(path)), path].sum()
+
+    paths = map(np.array, itertools.product(range(len(start)), repeat=len(emissions)))
+    best = max(paths, key=score)
+    return best, score(best)
+
+
+def stream(X, state=None):
+    state = state or (np.zeros((2, X.shape[1], 4)), np.zeros((X.shape[1], 4)))
+    lower, upper = streaming.net.layers
+    first, X = loop(numpy_lstm(lower.cell), state[0], X)
+    second, Y = loop(numpy_gru(upper.cell), state[1], X)
+    return (first, second), Y
+
+
+def stream_one_step(x, state):
+    state, Y = stream(x[None], state)
+    return state, Y[0]
+
+
+def stream_state(batch):
+    h, c, upper = normal(3, batch, 4)
+    return (h, c), upper
+
+
+normal64 = functools.partial(normal, dtype=np.float64)
+
+COUNTS = [(np.arange(5),), (np.array([7]),), (np.array([3, -1, 4, -1, 5, -9]),)]
+SEQUENCES = [(normal(T, B, 3),) for T, B in SIZES]
+STARTED = [(normal(B, 4), normal(T, B, 3)) for T, B in SIZES]
+STREAM_STATE = dict.fromkeys(["new_state_0_h", "new_state_0_c", "new_state_1"], "B,4")
+
+GALLERY = {
+    "cumulative_sum": Example(cumulative_sum.model, np.cumsum, COUNTS, {"result": "N"}),
+    "cumulative_sum_inline": Example(
+        cumulative_sum_inline.model, np.cumsum, COUNTS, {"result": "N"}
+    ),
+    "general_rnn.elman": Example(general_rnn.elman, elman, STARTED, {"h": "B,4", "Y": "T,B,4"}),
+    "general_rnn.gated": Example(general_rnn.gated, gated, STARTED, {"h": "B,4", "Y": "T,B,4"}),
+    "any_cell.gru": Example(any_cell.gru, gru, SEQUENCES, {"state": "B,4", "Y": "T,B,4"}),
+    "any_cell.lstm": Example(
+        any_cell.lstm, lstm, SEQUENCES, {"state_h": "B,4", "state_c": "B,4", "Y": "T,B,4"}
+    ),
+    "any_cell.custom": Example(
+        any_cell.custom,
+        weighted_average,
+        SEQUENCES,
+        {"state_total": "B,4", "state_weight": "B,4", "Y": "T,B,4"},
+    ),
+    "stacked_bidirectional": Example(
+        stacked_bidirectional.encode,
+        encode,
+        [(normal(3, 5, 3), np.array([2, 5, 1])), (normal(1, 1, 3), np.array([1]))],
+        {f"state_{layer}_{side}": "B,2" for layer in "01" for side in "01"} | {"Y": "B,T,4"},
+    ),
+    "selective_scan": Example(
+        selective_scan.selective_scan,
+        mamba,
+        [(normal(T, B, 4),) for T, B in SIZES],
+        {"h": "B,4,8", "Y": "T,B,4"},
+    ),
+    "kalman_filter": Example(
+        kalman_filter.kalman_filter,
+        kalman,
+        [(normal64(T),) for T, _ in SIZES],
+        {"belief_mean": "2", "belief_covariance": "2,2", "track": "T,2"},
+    ),
+    "rk4.oscillator": Example(
+        rk4.oscillator,
+        oscillator,
+        [(normal64(2), np.linspace(0, 1, T)) for T in (21, 1)],
+        {"path": "Max(T - 1, 0) + 1,2"},
+    ),
+    "rk4.decay": Example(
+        rk4.decay,
+        decay,
+        [(normal64(N), np.linspace(0, 1, T)) for T, N in ((21, 3), (1, 1))],
+        {"path": "Max(T - 1, 0) + 1,N"},
+    ),
+    "greedy_decoding": Example(
+        greedy_decoding.decode,
+        decode,
+        [
+            (np.array(prompt), np.array(limit))
+            for prompt, limit in (([3, 5], 10), ([1], 6), ([7, 2, 4], 5), ([2], 0))
+        ],
+        {"tokens": None},
+    ),
+    "newton": Example(
+        newton.cube_root,
+        np.cbrt,
+        [(np.array([2.0, 27.0, -8.0]),), (np.array([1.0]),)],
+        {"root": "N"},
+    ),
+    "viterbi": Example(
+        viterbi.viterbi,
+        best_of_all_paths,
+        [(normal(S), normal(S, S), normal(T, S, seed=1)) for T, S in ((5, 3), (1, 4), (2, 2))],
+        {"path": "Max(T - 1, 0) + 1", "score": ""},
+    ),
+    "streaming.whole": Example(streaming.whole, stream, SEQUENCES, STREAM_STATE | {"Y": "T,B,4"}),
+    "streaming.chunk": Example(
+        streaming.chunk,
+        stream,
+        [(normal(T, B, 3), stream_state(B)) for T, B in SIZES],
+        STREAM_STATE | {"Y": "T,B,4"},
+    ),
+    "streaming.one_step": Example(
+        streaming.one_step,
+        stream_one_step,
+        [(normal(B, 3), stream_state(B)) for _, B in SIZES],
+        STREAM_STATE | {"y": "B,4"},
+    ),
+}

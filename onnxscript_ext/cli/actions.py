@@ -164,9 +164,9 @@ def profile(job: Job, *, measure: bool, form: str) -> None:
         show(*found.tables(nodes=form == "table"))
 
 
-def draw(job: Job, depth: int | None) -> None:
+def draw(job: Job, *, depth: int | None, shape_nodes: bool) -> None:
     with working("Drawing"):
-        drawing = reports.draw(job.model, depth=depth, **job.premises)
+        drawing = reports.draw(job.model, depth=depth, shape_nodes=shape_nodes, **job.premises)
         written = job.output and drawing.save(job.output)
     if written is None:
         emit(drawing.dot)

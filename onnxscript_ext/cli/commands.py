@@ -217,6 +217,9 @@ def draw(
     depth: Annotated[
         int | None, typer.Option(metavar="LEVELS", min=0, help="Fold the boxes below this depth.")
     ] = None,
+    shape_nodes: Annotated[
+        bool, typer.Option("--shape-nodes", help="Draw the nodes that compute known shapes, too.")
+    ] = False,
     inputs: Inputs = None,
     sizes: Sizes = None,
     assume: Assume = None,
@@ -225,7 +228,8 @@ def draw(
     """Draw the model, with bodies as nested boxes."""
     from onnxscript_ext.cli import actions
 
-    actions.draw(actions.Job(model, bind, inputs, sizes, assume, output=output), depth)
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    actions.draw(job, depth=depth, shape_nodes=shape_nodes)
 
 
 @app.command(epilog=_examples("source in.onnx -o model.py"))

@@ -19,7 +19,7 @@ from onnxscript_ext.reports.nesting import named_bodies
 from onnxscript_ext.reports.text import counted, operator_of, spelt
 from onnxscript_ext.shapes.analysis import ShapeAnalysis
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims
+from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims, map_dims
 
 _MAX_FINDINGS = 20  # Of each kind. --json has them all.
 _MAX_CONTENTS = 8
@@ -29,7 +29,7 @@ def shape_trees(model: ir.Model, inferencer: Inferencer, *, nodes: bool) -> Iter
     """The type of each value, with a branch for each body; then the same for each function."""
 
     def line(label: str, style: str, value: ir.Value) -> Text:
-        known = inferencer.type_of(value)
+        known = map_dims(inferencer.type_of(value), inferencer.facts.shorten)
         text = Text.assemble(
             plain(label, style), " ", plain(value.name), ": ", plain(known, "cyan")
         )

@@ -15,10 +15,10 @@ from onnxscript_ext.graphs.loops import LoopView, Scanned, Stacked, view_loop
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import all_nodes, bodies, defined_values, is_standard, reads
 from onnxscript_ext.reports.constants import constant_of, is_constant
-from onnxscript_ext.reports.nesting import Group, grouped, named_bodies, readable_depth
+from onnxscript_ext.reports.nesting import Group, Nesting, named_bodies
 from onnxscript_ext.reports.subject import Shapes
 from onnxscript_ext.reports.text import counted, operator_of, shortened
-from onnxscript_ext.shapes.types import UNKNOWN
+from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 
 _WIDTH = 44  # Characters of a name or a shape.
 _MAX_DETAILS = 6  # Lines of weights and attributes in one box.
@@ -45,10 +45,28 @@ _PORT = _Look("#eaeef2", _GREY, "filled,rounded")
 _SHADES = ("#f6f8fa", "#ffffff")
 
 
-def to_dot(graph: ir.Graph, shapes: Shapes, depth: int | None) -> tuple[str, int]:
+def to_dot(
+    graph: ir.Graph, shapes: Shapes, depth: int | None, shape_nodes: bool
+) -> tuple[str, int]:
     """The text, and the number of nodes that are folded away."""
-    diagram = _Diagram(shapes, readable_depth(graph) if depth is None else depth)
+    formulas = {} if shape_nodes else _formulas(shapes)
+    nesting = Nesting(graph, formulas.keys())
+    diagram = _Diagram(
+        shapes, formulas, nesting, nesting.readable_depth() if depth is None else depth
+    )
     return diagram.source(graph), diagram.folded
+
+
+def _formulas(shapes: Shapes) -> dict[ir.Value, str]:
+    """The computed shape tensors whose contents follow from the sizes of the model's inputs."""
+    found = {}
+    for value in shapes.shape_tensors:
+        known = shapes.readable_type(value)
+        if value.producer() is None or not isinstance(known, TensorType) or not known.data:
+            continue
+        if not any(d is None or shapes.inferencer.invented_since(0, d) for d in known.data):
+            found[value] = _literal(known.data if known.shape else known.data[0])
+    return found
 
 
 def _text(text: object, *, size: int = 0, colour: str = "") -> str:
@@ -62,7 +80,11 @@ def _title(text: str) -> str:
 
 
 class _Diagram:
-    def __init__(self, shapes: Shapes, depth: int) -> None:
+    def __init__(
+        self, shapes: Shapes, formulas: dict[ir.Value, str], nesting: Nesting, depth: int
+    ) -> None:
+        self._formulas = formulas
+        self._nesting = nesting
         self._shapes = shapes
         self._depth = depth
         self._ids = itertools.count()  # Names from the model are never identifiers in DOT.
@@ -83,7 +105,7 @@ class _Diagram:
         for value in graph.inputs:
             if value.const_value is None:
                 self._homes[value] = self._box(canvas, _INTERFACE, value.name or "")
-        self._members(canvas, grouped(graph), 0)
+        self._members(canvas, self._nesting.members(graph), 0)
         for value in graph.outputs:
             self._box(canvas, _INTERFACE, value.name or "", [value], graph)
 
@@ -100,7 +122,7 @@ class _Diagram:
     def _edge(
         self, canvas: graphviz.Digraph, tail: str, head: str, value: ir.Value, captured: bool
     ) -> None:
-        known = self._shapes.type_of(value)
+        known = self._shapes.readable_type(value)
         label = str(known)
         if label.startswith("FLOAT["):
             label = label.removeprefix("FLOAT")
@@ -122,6 +144,9 @@ class _Diagram:
         name = f"n{next(self._ids)}"
         lines = [_text(detail) for detail in details]
         for value in dict.fromkeys(filter(None, inputs)):
+            if value in self._formulas:
+                lines.append(_text(self._formulas[value]))
+                continue
             tensor = constant_of(value)
             is_literal = tensor is not None and tensor.size <= _MAX_ELEMENTS and is_readable(tensor)
             captured = value.graph is not graph and not is_literal
@@ -148,7 +173,8 @@ class _Diagram:
 
     def _frame(self, title: str, level: int, note: str = "") -> graphviz.Digraph:
         frame = graphviz.Digraph(f"cluster_{next(self._ids)}")
-        label = _title(title) + (_text(f"  {note}", size=10) if note else "")
+        lines = [_title(title), _text(note)] if note else [_title(title)]
+        label = "".join(f'{line}<br align="left"/>' for line in lines)
         frame.attr(label=f"<{label}>", labeljust="l", labelloc="t", margin="10")
         frame.attr(style="filled,rounded", fillcolor=_SHADES[level % 2], color="#8c959f")
         return frame
@@ -235,7 +261,9 @@ class _Diagram:
             self._homes[kept.outer] = self._box(
                 frame, _PER_TRIP, title, inner, body, _along("stacked", kept)
             )
-        self._members(frame, grouped(body), level)
+        _align(frame, [self._homes[value] for value in body.inputs])
+        _align(frame, [self._homes[value] for value in loop.node.outputs])
+        self._members(frame, self._nesting.members(body), level)
 
     def _holder(self, frame: graphviz.Digraph, node: ir.Node, level: int) -> None:
         """An If, a SequenceMap, or any other node with bodies."""
@@ -251,12 +279,13 @@ class _Diagram:
                 self._links.append((head, self._homes[value], {}))
             for value, result in zip(body.outputs, results, strict=False):
                 source = self._returned(value)
-                if source.graph is body and constant_of(source) is None:
+                is_drawn = constant_of(source) is None and source not in self._formulas
+                if source.graph is body and is_drawn:
                     self._uses[source, result] = False
                 else:
                     self._homes[value] = self._box(arm, _PORT, value.name or "", [source], body)
                     self._uses[value, result] = False
-            self._members(arm, grouped(body), level)
+            self._members(arm, self._nesting.members(body), level)
             frame.subgraph(arm)
             inside = [self._homes[v] for v in defined_values(body) if v in self._homes]
             if inside and not body.inputs:
@@ -269,6 +298,12 @@ class _Diagram:
             return output
         self._hidden.add(node)
         return node.inputs[0] or output
+
+
+def _align(frame: graphviz.Digraph, boxes: list[str]) -> None:
+    with frame.subgraph(graph_attr={"rank": "same"}) as row:
+        for box in dict.fromkeys(boxes):
+            row.node(box)
 
 
 def _along(verb: str, part: Scanned | Stacked) -> list[str]:

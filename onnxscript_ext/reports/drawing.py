@@ -96,19 +96,23 @@ def draw(
     path: str | os.PathLike[str] | None = None,
     *,
     depth: int | None = None,
+    shape_nodes: bool = False,
     inputs: InputShapes | None = None,
     assume: Iterable[str] = (),
 ) -> Drawing:
     """One picture of the model, with bodies as nested boxes and shapes on the edges.
 
     Boxes more than ``depth`` deep are folded; by default, as few as keep the picture readable.
-    With ``path``, it is also saved. ``inputs`` and ``assume`` are as for ``infer_shapes``.
+    A shape that the model computes is written as a formula where it is used, unless
+    ``shape_nodes`` asks for the nodes that compute it. With ``path``, the picture is also saved.
+    ``inputs`` and ``assume`` are as for ``infer_shapes``.
     """
     if depth is not None and (not isinstance(depth, int) or depth < 0):
         raise Error(f"depth must be a whole number, 0 or more, not {depth!r}")
     copy = model_of(model)
     expand_calls(copy)
-    drawing = Drawing(*to_dot(copy.graph, Shapes(copy, inputs, assume, lenient=True), depth))
+    shapes = Shapes(copy, inputs, assume, lenient=True)
+    drawing = Drawing(*to_dot(copy.graph, shapes, depth, shape_nodes))
     if path is not None:
         drawing.save(path)
     return drawing

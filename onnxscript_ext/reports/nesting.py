@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.calls import Call, calls_around
-from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.graphs.walk import all_nodes, bodies
 from onnxscript_ext.reports.constants import is_constant
 
 READABLE_BOXES = 300
@@ -32,15 +32,48 @@ class Group:
             yield from member.nodes() if isinstance(member, Group) else [member]
 
 
-def grouped(graph: ir.Graph) -> list[ir.Node | Group]:
-    """The nodes that compute something. Exporters name them by module: /layer.0/attention/Add."""
-    nodes = [node for node in graph if not is_constant(node)]
+class Nesting:
+    """What is drawn of a graph, given the values that are written as text and need no box."""
 
-    def path(node: ir.Node) -> list[Call | str]:
-        modules = (node.name or "").split("/")[:-1] if len(nodes) >= _MODULES_FROM else []
-        return [*(calls_around(node) or [name for name in modules if name][:_MAX_MODULE_DEPTH])]
+    def __init__(self, root: ir.Graph, written: Set[ir.Value]) -> None:
+        self._root = root
+        self._left_out = {node for node in all_nodes(root) if is_constant(node)}
 
-    return _group({node: path(node) for node in nodes})
+        def is_needless(value: ir.Value) -> bool:
+            users = [use.node for use in value.uses()]
+            unused = users and self._left_out.issuperset(users) and not value.is_graph_output()
+            return value in written or bool(unused)
+
+        for node in reversed(list(all_nodes(root))):
+            if node.outputs and all(map(is_needless, node.outputs)):
+                self._left_out.add(node)
+
+    def members(self, graph: ir.Graph) -> list[ir.Node | Group]:
+        """The graph's own boxes. Exporters name nodes by module: /layer.0/attention/Add."""
+        nodes = [node for node in graph if node not in self._left_out]
+
+        def path(node: ir.Node) -> list[Call | str]:
+            modules = (node.name or "").split("/")[:-1] if len(nodes) >= _MODULES_FROM else []
+            return [*(calls_around(node) or [name for name in modules if name][:_MAX_MODULE_DEPTH])]
+
+        return _group({node: path(node) for node in nodes})
+
+    def readable_depth(self) -> int:
+        """The greatest depth at which the drawing is not crowded; 0 if it is at any."""
+        boxes: Counter[int] = Counter()
+
+        def count(members: list[ir.Node | Group], level: int) -> None:
+            boxes[level] += len(members)
+            for member in members:
+                if isinstance(member, Group):
+                    count(member.members, level + 1)
+                else:
+                    for body in bodies(member):
+                        count(self.members(body), level + 1)
+
+        count(self.members(self._root), 0)
+        totals = itertools.accumulate(boxes[level] for level in range(len(boxes)))
+        return max(sum(total <= READABLE_BOXES for total in totals) - 1, 0)
 
 
 def _group(paths: dict[ir.Node, list[Call | str]]) -> list[ir.Node | Group]:
@@ -69,21 +102,3 @@ def named_bodies(node: ir.Node) -> list[tuple[str, ir.Graph]]:
         if isinstance(body, ir.Graph)
     ]
     return sorted(found, key=lambda pair: pair[0] != "then_branch")
-
-
-def readable_depth(graph: ir.Graph) -> int:
-    """The greatest depth at which the drawing is not crowded; 0 if it is at any."""
-    boxes: Counter[int] = Counter()
-
-    def count(members: list[ir.Node | Group], level: int) -> None:
-        boxes[level] += len(members)
-        for member in members:
-            if isinstance(member, Group):
-                count(member.members, level + 1)
-            else:
-                for body in bodies(member):
-                    count(grouped(body), level + 1)
-
-    count(grouped(graph), 0)
-    totals = itertools.accumulate(boxes[level] for level in range(len(boxes)))
-    return max(sum(total <= READABLE_BOXES for total in totals) - 1, 0)

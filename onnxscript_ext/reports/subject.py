@@ -14,7 +14,7 @@ from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
-from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types, symbols_in
 from onnxscript_ext.shapes.shape_tensors import shape_tensors
 from onnxscript_ext.shapes.types import Type, map_dims
@@ -78,11 +78,7 @@ class Shapes:
         self.input_symbols = input_symbols(model, inputs) if sizes else set()
         stated = equations({n: size for n, size in sizes.items() if n in self.input_symbols})
         assume = [*([assume] if isinstance(assume, str) else assume), *stated]
-        self.inferencer = Inferencer(model.opset_imports, model.functions, assume)
-        types = input_types(model, inputs, assume, self.inferencer)
-        self.inferencer.main_graph = model.graph
-        self.inferencer.input_symbols = frozenset().union(*map(symbols_in, types))
-        self.failure = self.inferencer.infer_graph(model.graph, types).failure
+        self.inferencer, self.failure = attempt_model(model, inputs=inputs, assume=assume)
         if self.failure is not None and not lenient:
             raise self.failure.error()
         self.shape_tensors = set(shape_tensors(model))
@@ -102,6 +98,10 @@ class Shapes:
         """What is known of the value."""
         known = self.inferencer.type_of(value)
         return map_dims(known, self._given) if self._values else known
+
+    def readable_type(self, value: ir.Value) -> Type:
+        """The same, in the shortest formulas that the assumptions allow."""
+        return map_dims(self.type_of(value), self.inferencer.facts.shorten)
 
     def trips(self, node: ir.Node) -> Dim | None:
         """How often a Scan, Loop or SequenceMap runs its body. None for any other node."""

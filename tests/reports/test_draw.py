@@ -33,11 +33,11 @@ class Picture:
         assert (output.returncode, output.stderr) == (0, b"")
         document = json.loads(output.stdout, strict=False)
         self.lines = {item["_gvid"]: self._lines(item) for item in document["objects"]}
-        title = {key: lines[0] for key, lines in self.lines.items()}
+        title = {key: lines[0] for key, lines in self.lines.items() if lines}
         self.frames = {
             " ".join(self.lines[item["_gvid"]]): {title[key] for key in item["nodes"]}
             for item in document["objects"]
-            if "nodes" in item
+            if item["name"].startswith("cluster")
         }
         self.edges = {
             (title[edge["tail"]], title[edge["head"]]): edge for edge in document.get("edges", ())
@@ -101,6 +101,15 @@ def test_each_call_is_a_box_with_its_own_shapes():
     )
     assert picture.frames == {"F": {"Concat"}}
     assert [picture.label("Concat", name) for name in "yz"] == [["[2*N]"], ["[2*M]"]]
+
+
+@needs_graphviz
+def test_a_computed_shape_is_written_as_a_formula():
+    model = parse("""m (float[B,2,3] x) => (y) {
+        size = Shape <end = 1> (x) rest = Constant <value_ints = [-1]> ()
+        target = Concat <axis = 0> (size, rest) y = Reshape (x, target) }""")
+    assert list(Picture(draw(model)).lines.values()) == [["x"], ["Reshape", "[B,-1]"], ["y"]]
+    assert Picture(draw(model, shape_nodes=True)).label("Concat", "Reshape") == ["INT64[2]"]
 
 
 def test_a_model_that_cannot_run_is_drawn_with_the_reason():

@@ -18,6 +18,7 @@ from onnxscript_ext import Error, graph, script, to_source
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import Weights
+from tests.examples.gallery import GALLERY
 from tests.reports.support import (
     HOSTILE,
     assert_same_results,
@@ -34,13 +35,14 @@ X = np.linspace(-2, 3, 6, dtype=np.float32).reshape(3, 2)
 def round_trip(tmp_path):
     """Checks the model's source under both converters, and gives the text."""
 
-    def check(model, inputs, *, plain=True):
+    def check(model, *all_inputs, plain=True):
         text = to_source(model, file := tmp_path / "printed.py")
         assert text == file.read_text("utf-8")
         for converter in {False, plain}:
             with warnings.catch_warnings(action="ignore", category=ModelWarning):
                 again = run_source(file, plain=converter)
-            assert_same_results(model, again, inputs)
+            for inputs in all_inputs:
+                assert_same_results(model, again, inputs)
         return text
 
     return check
@@ -50,6 +52,11 @@ def round_trip(tmp_path):
 def test_recurrent_models(round_trip, build):
     model = build(3, 4)
     assert max(map(len, round_trip(model, feeds(model, T=5, B=2)).splitlines())) <= 100
+
+
+@pytest.mark.parametrize("name", GALLERY)
+def test_examples(round_trip, name):
+    round_trip(GALLERY[name].script.to_model_proto(), *GALLERY[name].feeds())
 
 
 def test_plain_onnxscript_gives_a_model_that_passes_the_checker(tmp_path):
@@ -86,7 +93,8 @@ def average(start: FLOAT[2], X: FLOAT["T", 2]):
 
 PROGRAMS = {
     "brackets": """
-        sub1 = Sub (x, w) sub2 = Sub (x, sub1) mul = Mul (x, w) div = Div (sub2, mul) y = Neg (div)""",
+        sub1 = Sub (x, w) sub2 = Sub (x, sub1) mul = Mul (x, w) div = Div (sub2, mul)
+        y = Neg (div)""",
     "integer division truncates, even of a loop's index": """
         n = Constant <value_int = 4> () two = Constant <value_int = -2> ()
         y = Loop <body = b (int64 i, bool c) => (c2, half) {
@@ -99,7 +107,8 @@ PROGRAMS = {
     "a float that is cast keeps its rounding": """
         tenth = Constant <value_float = 0.1> () y = Cast <to = 11> (tenth)""",
     "a double keeps its digits": """
-        tenth = Constant <value = double {0.1}> () wide = Cast <to = 11> (x) y = Mul (wide, tenth)""",
+        tenth = Constant <value = double {0.1}> () wide = Cast <to = 11> (x)
+        y = Mul (wide, tenth)""",
     "infinities and negative zero": """
         odd = Constant <value = float[2] {-inf, -0.0}> () top = Constant <value_float = inf> ()
         div = Div (x, odd) y = Min (div, top)""",
@@ -110,7 +119,8 @@ PROGRAMS = {
     "a Split into one": "y = Split <num_outputs = 1> (x)",
     "names that Python or the source uses": """
         op = Neg (x) lambda = Abs (op) np = Exp (lambda) "FLOAT" = Add (np, op) "_" = Sin ("FLOAT")
-        "\ufb01" = Cos ("_") fi = Mul ("_", w) weights = Add (fi, "\ufb01") y = Sum (weights, np, op)""",
+        "\ufb01" = Cos ("_") fi = Mul ("_", w) weights = Add (fi, "\ufb01")
+        y = Sum (weights, np, op)""",
     "a body returns a weight's copy and a constant": """
         size = Size (x) big = Cast <to = 9> (size)
         y = If <then_branch = a () => (t) { t = Identity (w) },

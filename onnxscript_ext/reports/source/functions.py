@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.names import NameSupply
-from onnxscript_ext.graphs.schemas import opset_version, schema_of
+from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.walk import bodies, is_standard, reads
 from onnxscript_ext.reports.constants import constant_of, is_constant
 from onnxscript_ext.reports.source import syntax
@@ -30,6 +31,7 @@ from onnxscript_ext.shapes.types import TensorType, declared_type, map_dims, wit
 _MAX_NESTED_LENGTH = 48  # An expression that is longer gets a variable.
 _LONGEST, _LONGEST_LOCAL = 64, 28  # Of the names made for inputs and weights, and for the rest.
 _BROADCASTING_SINCE = 7
+_UNBATCHED_SCAN_SINCE = 9
 _CAST_LIKE_SINCE = 15  # onnxscript gives a number the dtype of a tensor with CastLike.
 _INFIX = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult, "Div": ast.Div, "MatMul": ast.MatMult}
 _MADE_UP = re.compile(r"(val|value|tmp|return_val)?_?[0-9]*")
@@ -41,6 +43,8 @@ class Module:
 
     model: ir.Model
     shapes: Shapes
+    version: int
+    """Of ONNX's own operators."""
     symbols: set[str]
     """Those that the model's inputs declare."""
     reserved: list[str]
@@ -58,7 +62,7 @@ class FunctionWriter:
         self._module = module
         self._root = graph
         self._opsets = module.model.opset_imports
-        self._version = opset_version(self._opsets) or 0
+        self._version = module.version
         self._supply = NameSupply()
         for name in module.reserved:
             self._supply.take(name)
@@ -84,7 +88,7 @@ class FunctionWriter:
         ]
         types = [t for t in map(self._annotation, graph.outputs) if t is not None]
         returns = None
-        if self._version and not any(map(is_standard, graph)):
+        if not any(map(is_standard, graph)):
             options["opset_version"] = literal(self._version)  # Else onnxscript takes the newest.
         if len(types) == len(graph.outputs):
             if any(map(_has_body, graph)) and all(map(self._is_tensor, graph.outputs)):
@@ -179,6 +183,10 @@ class FunctionWriter:
 
     def _statements(self, node: ir.Node) -> Iterator[ast.stmt]:
         schema = schema_of(node, self._opsets)
+        if is_standard(node, "Scan") and self._version < _UNBATCHED_SCAN_SINCE:
+            raise Error(
+                "a script cannot express opset 8's Scan; convert the model to a later opset"
+            )
         keywords: dict[str, ast.expr] = {}
         for name, attribute in sorted(node.attributes.items(), key=_then_first):
             if attribute.type == ir.AttributeType.GRAPH:

@@ -151,7 +151,8 @@ class _ModuleWriter:
 
         symbols = {name for v in model.graph.inputs for name in symbols_in(declared_type(v))}
         reserved = [*_RESERVED, *opsets.values(), *scripts.values()]
-        module = Module(model, Shapes(model, lenient=True), symbols, reserved, opsets, scripts)
+        shapes = Shapes(model, lenient=True)
+        module = Module(model, shapes, self._version, symbols, reserved, opsets, scripts)
         writers = [FunctionWriter(module, graph) for graph in graphs]
         self._scripts = list(map(FunctionWriter.script, writers, [*scripts.values(), main]))
         self._renaming = _renaming(model.graph, writers[-1].names, main)

@@ -78,22 +78,18 @@ class Affine:
         for node in self._nodes:
             inputs = operands(node)
             terms = [found[v] if v in found else None if slope else known(v) for v in inputs]
-            result: ir.Value | None
-            match node.op_type, *terms:
-                case "Mul", _, _:
-                    factor, term = inputs[::-1] if inputs[0] in found else inputs
-                    scaled = found[term]
-                    if scaled is one:
-                        result = known(factor)
-                    else:
-                        result = scaled and emit.op("Mul", known(factor), scaled)
-                case "Where", _, yes, no:
-                    result = emit.op("Where", known(inputs[0]), yes or zero, no or zero)
-                case ("Add", None, only) | ("Add" | "Sub", only, None) | ("Identity", only):
-                    result = only
-                case ("Sub", None, only) | ("Neg", only):
-                    result = only and emit.op("Neg", only)
-                case _:
-                    result = emit.op(node.op_type, *terms)
+            first, second = terms[0], terms[-1]
+            if node.op_type == "Mul":
+                factor, term = (inputs[1], first) if inputs[0] in found else (inputs[0], second)
+                scale = known(factor)
+                result = scale if term is one else term and emit.op("Mul", scale, term)
+            elif node.op_type == "Where":
+                result = emit.op("Where", known(inputs[0]), terms[1] or zero, second or zero)
+            elif node.op_type == "Neg" or (node.op_type == "Sub" and first is None):
+                result = second and emit.op("Neg", second)
+            elif node.op_type == "Identity" or first is None or second is None:
+                result = first or second
+            else:
+                result = emit.op(node.op_type, first, second)
             found[node.outputs[0]] = result
         return found[self.state.updated] or zero

@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import State
 from onnxscript_ext.passes.loops.algebra import (
-    RESHAPES,
     Activation,
     Atom,
     Block,
@@ -18,7 +17,8 @@ from onnxscript_ext.passes.loops.algebra import (
     Product,
     Reader,
 )
-from onnxscript_ext.passes.loops.context import Declined, made_by, operands, original, require
+from onnxscript_ext.passes.loops.context import Declined, original, require
+from onnxscript_ext.passes.loops.masks import Mask, choices
 from onnxscript_ext.passes.loops.steps import Steps
 
 
@@ -35,14 +35,6 @@ class Gate:
     """Those that a GRU's reset gate multiplies."""
 
 
-@dataclass(frozen=True)
-class Mask:
-    """A condition for each row of the batch. Where it is ``keeps``, the step has no effect."""
-
-    condition: ir.Value
-    keeps: bool
-
-
 @dataclass
 class Cell:
     """A recurrence that one of ONNX's recurrent operators computes."""
@@ -51,24 +43,10 @@ class Cell:
     states: list[State]
     gates: list[Gate]
     """In ONNX's order."""
-    attributes: dict[str, int | list[str]]
+    attributes: dict[str, int | str | list[str]]
     hidden: Polynomial
     """The new value of the first state, before any mask."""
     mask: Mask | None
-
-
-def split_where(reader: Reader, value: ir.Value) -> list[tuple[Mask, ir.Value, ir.Value]]:
-    """Both ways to see a Where on whole rows: a mask, the value of a step, that of a skipped one."""
-    node = made_by(original(value), "Where")
-    if node is None:
-        return []
-    condition, yes, no = map(original, operands(node))
-    require(reader.width(condition) == 1, "its Where chooses by column, not by row")
-    while source := made_by(condition, "Not", *RESHAPES):
-        if source.op_type == "Not":
-            yes, no = no, yes
-        condition = operands(source)[0]
-    return [(Mask(condition, False), yes, no), (Mask(condition, True), no, yes)]
 
 
 class Recognizer:
@@ -92,7 +70,7 @@ class Recognizer:
         return self._lstm(state, new, mask)
 
     def _update(self, state: State) -> tuple[Mask | None, Polynomial]:
-        for mask, stepped, skipped in split_where(self.reader, state.updated):
+        for mask, stepped, skipped in choices(self._steps.context, state.updated):
             if skipped is state.inner:
                 self.reader.rows(original(state.updated))
                 same = self.reader.width(stepped) == self.reader.width(state.inner)
@@ -131,7 +109,8 @@ class Recognizer:
         updates, candidates = new.activations("Sigmoid"), new.activations("Tanh")
         reason = "its update is neither a running sum nor a GRU's (1 - z) * n + z * h"
         require(len(updates) == len(candidates) == 1, reason)
-        z, n, h = map(Polynomial.of, (*updates, *candidates, self._atom(state)))
+        z, n = Polynomial.of(*updates), Polynomial.of(*candidates)
+        h = Polynomial.of(self._atom(state))
         # 1 - sigmoid(a) is sigmoid(-a), which serves those who swap the roles of z and 1 - z.
         signs = {n + z * (h - n): 1, h + z * (n - h): -1}
         update = self._gate(updates[0].argument.scaled(require(signs.get(new), reason)), state)
@@ -173,7 +152,8 @@ class Recognizer:
     def _add(self, gate: Gate, monomial: Monomial, coefficient: float, state: State) -> None:
         atom, block = _only(monomial), None
         if isinstance(atom, Product):
-            atom, block = _only(atom.source), atom.block
+            block = atom.block
+            atom = _only(atom.source)
         if not monomial:
             gate.biases.append((coefficient, None))
         elif not isinstance(atom, Columns):

@@ -126,24 +126,26 @@ class Choice:
 
     def _branches(self, first: _Way | None) -> list[_Branch]:
         """From the typical batch upwards, keep to a way until another is clearly faster."""
-        branches: list[_Branch] = [_Branch(first)] if first else []
-        for index, estimate in enumerate(self._estimates):
-            best = min(self._ways, key=lambda way: way.times[index])
-            if not branches:
-                worthwhile = self._plain.times[0] > _TOLERANCE * best.times[0]
-                branches.append(_Branch(best if worthwhile else self._plain))
-            elif index and branches[-1].way.times[index] > _TOLERANCE * best.times[index]:
+        plain, branches = self._plain, [_Branch(first or self._best(0))]
+        for index, estimate in list(enumerate(self._estimates))[1:]:
+            current, best = branches[-1].way, self._best(index)
+            if current.schedule is None:
+                break
+            if best is plain or current.times[index] > _TOLERANCE * best.times[index]:
                 branches[-1].below = estimate.size(self._batch)
-                near = self._plain.times[index] <= _TOLERANCE * best.times[index]
-                branches.append(_Branch(self._plain if near else best))
-                if near:
-                    break
+                branches.append(_Branch(best))
         if branches[-1].way.conditional:
-            branches.append(_Branch(self._plain))
+            branches.append(_Branch(plain))
         if len(branches) > 1 and holds_loop(self._steps.view.body):
             # Copies of nested loops would multiply at each level.
-            return [_Branch(min((w for w in self._ways if not w.conditional), key=_first_time))]
+            return [_Branch(self._best(0, conditional=False))]
         return branches
+
+    def _best(self, index: int, conditional: bool = True) -> _Way:
+        """The plain way, unless another is clearly faster: it also takes the least memory."""
+        ways = (way for way in self._ways if conditional or not way.conditional)
+        best = min(ways, key=lambda way: way.times[index])
+        return best if _TOLERANCE * best.times[index] < self._plain.times[index] else self._plain
 
     def _assemble(self, branches: list[_Branch]) -> Fragment:
         *guarded, last = branches
@@ -180,14 +182,9 @@ class Choice:
             "remove-loop": "; ".join(stuck[:_MAX_LISTED]),
         }
         for rule, reason in reasons.items():
-            if rule in possible - used:
-                context.declined(rule, "it would not be faster")
-            elif reason and rule not in used and "remove-loop" not in used:
+            reason = "it would not be faster" if rule in possible else reason
+            if reason and used.isdisjoint([rule, "remove-loop"]):
                 context.declined(rule, reason)
-
-
-def _first_time(way: _Way) -> float:
-    return way.times[0]
 
 
 def _describe(schedule: Schedule | None) -> dict[str, str]:

@@ -49,7 +49,7 @@ class Context:
     def applied(self, rule: str, detail: str = "") -> None:
         self._report.append(Note(rule, self.subject, True, detail))
 
-    def declined(self, rule: str, reason: str | Declined) -> None:
+    def declined(self, rule: str, reason: str | Exception) -> None:
         self._report.append(Note(rule, self.subject, False, str(reason)))
 
     def tensor(self, value: ir.Value) -> TensorType:
@@ -112,14 +112,6 @@ class Context:
                 constant = all(self._foldable[read] for read in reads(node))
                 self._foldable[current] = constant and self.is_pure(node)
         return self._foldable[value]
-
-    def name_dimensions(self, values: Iterable[ir.Value]) -> None:
-        """Give a symbol to each unknown dimension, so that it can be followed through a body."""
-        for value in values:
-            shape = self.tensor(value).shape
-            if shape is not None and None in shape:
-                named = [self.inferencer.fresh() if dim is None else dim for dim in shape]
-                self.set_shape(value, value, named)
 
     def symbols(self, values: Iterable[ir.Value]) -> set[str]:
         """The symbols in the shapes and the known contents of the values."""

@@ -30,7 +30,7 @@ _UNCACHED_ELEMENT = 0.17
 
 _VIEWS = frozenset(["Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Shape", "Size"])
 # For each step, and for each element of each gate. RNN's activation is not vectorised.
-_RECURRENT = {"LSTM": (300, 0.9), "GRU": (300, 1.5), "RNN": (100, 14.0)}
+_RECURRENT = {"LSTM": (300, 0.9), "GRU": (300, 1.2), "RNN": (100, 14.0)}
 _SLOW_ELEMENTS = {
     **dict.fromkeys(("Sigmoid", "Tanh", "Exp", "Log", "Erf", "Gelu"), 0.45),
     **dict.fromkeys(("Softmax", "LogSoftmax", "LayerNormalization"), 0.8),

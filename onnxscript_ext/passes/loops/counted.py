@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import Control, LoopView, Scanned, Stacked, State
-from onnxscript_ext.graphs.walk import defined_values, is_standard, reads
+from onnxscript_ext.graphs.walk import is_standard, reads
+from onnxscript_ext.passes.loops.batches import keeps_shape
 from onnxscript_ext.passes.loops.context import (
     Context,
     Declined,
@@ -20,6 +21,7 @@ from onnxscript_ext.passes.loops.context import (
 )
 from onnxscript_ext.passes.loops.emit import Emitter, Fragment, needed, twin
 from onnxscript_ext.passes.loops.entry import entry_conditions, scalar, without_steps
+from onnxscript_ext.passes.loops.invariants import invariant_nodes
 from onnxscript_ext.passes.loops.rows import RowFinder, Rows
 from onnxscript_ext.passes.loops.steps import Witnesses
 from onnxscript_ext.shapes.dims import Dim, maximum
@@ -27,7 +29,7 @@ from onnxscript_ext.shapes.types import SequenceType
 
 
 def loop_to_scan(context: Context, view: LoopView) -> LoopView:
-    """Replace the Loop, with a guard if it may not run, and return the Scan. Raises ``Declined``."""
+    """Replace the Loop, guarded if it may not run, and return the Scan. Raises ``Declined``."""
     conversion = _Conversion(context, view)
     try:
         return conversion.run()
@@ -44,7 +46,8 @@ class _Conversion:
         self._facts = require(context.inferencer.loops.get(view.node), "its types are not known")
         self.outer, self.inner = Emitter(context), Emitter(context)
         self._renamed: dict[ir.Value, ir.Value] = {}
-        self._varying = set(defined_values(view.body))
+        self._invariant = invariant_nodes(context, view)
+        self._fixed = [*reads(view.node), *(v for node in self._invariant for v in node.outputs)]
         self._scanned: dict[Rows, Scanned] = {}
 
     def run(self) -> LoopView:
@@ -70,10 +73,9 @@ class _Conversion:
 
     def _require_steady(self, carried: list[State], collected: list[ir.Value]) -> None:
         context = self._context
-        symbols = context.symbols(reads(self._view.node))
+        symbols = context.symbols(self._fixed)
         for state in carried:
-            shapes = {context.known_shape(v) for v in (state.initial, state.inner, state.updated)}
-            steady = len(shapes) == 1 and None not in shapes
+            steady = keeps_shape(context, state.initial, state.inner, state.updated)
             require(steady, f"its state `{state.inner.name}` is no tensor of a steady shape")
         for value in collected:
             steady = context.is_steady(value, symbols)
@@ -101,10 +103,14 @@ class _Conversion:
         self, carried: list[State], collected: list[ir.Value]
     ) -> tuple[LoopView, list[State]]:
         """The Scan, and those of the states that it still has to carry."""
-        context, control, body = self._context, self._control, list(self._view.body)
+        context, control = self._context, self._control
+        for node in self._invariant:
+            self.outer.copy(node, self._renamed)
+        fixed = set(self._fixed)
+        body = [node for node in self._view.body if not fixed.issuperset(node.outputs)]
         count, trips = self._trips()
         finder = RowFinder(context, self._facts.step, trips)
-        from_outside = [n for n in body if n.inputs and n.inputs[0] not in self._varying]
+        from_outside = [n for n in body if n.inputs and n.inputs[0] in fixed]
         rows = {n.outputs[0]: found for n in from_outside if (found := finder.find(n))}
         impure = [value for node in body if not context.is_pure(node) for value in node.outputs]
         carried, nodes, used = _live(body, carried, [*collected, *impure], rows)
@@ -124,7 +130,8 @@ class _Conversion:
         gathers = any(is_standard(node, "Gather") for node in from_outside)
         require(bool(scanned or collected or gathers), "it neither reads rows nor collects results")
         if control.counter in used or not scanned:
-            counts = self.outer.op("Range", 0, count, 1)
+            # Without Abs, onnxruntime makes a Slice of a Gather by it, which hides a bad index.
+            counts = self.outer.op("Abs", self.outer.op("Range", 0, count, 1))
             axes = range(1, 1 + len(context.shape(control.counter)))
             scanned.append(Scanned(self.outer.unsqueeze(counts, axes), self._new(control.counter)))
         states = [
@@ -146,9 +153,8 @@ class _Conversion:
         del shape[rows.axis]
         if rows not in self._scanned:
             self._context.set_shape(row := ir.Value(name=value.name), rows.tensor, shape)
-            self._scanned[rows] = Scanned(
-                self.outer.move_axis(rows.tensor, rows.axis, 0), row, 0, rows.reverse
-            )
+            whole = self.outer.move_axis(self._new(rows.tensor), rows.axis, 0)
+            self._scanned[rows] = Scanned(whole, row, 0, rows.reverse)
         added = range(rows.axis, rows.axis + len(self._context.shape(value)) - len(shape))
         self._renamed[value] = self.inner.unsqueeze(self._scanned[rows].inner, added)
 

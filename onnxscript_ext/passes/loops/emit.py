@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, Scanned, Stacked, State, rebuild_loop
 from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, reads
-from onnxscript_ext.passes.loops.context import Context, require
+from onnxscript_ext.passes.loops.context import Context, made_by, require
 
 Operand = ir.Value | int | Sequence[int] | None
 """Python integers stand for INT64 constants."""
@@ -186,7 +186,9 @@ def _declare_ends(context: Context, graph: ir.Graph) -> None:
         found = context.tensor(value)
         if found.dtype is not None:
             value.type = ir.TensorType(found.dtype)
-            value.shape = None if found.rank is None else ir.Shape([None] * found.rank)
+        # A Loop that does not run takes the shapes that are declared of its outputs for its own.
+        if found.rank is not None and not made_by(value, "Loop"):
+            value.shape = ir.Shape([None] * found.rank)
 
 
 def twin(context: Context, value: ir.Value) -> ir.Value:

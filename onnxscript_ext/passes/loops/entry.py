@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.loops import LoopView, State
+from onnxscript_ext.graphs.loops import LoopView, Stacked, State
 from onnxscript_ext.passes.loops.context import FINISHED, Context, holds_loop, require
 from onnxscript_ext.passes.loops.emit import Emitter, Fragment
 from onnxscript_ext.shapes.types import UNKNOWN, Dims, SequenceType, TensorType, declared_type
@@ -42,13 +42,12 @@ def without_steps(
         is_tensor = context.tensor(state.initial) != UNKNOWN
         since = 1 if is_tensor else 14 if isinstance(found, SequenceType) else 16
         require(context.opset >= since, "Identity cannot copy one of its states at this opset")
-    vague = [part for part in view.stacked if not _is_declared(context, part.inner)]
+    vague = undeclared_stacks(context, view)
     reason = "its body does not declare the shapes that it stacks"
     require(not (vague and holds_loop(view.body)), reason)
     empties = [_empty(context, value) for value in lists]
 
     emit = Emitter(context)
-    # onnxruntime shapes such an empty stack by what its own inference finds. Only it can tell.
     copies: dict[ir.Value, ir.Value] = {}
     if vague:
         emit.copy(view.node, copies).metadata_props[FINISHED] = "no steps"
@@ -57,6 +56,11 @@ def without_steps(
         for part in view.stacked
     ]
     return Fragment(emit, [*(s.initial for s in states), *map(emit.constant, empties), *stacks])
+
+
+def undeclared_stacks(context: Context, view: LoopView) -> list[Stacked]:
+    """The outputs whose shape after zero steps is whatever onnxruntime infers from the body."""
+    return [part for part in view.stacked if not _is_declared(context, part.inner)]
 
 
 def _is_declared(context: Context, value: ir.Value) -> bool:

@@ -89,7 +89,7 @@ class Blocks:
 
         def summarize(body: Emitter, h: ir.Value, *rest: ir.Value) -> list[ir.Value]:
             if not varies:
-                return [_advance(body, h, *rest, slope)]
+                return [_advance(body, h, rest[0], slope)]
             total, b, a = rest
             return [_advance(body, h, b, a), body.op("Mul", total, a)]
 

@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import State
 from onnxscript_ext.passes.loops.algebra import Block, Columns, Reader
-from onnxscript_ext.passes.loops.cells import Cell, Gate, Mask, Recognizer, split_where
+from onnxscript_ext.passes.loops.cells import Cell, Gate, Recognizer
 from onnxscript_ext.passes.loops.context import Declined, original, require
-from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.emit import END, Emitter
+from onnxscript_ext.passes.loops.masks import Mask, choices
 from onnxscript_ext.passes.loops.steps import Steps
 from onnxscript_ext.passes.loops.timeline import Timeline
 from onnxscript_ext.shapes.dims import Dim, product
@@ -54,10 +55,8 @@ class NativeCell:
             if cell.mask is None:
                 return reader.whole(value) == cell.hidden
             return any(
-                mask == cell.mask
-                and self._context.uniform(skipped) == 0
-                and self._is_new_state(stepped)
-                for mask, stepped, skipped in split_where(reader, value)
+                mask == cell.mask and skipped is None and self._is_new_state(stepped)
+                for mask, stepped, skipped in choices(self._context, value)
             )
         except Declined:
             return False
@@ -84,7 +83,7 @@ class NativeCell:
         running, lengths = _lengths(timeline, cell.mask) if cell.mask else (None, None)
         weights = _Packer(emit, self._reader, self._sources, self._hidden).pack(cell.gates)
         attributes = {**cell.attributes, "hidden_size": self._hidden}
-        if self._steps.reverse:
+        if reverse := self._steps.reverse:
             attributes["direction"] = "reverse"
         inputs = [emit.concat(parts, 2), *weights, lengths, *initial]
         stacked, *lasts = emit.node(cell.op_type, inputs, attributes, 1 + len(initial)).outputs
@@ -92,8 +91,10 @@ class NativeCell:
 
         outputs = updated = emit.squeeze(stacked, [1])
         if running is not None:
-            idle = initial[0] if self._steps.reverse else lasts[0]
-            updated = emit.op("Where", emit.unsqueeze(running, [2]), outputs, idle)
+            # The operators give zeros for the state of a row that never runs.
+            ran = emit.op("Slice", running, [0], [1], [0])
+            lasts = [emit.op("Where", ran, *pair) for pair in zip(lasts, initial, strict=True)]
+            updated = emit.op("Where", running, outputs, initial[0] if reverse else lasts[0])
         finals = [
             emit.squeeze(self._shaped(emit, last, state.inner), [0])
             for state, last in zip(cell.states, lasts, strict=True)
@@ -136,10 +137,9 @@ def _sources(cell: Cell) -> dict[ir.Value, range]:
 
 
 def _lengths(timeline: Timeline, mask: Mask) -> tuple[ir.Value, ir.Value]:
-    """Which rows run at each step, and for how many steps.
+    """Which rows run at each step, in the shape [steps, batch, 1]; and for how many steps.
 
-    The operators can only skip the end of a row, and lose the state of one that never runs. So
-    it becomes a condition that each row runs from the first index, without gaps.
+    The operators can only skip the end of a row, so it becomes a condition that none restarts.
     """
     emit, shape = timeline.emit, timeline.context.shape(mask.condition)
     running = timeline.get(mask.condition)
@@ -148,16 +148,10 @@ def _lengths(timeline: Timeline, mask: Mask) -> tuple[ir.Value, ir.Value]:
     if mask.keeps:
         running = emit.op("Not", running)
     ones = emit.op("Cast", running, to=ir.DataType.INT32)
-    lengths = emit.sum(ones, [0])
-    length = timeline.steps.witnesses.size(emit, timeline.steps.length)
-    # Index 0 counts as -1, so that it is expected to run even in a row of length 0.
-    indices = emit.op("Range", 0, length, 1)
-    indices = emit.op("Where", emit.op("Equal", indices, 0), -1, indices)
-    limits = emit.op("Cast", lengths, to=ir.DataType.INT64)
-    expected = emit.op("Less", emit.unsqueeze(indices, [1]), limits)
-    faults = emit.op("NonZero", emit.op("Xor", running, expected))
-    timeline.conditions.append(emit.op("Equal", emit.op("Size", faults), 0))
-    return running, lengths
+    earlier, later = (emit.op("Slice", ones, [a], [b], [0]) for a, b in ((0, -1), (1, END)))
+    restarts = emit.op("NonZero", emit.op("Less", earlier, later))
+    timeline.conditions.append(emit.op("Equal", emit.op("Size", restarts), 0))
+    return emit.unsqueeze(running, [2]), emit.sum(ones, [0])
 
 
 class _Packer:

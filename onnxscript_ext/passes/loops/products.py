@@ -42,7 +42,7 @@ class _Chains:
 
     def __init__(self, context: Context, view: LoopView) -> None:
         self._context, self._body = context, view.body
-        self._levels = {value: _SCANNED for value in view.body.inputs}
+        self._levels = dict.fromkeys(view.body.inputs, _SCANNED)
         self._levels.update((state.inner, _CARRIED) for state in view.states)
         for node in view.body:
             level = self._level(*reads(node)) if context.is_pure(node) else _CARRIED

@@ -24,6 +24,9 @@ from onnxscript_ext.shapes.dims import product
 MAX_WIDE_ELEMENTS = 2**22
 """The largest tensor over time that may be made of a value that is not narrow."""
 
+_MAX_LAYERS = 8
+"""The longest chain of states that is solved, each fed by the last. Each reads the body anew."""
+
 
 @dataclass
 class Candidate:
@@ -64,7 +67,9 @@ class Schedule:
         self.reasons: dict[ir.Value, str] = {}
         """Why a state, known by its input to the body, is not left to a native operator."""
         self._known = steps.closure((part.inner for part in steps.view.scanned), options.wide)
-        while self._solve_more():
+        for _ in range(_MAX_LAYERS):
+            if not self._solve_more():
+                break
             self._known = steps.closure(self._known, options.wide)
         self.inside: list[ir.Node] = []
         self.after: list[ir.Node] = []
@@ -194,7 +199,8 @@ class Schedule:
             scanned = [Scanned(first.outer, twin(context, first.inner))]
         body = Emitter(context)
         for node in self.inside:
-            if is_standard(node, "Identity"):
+            # A copy of a value of unknown shape stays, for what the file declares of it.
+            if is_standard(node, "Identity") and steps.is_steady(node.outputs[0]):
                 source = operands(node)[0]
                 renamed[node.outputs[0]] = renamed.get(source, source)
             else:
@@ -207,8 +213,8 @@ class Schedule:
         scan = timeline.emit.scan(body.nodes, states, scanned, stacked)
         for state, new in zip(self.unsolved, scan.states, strict=True):
             timeline.finals[state.inner] = new.final
-        for value, part in zip(kept, scan.stacked, strict=True):
-            timeline.put(value, part.outer)
+        for value, collected in zip(kept, scan.stacked, strict=True):
+            timeline.put(value, collected.outer)
 
     def _limit_memory(self, timeline: Timeline, outputs: list[ir.Value]) -> None:
         """Make it a condition that the wide tensors stay small."""

@@ -50,7 +50,7 @@ class Steps:
         self.nodes = list(view.body)
         self.varying = set(defined_values(view.body))
         outer = reads(view.node)
-        self.witnesses = Witnesses(context, outer)
+        self.witnesses = Witnesses(context, [*(part.outer for part in view.scanned), *outer])
         self._outer_symbols = context.symbols(outer)
         shapes = [context.shape(part.outer) for part in view.scanned]
         require(all(shapes), "it scans a scalar")
@@ -66,7 +66,7 @@ class Steps:
         return self.context.is_steady(value, self._outer_symbols)
 
     def is_narrow(self, shape: Shape) -> bool:
-        """Whether holding a value for all steps takes about the memory that the loop needs anyway."""
+        """Whether a value for all steps takes about the memory that the loop needs anyway."""
         if shape not in self._narrow:
             names = sorted(self._outer_symbols)
             grown = [names, [], *([name] for name in names)]
@@ -97,10 +97,11 @@ class Steps:
         stand_ins = {value: ir.Value() for value in operands(node) if value in self.varying}
         for value, stand_in in stand_ins.items():
             self.context.set_shape(stand_in, value, (self.length, *self.context.shape(value)))
-        batch(emit, node, stand_ins)
+        if stand_ins or node.op_type != "Identity":
+            batch(emit, node, stand_ins)
 
     def can_batch(self, node: ir.Node, wide: bool) -> bool:
-        """Whether the node can run on all steps at once, if need be on values that are not narrow."""
+        """Whether the node can run on all steps at once; with ``wide``, at any width."""
         if self.obstacle(node):
             return False
         values = [value for value in (*operands(node), *node.outputs) if value in self.varying]

@@ -74,8 +74,11 @@ class Timeline:
             return self.repeated(value, len(self.context.shape(value)))
         if value not in self._known:
             for node in needed(self.steps.nodes, [value], self._known):
-                varying = [operand for operand in operands(node) if operand in self.steps.varying]
-                results = batch(self.emit, node, {v: self._known[v] for v in varying})
+                varying = {v: self._known[v] for v in operands(node) if v in self.steps.varying}
+                # Only the copies that end a body read nothing that varies.
+                results = (
+                    batch(self.emit, node, varying) if varying else map(self.get, operands(node))
+                )
                 for output, whole in zip(node.outputs, results, strict=True):
                     self.put(output, whole)
         return self._known[value]

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.names import make_names_unique
-from onnxscript_ext.graphs.tensors import share
+from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.loops.context import Context, Declined, require
 from onnxscript_ext.passes.loops.emit import Emitter, Fragment
@@ -24,6 +24,7 @@ from onnxscript_ext.shapes.dims import substitute
 _SECONDS_EACH = 0.15
 _MIN_ROUNDS = 8
 _MAX_ROUNDS = 500
+_MAX_WEIGHT_BYTES = 2**30
 _MAX_INPUT_ELEMENTS = 2**28
 
 
@@ -58,12 +59,15 @@ class Stopwatch:
     ) -> tuple[Session, dict[str, np.ndarray]]:
         context = self._context
         nodes, leaves = self._extract(fragment)
+        stored = [value.const_value for value in leaves if value.const_value is not None]
+        require(all(map(is_readable, stored)), "its weights are in files that were not loaded")
+        require(sum(t.nbytes for t in stored) <= _MAX_WEIGHT_BYTES, "its weights are too large")
         copies = {value: ir.Value(name=f"input{index}") for index, value in enumerate(leaves)}
         feeds, inputs, weights = {}, [], []
         for value, copy in copies.items():
             found = context.inferencer.types[copy] = context.tensor(value)
             if value.const_value is not None and context.is_foldable(value):
-                copy.const_value = share(value.const_value)
+                copy.const_value = ir.tensor(value.const_value.numpy())
                 weights.append(copy)
                 continue
             if value not in arrays:

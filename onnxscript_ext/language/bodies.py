@@ -56,7 +56,7 @@ class GraphArgument:
 
     def __init__(self, value: Any, role: str, count: int | None, gets: str = "") -> None:
         self.function = as_function(value, role)
-        self.name = getattr(self.function, "__name__", "body").strip("<>")
+        self.name = getattr(self.function, "__name__", type(self.function).__name__).strip("<>")
         self.parameters: list[str] = []
         try:
             signature = inspect.signature(self.function)

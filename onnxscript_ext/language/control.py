@@ -29,6 +29,7 @@ from onnxscript_ext.language.operands import (
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import integer, size_of, zeros
 from onnxscript_ext.language.tensor import Kind, Tensor
+from onnxscript_ext.shapes.dims import equal
 
 
 @works_eagerly
@@ -130,12 +131,18 @@ def _masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
     def mask(rank: int) -> Tensor:
         return apply("Unsqueeze", active, list(range(1, rank))) if rank > 1 else active
 
-    def select(chosen: Any, other: Any) -> Any:
+    def select(path: trees.Path, chosen: Any, other: Any) -> Any:
         if not isinstance(chosen, NUMERIC):
             return chosen
         a = firm(chosen) if other is None else operand(chosen)
         if a.dims is None or (other is None and a.element is None):
             raise Refusal("with `lengths`, the state and the outputs need known dtypes and ranks")
+        sizes = [*a.dims[:1], *(active.dims or ())]
+        if len(sizes) == 2 and None not in sizes and equal(*sizes) is False:
+            raise Mismatch(
+                f"`lengths` is for {sizes[1]} samples, but {trees.quoted(path)} is {a.type}",
+                "With `lengths`, the first axis of the state and of the outputs is the batch.",
+            )
         (a, b), kind = unify(
             (a, zeros(a.element or INT64, []) if other is None else operand(other))
         )
@@ -146,10 +153,10 @@ def _masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
         return picked.of_kind(kind)
 
     results = trees.aligned(old, new, ("state",), enters_and_leaves)
-    kept = map(select, results, (leaf for _, leaf in trees.leaves(old)))
-    return {"state": trees.refilled(old, kept)}, trees.map_leaves(
-        lambda leaf: select(leaf, None), y
-    )
+    pairs = zip(trees.leaves(old, ("state",)), results, strict=True)
+    kept = [select(path, result, leaf) for (path, leaf), result in pairs]
+    outputs = [select(path, leaf, None) for path, leaf in trees.leaves(y, ("y",))]
+    return {"state": trees.refilled(old, kept)}, trees.refilled(y, outputs)
 
 
 @works_eagerly

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from onnxscript_ext.builder.refusals import Mismatch
+from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
 
@@ -32,7 +33,7 @@ def rebuilt(tree: Any, parts: list[Any]) -> Any:
         copy.update(zip(tree, parts, strict=True))
         return copy
     if isinstance(tree, list):
-        return Rows(parts) if isinstance(tree, Rows) else parts
+        return Rows(parts) if isinstance(tree, Rows) and active_engine() else parts
     return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxscript_ext.builder.weights import Array, content_key
 
-_MAX_DEPTH = 4
+_MAX_DEPTH = 8
 
 
 class WeightNames:

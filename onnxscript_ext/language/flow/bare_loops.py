@@ -11,12 +11,12 @@ from onnxscript_ext.builder.refusals import Mismatch
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import rehearsal
-from onnxscript_ext.language.flow.carried import Carried, State, enters_and_leaves
+from onnxscript_ext.language.flow.carried import Carried, State, check_unchanged, enters_and_leaves
 from onnxscript_ext.language.flow.conditions import truth
 from onnxscript_ext.language.flow.effects import Watch, mark_escaped
 from onnxscript_ext.language.flow.emit import Body, emit, loop_inputs
 from onnxscript_ext.language.lists import stacked
-from onnxscript_ext.language.operands import firm, operand
+from onnxscript_ext.language.operands import NUMERIC, firm, operand
 from onnxscript_ext.language.sizes import Number
 from onnxscript_ext.language.tensor import Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
@@ -83,6 +83,8 @@ def _next_state(state: State, after: State) -> State:
     """The state after an eager step, refused where a model would refuse it."""
     results = trees.aligned(state, after, (), enters_and_leaves)
     for (path, old), new in zip(trees.leaves(state), results, strict=True):
+        if not isinstance(old, NUMERIC) or not isinstance(new, NUMERIC):
+            check_unchanged(path, old, new)
         settled = all(isinstance(t, Tensor) and t.kind is Kind.TENSOR for t in (old, new))
         if settled and old.element != new.element:
             raise Mismatch(enters_and_leaves(trees.label(path), str(old.type), str(new.type)))

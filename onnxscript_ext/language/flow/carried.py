@@ -129,12 +129,8 @@ class Carried:
             for (path, leaf), result in zip(trees.leaves(before, (name,)), results, strict=True):
                 if path in self.slots and isinstance(result, NUMERIC):
                     fits &= self._fit(scope, self.slots[path], operand(result))
-                elif result is not leaf and not (isinstance(leaf, str) and leaf == result):
-                    raise Refusal(
-                        enters_and_leaves(trees.label(path), *map(trees.outline, (leaf, result))),
-                        "Only tensors and numbers can change in a loop, alone or in tuples, lists, "
-                        "dicts and named tuples.",
-                    )
+                else:
+                    check_unchanged(path, leaf, result)
         return fits
 
     def _fill(self, name: str, example: Any) -> bool:
@@ -275,6 +271,16 @@ class Carried:
                 self._vary(
                     slot, [k for k, size in enumerate(shape) if str(size) in earlier._varying]
                 )
+
+
+def check_unchanged(path: trees.Path, before: Any, after: Any) -> None:
+    """Refuse a change in a part of the state that is no tensor or number."""
+    if after is not before and not (isinstance(before, str) and before == after):
+        raise Refusal(
+            enters_and_leaves(trees.label(path), trees.outline(before), trees.outline(after)),
+            "Only tensors and numbers can change in a loop, alone or in tuples, lists, dicts "
+            "and named tuples.",
+        )
 
 
 def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Tensor]) -> Any:

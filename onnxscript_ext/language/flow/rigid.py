@@ -9,7 +9,13 @@ import numpy as np
 
 from onnxscript_ext.builder.refusals import Mismatch
 from onnxscript_ext.language import trees
-from onnxscript_ext.language.flow.carried import Carried, Slot, State, enters_and_leaves
+from onnxscript_ext.language.flow.carried import (
+    Carried,
+    Slot,
+    State,
+    check_unchanged,
+    enters_and_leaves,
+)
 from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, firm, is_float, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import compute_shape
@@ -90,6 +96,7 @@ def fitted(state: State, after: State, may_grow: Callable[[Tensor], bool]) -> St
 
     def fit(path: trees.Path, leaf: Any, result: Any) -> Any:
         if not isinstance(leaf, NUMERIC) or not isinstance(result, NUMERIC):
+            check_unchanged(path, leaf, result)
             return leaf
         given = start = operand(leaf)
         end = operand(result)

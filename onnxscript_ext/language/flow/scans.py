@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -115,13 +114,21 @@ class Scan:
             axes = (axis for axis, _ in self.output_layouts(len(stacks)))
             empty = list(map(rehearsal.emptied, stacks, axes))
             return fitted(state, final, may_grow), _with_stacks(outputs, empty)
+        mismatch = None
         if rehearsal.has_numbers(state):
-            with contextlib.suppress(Exception):  # Then the first step shows the types, and reruns.
+            try:
                 final, _ = rehearsal.rehearse(lambda: self.run(state), self.roots)
                 state = fitted(state, final, may_grow)
+            except Exception as error:  # Then the first step shows the types, and runs again.
+                mismatch = error if isinstance(error, Mismatch) else None
 
         while len(steps) < length:
-            after, outputs = self.step(state, self._slices(len(steps)))
+            try:
+                after, outputs = self.step(state, self._slices(len(steps)))
+            except Exception:
+                if mismatch is None or steps:
+                    raise
+                raise mismatch from None  # It says what is wrong with a number as the state.
             before, state = state, fitted(state, after, may_grow)
             if state is before:
                 results = trees.aligned(state, after, (), enters_and_leaves)

@@ -1,0 +1,33 @@
+# Each target sets up all that it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: example test lint optional benchmarks
+
+example: $(VENV)/has-package
+	$(BIN)/python examples/cumulative_sum.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The packages without which some tests are skipped.
+optional: $(VENV)/has-interop
+
+benchmarks: $(VENV)/has-interop $(VENV)/has-peers
+	$(BIN)/python -m benchmarks
+
+$(VENV)/has-package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	echo > $@
+
+$(VENV)/has-%: $(VENV)/has-package
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	echo > $@

@@ -12,7 +12,7 @@ import numpy as np
 from onnxscript import opset13
 
 from onnxscript_ext import Error, inline
-from onnxscript_ext.rnn.weights import checked, hidden_size_of
+from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of
 
 op: Any = opset13  # The converter adapts these operators to the opset of the user's model.
 
@@ -49,6 +49,7 @@ class RNNCell:
 
     @inline
     def __call__(self, h: Any, x: Any) -> tuple[Any, Any]:
+        check_operands(self, h, x)
         from_x = _linear(x, self.weight_ih, self.bias_ih)
         from_h = _linear(h, self.weight_hh, self.bias_hh)
         h = self.nonlinearity(from_x + from_h)
@@ -87,6 +88,7 @@ class GRUCell:
 
     @inline
     def __call__(self, h: Any, x: Any) -> tuple[Any, Any]:
+        check_operands(self, h, x)
         x_r, x_z, x_n = op.Split(_linear(x, self.weight_ih, self.bias_ih), axis=-1)
         if self.reset_after:
             h_r, h_z, h_n = op.Split(_linear(h, self.weight_hh, self.bias_hh), axis=-1)
@@ -148,6 +150,7 @@ class LSTMCell:
         if not isinstance(state, tuple | list) or len(state) != 2:
             raise Error("the state of an LSTM must be a pair, (h, c)")
         h, c = state
+        check_operands(self, h, x)
         gates = _linear(x, self.weight_ih, self.bias_ih) + _linear(h, self.weight_hh, self.bias_hh)
         i, f, g, o = op.Split(gates, axis=-1)
         c = _gate(f, self.peephole_f, c) * c + _gate(i, self.peephole_i, c) * op.Tanh(g)

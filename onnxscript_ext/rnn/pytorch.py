@@ -9,8 +9,8 @@ from onnxscript import DOUBLE, FLOAT, FLOAT16, INT64
 
 from onnxscript_ext import Error, ShapeError, script, stack
 from onnxscript_ext.rnn.cells import GRUCell, LSTMCell, LSTMState, RNNCell
+from onnxscript_ext.rnn.checks import as_array
 from onnxscript_ext.rnn.layers import Bidirectional, Cell, Stacked
-from onnxscript_ext.rnn.weights import as_array
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _TYPES: dict[str, Any] = {"torch.float16": FLOAT16, "torch.float32": FLOAT, "torch.float64": DOUBLE}
@@ -28,38 +28,43 @@ def from_torch(module: Any, *, initial_state: bool = False, lengths: bool = Fals
     """
     _check(module)
     batch_first, directions = module.batch_first, 2 if module.bidirectional else 1
-    count = module.num_layers * directions
-    layers = [
-        Bidirectional(_cell(module, f"l{k}"), _cell(module, f"l{k}_reverse"))
-        if module.bidirectional
-        else _cell(module, f"l{k}")
-        for k in range(module.num_layers)
+    suffixes = [
+        f"_l{layer}{side}"
+        for layer in range(module.num_layers)
+        for side in ("", "_reverse")[:directions]
     ]
-    rnn = Stacked(*layers)
+    names = [name + suffix for suffix in suffixes for name in _WEIGHTS]
+    weights = {
+        name: as_array(name, getattr(module, name)) for name in names if hasattr(module, name)
+    }
+    cells = [_cell(module, weights, suffix) for suffix in suffixes]
+    rnn = Stacked(*(cells if directions == 1 else map(Bidirectional, cells[::2], cells[1::2])))
 
     def run(input: Any, state: Any, lengths: Any) -> tuple[Any, list[Any]]:
         """PyTorch has a row of state for each cell, where the layers have a nesting."""
         if state is not None:
-            state = _rows(state, count)
+            state = _rows(state, len(cells))
             state = state if directions == 1 else list(zip(state[::2], state[1::2], strict=True))
         state, output = rnn(input, state, lengths=lengths, batch_first=batch_first)
         return output, list(state) if directions == 1 else [row for pair in state for row in pair]
 
-    def torch_rnn(input: Any, state: Any, lengths: Any) -> Any:
+    # `torch` is bound to the weights only to name the initializers, as in `torch_bias_ih_l0`.
+    def torch_rnn(torch: Any, input: Any, state: Any, lengths: Any) -> Any:
         output, rows = run(input, state, lengths)
         h_n = stack(rows)
         return output, h_n
 
-    def torch_lstm(input: Any, state: Any, lengths: Any) -> Any:
+    def torch_lstm(torch: Any, input: Any, state: Any, lengths: Any) -> Any:
         output, rows = run(input, state, lengths)
         h_n, c_n = stack([h for h, _ in rows]), stack([c for _, c in rows])
         return output, (h_n, c_n)
 
     element = _TYPES[str(module.weight_ih_l0.dtype)]
-    h = element[count, "B", module.proj_size or module.hidden_size]
-    c = element[count, "B", module.hidden_size]
+    h = element[len(cells), "B", module.proj_size or module.hidden_size]
+    c = element[len(cells), "B", module.hidden_size]
     is_lstm = module.mode == "LSTM"
     return script(torch_lstm if is_lstm else torch_rnn).specialize(
+        torch=weights,
         input=element[*(("B", "T") if batch_first else ("T", "B")), module.input_size],
         state=(LSTMState(h, c) if is_lstm else h) if initial_state else None,
         lengths=INT64["B"] if lengths else None,  # type: ignore[misc]
@@ -82,14 +87,13 @@ def _check(module: Any) -> None:
         warnings.warn("the script leaves out dropout, as module.eval() does", stacklevel=3)
 
 
-def _cell(module: Any, suffix: str) -> Cell:
-    names = {name: f"{name}_{suffix}" for name in _WEIGHTS if hasattr(module, f"{name}_{suffix}")}
-    weights = {name: as_array(own, getattr(module, own)) for name, own in names.items()}
+def _cell(module: Any, weights: dict[str, Any], suffix: str) -> Cell:
+    own = {name: weights[name + suffix] for name in _WEIGHTS if name + suffix in weights}
     if module.mode == "LSTM":
-        return LSTMCell(**weights)
+        return LSTMCell(**own)
     if module.mode == "GRU":
-        return GRUCell(**weights)
-    return RNNCell(**weights, nonlinearity=module.nonlinearity)
+        return GRUCell(**own)
+    return RNNCell(**own, nonlinearity=module.nonlinearity)
 
 
 def _rows(state: Any, count: int) -> list[Any]:

@@ -8,6 +8,12 @@ def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
 
 
+def weights_for(gates, input_size, hidden, seed=0):
+    """``weight_ih``, ``weight_hh``, ``bias_ih`` and ``bias_hh``."""
+    shapes = [(gates * hidden, input_size), (gates * hidden, hidden), *[(gates * hidden,)] * 2]
+    return [normal(*shape, seed=4 * seed + k) / 2 for k, shape in enumerate(shapes)]
+
+
 def leaves(tree):
     if isinstance(tree, dict):
         tree = list(tree.values())

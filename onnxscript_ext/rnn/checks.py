@@ -1,4 +1,4 @@
-"""Checking the weights that a cell is given."""
+"""Checking what a cell is given, so that a mistake is named in the cell's own terms."""
 
 from __future__ import annotations
 
@@ -31,6 +31,18 @@ def hidden_size_of(weight_ih: Any, weight_hh: Any, gates: int, *, projected: boo
         return int(min(hh))
     guesses = [size for size in (*ih[:1], hh[0]) if isinstance(size, int) and size % gates == 0]
     return int(guesses[-1 if projected else 0] // gates if guesses else hh[1])
+
+
+def check_operands(cell: Any, h: Any, x: Any) -> None:
+    """Refuse a state or an input that does not fit the cell's weights."""
+    for name, role, tensor in ("weight_ih", "input", x), ("weight_hh", "state", h):
+        shape, wanted = getattr(tensor, "shape", ()), getattr(cell, name).shape[1]
+        if isinstance(shape, tuple) and not shape:
+            raise ShapeError(f"the {role} of this cell must be one tensor with an axis of features")
+        if isinstance(shape[-1], int) and isinstance(wanted, int) and shape[-1] != wanted:
+            raise ShapeError(f"`{name}` takes {wanted} features, but the {role} has {shape[-1]}")
+    if isinstance(h.ndim, int) and isinstance(x.ndim, int) and x.ndim < h.ndim:
+        raise ShapeError("the state of this cell has an axis for the batch, but its input has none")
 
 
 def as_array(name: str, tensor: Any) -> Any:

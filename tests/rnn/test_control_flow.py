@@ -1,0 +1,482 @@
+"""`scan`, `while_loop` and `cond`, eagerly and exported, against plain Python on NumPy."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64
+from onnxscript import opset21 as op
+
+from onnxscript_ext import ConversionError, Error, cond, graph, inline, scan, script, while_loop
+from tests.rnn.helpers import assert_same, check, checked_model, loop, normal, operators, shapes_of
+
+X = normal(5, 3, 2)
+SEQUENCE = FLOAT["T", "B", 2]
+
+
+class Pair(NamedTuple):
+    low: object
+    high: object
+
+
+def add(total, x):
+    return total + x, total + x
+
+
+def decay(h, x):
+    h = 0.5 * h + x
+    return h, h * 2
+
+
+def scanning(step, init, X_type=SEQUENCE, **options):
+    @script()
+    def scanned(X: X_type):
+        state, Y = scan(step, init, X, **options)
+        return state, Y
+
+    return scanned
+
+
+def assert_refused(function, arguments, message):
+    """Both eagerly and at export."""
+    with pytest.raises(ConversionError, match=message):
+        function(*arguments)
+    with pytest.raises(ConversionError, match=message):
+        function.to_model_proto()
+
+
+# scan
+
+
+class Adder:
+    def __call__(self, total, x):
+        return add(total, x)
+
+    def method(self, total, x):
+        return add(total, x)
+
+
+STEPS = {
+    "function": add,
+    "lambda": lambda total, x: (total + x, total + x),
+    "inline": inline(add),
+    "graph": graph(add),
+    "script": script(add),
+    "partial": functools.partial(lambda gain, total, x: add(total, gain * x), 1.0),
+    "object": Adder(),
+    "method": Adder().method,
+    "no source": eval("lambda total, x: (total + x, total + x)"),
+    "variadic": lambda *both: add(*both),
+}
+
+
+@pytest.mark.parametrize("kind", STEPS)
+def test_scan_takes_any_callable(kind):
+    check(scanning(STEPS[kind], 0.0), [X], (X.sum(0), X.cumsum(0)))
+
+
+def test_scan_needs_no_script():
+    assert_same(scan(add, 0.0, X), (X.sum(0), X.cumsum(0)))
+
+
+def test_all_three_work_without_source():
+    names = {**globals()}
+    exec(
+        "@script()\n"
+        "def f(X: FLOAT['T']):\n"
+        "    total, _ = scan(lambda s, x: (s + x, None), 0.0, X)\n"
+        "    total = cond(total < 0, lambda t: -t, lambda t: t, total)\n"
+        "    return while_loop(lambda t: t < 100, lambda t: t * 2, total)\n",
+        names,
+    )
+    check(names["f"], [np.float32([-1, -2])], 192)
+
+
+def test_scan_is_one_plain_scan():
+    @script()
+    def f(h0: FLOAT["B", 2], X: SEQUENCE):
+        h, Y = scan(decay, h0, X)
+        return h, Y
+
+    model = checked_model(f)
+    assert operators(model.graph) == ["Scan"]
+    assert shapes_of(model.graph.output) == {"h": "B,2", "Y": "T,B,2"}
+
+
+def test_state_inputs_and_outputs_nest():
+    def step(state, x):
+        value, (gain,) = x["value"], x["gains"]
+        low, high = op.Min(state["range"].low, value), op.Max(state["range"].high, value)
+        new = {"sums": [state["sums"][0] + gain * value, None], "range": Pair(low, high)}
+        return new, (Pair(None, high - low), {"value": value})
+
+    @script()
+    def f(X: SEQUENCE, gains: FLOAT["T"]):
+        init = {"range": Pair(np.inf, -np.inf), "sums": [0.0, None]}
+        state, ys = scan(step, init, {"value": X, "gains": [gains], "nothing": None})
+        return state, ys
+
+    gains = normal(5)
+    spread = np.maximum.accumulate(X) - np.minimum.accumulate(X)
+    state = {"range": (X.min(0), X.max(0)), "sums": [np.tensordot(gains, X, 1), None]}
+    check(f, [X, gains], (state, ((None, spread), {"value": X})))
+    for run in f, f.compile():
+        state, ys = run(X, gains)
+        assert (type(state["range"]), type(state["sums"]), type(ys[0])) == (Pair, list, Pair)
+    names = "state_range_low state_range_high state_sums_0 ys_0_high ys_1_value"
+    assert list(shapes_of(checked_model(f).graph.output)) == names.split()
+
+
+def test_state_or_output_may_be_none():
+    check(scanning(lambda _, x: (None, x * 2), None), [X], (None, X * 2))
+    check(scanning(lambda s, x: (s + x, None), 0.0), [X], (X.sum(0), None))
+
+
+def test_step_may_return_its_inputs_twice_or_swapped():
+    def step(state, x):
+        return (x, state[0], state[0]), (x, x, state[1])
+
+    older = np.concatenate([np.zeros((2, 3, 2)), X[:-2]])
+    check(scanning(step, (0.0, 0.0, 0.0)), [X], ((X[-1], X[-2], X[-2]), (X, X, older)))
+
+
+def test_step_may_return_an_outer_value_or_a_constant():
+    @script()
+    def f(X: SEQUENCE):
+        first = X[0]
+        return scan(lambda s, x: (first, (first, 1.5)), X[-1], X)
+
+    check(f, [X], (X[0], (np.stack([X[0]] * 5), np.full(5, 1.5))))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("axis", [0, 1, 2, -1, -2])
+def test_axis_and_reverse(axis, reverse):
+    order = slice(None, None, -1 if reverse else 1)
+    state, ys = loop(decay, 0, np.moveaxis(X, axis, 0)[order])
+    f = scanning(decay, 0.0, axis=axis, reverse=reverse)
+    check(f, [X], (state, np.moveaxis(ys[order], 0, axis)))
+    assert shapes_of(checked_model(f).graph.output)["Y"] == "T,B,2"
+
+
+def test_an_empty_batch_with_time_on_the_second_axis():
+    empty = np.zeros((0, 4, 2), np.float32)
+    check(scanning(decay, 0.0, FLOAT["B", "T", 2], axis=1), [empty], (empty[:, 0], empty))
+
+
+@pytest.mark.parametrize(
+    "init", [0.0, 1, np.float64(2), np.ones(2), np.ones((1, 2), np.float32), np.ones((1, 1))]
+)
+def test_a_small_initial_state_is_broadcast(init):
+    check(scanning(decay, init), [X], loop(decay, init, X))
+
+
+def test_a_small_initial_tensor_is_broadcast():
+    @script()
+    def f(h0: FLOAT[2], X: SEQUENCE):
+        return scan(decay, h0, X)
+
+    check(f, [normal(2), X], loop(decay, normal(2), X))
+
+
+@pytest.mark.parametrize(("element", "dtype"), [(DOUBLE, np.float64), (INT32, np.int32)])
+def test_a_number_as_state_takes_the_dtype_of_the_step(element, dtype):
+    values = np.arange(4, dtype=dtype)
+    f = scanning(add, 0, element["T"])
+    check(f, [values], (6, values.cumsum()))
+    assert f(values)[0].dtype == dtype
+
+
+def test_a_counter_stays_a_scalar_beside_a_broadcast_state():
+    def mean(state, x):
+        total, count = state[0] + x, state[1] + 1
+        return (total, count), total / count
+
+    means = X.cumsum(0) / np.arange(1, 6)[:, None, None]
+    check(scanning(mean, (0.0, 0)), [X], ((X.sum(0), 5), means))
+
+
+def test_a_step_that_cannot_take_a_scalar_asks_for_the_shape():
+    U = normal(2, 2)
+    assert_refused(scanning(lambda h, x: (h @ U + x, None), 0.0), [X], "shape")
+
+
+def test_scans_nest():
+    def row_sums(total, row):
+        total, running = scan(add, total, row)
+        return total, running
+
+    flat = X.reshape(-1, 2).cumsum(0)
+    check(scanning(row_sums, 0.0), [X], (flat[-1], flat.reshape(X.shape)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_allow_empty(axis):
+    f = scanning(decay, 1.0, allow_empty=True, axis=axis)
+    empty = np.take(X, [], axis)
+    check(f, [empty], (np.ones(X.sum(axis).shape), empty))
+    state, ys = loop(decay, 1.0, np.moveaxis(X, axis, 0))
+    check(f, [X], (state, np.moveaxis(ys, 0, axis)))
+    assert shapes_of(checked_model(f).graph.output)["Y"] == "T,B,2"
+
+
+def test_zero_steps_fail_without_allow_empty():
+    f = scanning(decay, 0.0)
+    with pytest.raises(Error, match="allow_empty"):
+        f(X[:0])
+    with pytest.raises(Error):
+        f.compile()(X[:0])
+
+
+def each_sample_alone(step, init, X, lengths, reverse):
+    state, Y = np.full(X.shape[1:], init), np.zeros(X.shape)
+    order = slice(None, None, -1 if reverse else 1)
+    for sample, length in enumerate(lengths):
+        if length:
+            state[sample], ys = loop(step, init, X[:length, sample][order])
+            Y[:length, sample] = ys[order]
+    return state, Y
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("element", "dtype"), [(INT64, np.int64), (INT32, np.int32)])
+def test_lengths(axis, reverse, element, dtype):
+    @script()
+    def f(X: FLOAT[*("TB" if axis == 0 else "BT"), 2], lengths: element["B"]):
+        return scan(decay, 1.0, X, axis=axis, reverse=reverse, lengths=lengths)
+
+    lengths = np.array([3, 0, 5], dtype)
+    padded = np.where(np.arange(5)[:, None, None] < lengths[:, None], X, np.nan)
+    state, Y = each_sample_alone(decay, 1.0, X, lengths, reverse)
+    check(f, [padded.swapaxes(0, axis), lengths], (state, Y.swapaxes(0, axis)))
+
+
+def test_lengths_mask_parts_of_any_rank_and_dtype():
+    def step(state, x):
+        seen = state["seen"] | (x[:, 0] > 0)
+        outer = state["outer"] + x[:, :, None] * x[:, None, :]
+        return {"seen": seen, "outer": outer, "count": state["count"] + 1}, (seen, state["count"])
+
+    @script()
+    def f(X: SEQUENCE, lengths: INT64["B"]):
+        return scan(step, {"seen": False, "outer": 0.0, "count": 0 * lengths}, X, lengths=lengths)
+
+    lengths = np.array([2, 5, 1])
+    active = np.arange(5)[:, None] < lengths
+    kept = X * active[:, :, None]
+    seen = np.logical_or.accumulate(kept[:, :, 0] > 0)
+    state = {"seen": seen[-1], "outer": np.einsum("tbi,tbj->bij", kept, kept), "count": lengths}
+    check(f, [X, lengths], (state, (seen & active, np.arange(5)[:, None] * active)))
+
+
+def test_lengths_give_each_sample_its_own_counter():
+    @script()
+    def f(X: SEQUENCE, lengths: INT64["B"]):
+        return scan(lambda count, x: (count + 1, None), 0, X, lengths=lengths)
+
+    check(f, [X, np.array([2, 5, 1])], (np.array([2, 5, 1]), None))
+
+
+def test_lengths_may_be_a_list_and_go_with_allow_empty():
+    f = scanning(decay, 1.0, FLOAT["T", 3, 2], lengths=[2, 0, 4], allow_empty=True)
+    check(f, [X], each_sample_alone(decay, 1.0, X, [2, 0, 4], reverse=False))
+    check(f, [X[:0]], (np.ones((3, 2)), X[:0]))
+
+
+def test_lengths_refuse_a_state_whose_first_axis_is_not_the_batch():
+    def step(total, x):
+        return total + op.ReduceSum(x, [0], keepdims=0), None
+
+    f = scanning(step, np.zeros(2), FLOAT["T", 3, 2], lengths=[1, 2, 3])
+    assert_refused(f, [X], "lengths")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda v: op.Cast(v, to=DOUBLE.dtype), r"FLOAT\[3,2\].*DOUBLE\[3,2\]"),
+        (lambda v: op.Concat(v, v, axis=1), r"FLOAT\[3,2\].*FLOAT\[3,4\]"),
+        (lambda v: v[0], r"FLOAT\[3,2\].*FLOAT\[2\]"),
+        (lambda v: (v, v), r"FLOAT\[3,2\].*tuple of 2"),
+        (lambda v: None, r"FLOAT\[3,2\].*None"),
+    ],
+)
+def test_a_mismatch_names_the_part_and_both_types(change, message):
+    def step(state, x):
+        keys, values = state["cache"]
+        return {"cache": [keys, change(values)]}, None
+
+    @script()
+    def f(X: FLOAT["T", 3, 2]):
+        return scan(step, {"cache": [X[0], X[0]]}, X)
+
+    assert_refused(f, [X], r'state\["cache"\]\[1\].*' + message)
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [
+        (lambda s, x: s + x, {}, r"must return \(state, y\)"),
+        (lambda s, x: (s, x, x), {}, r"must return \(state, y\)"),
+        (lambda x: (x, x), {}, "a state and a slice"),
+        (3, {}, "must be a graph or function"),
+        (add, {"axis": 3}, "axis 3"),
+        (add, {"axis": "time"}, "`axis`"),
+        (add, {"lengths": [1.5, 2, 3]}, "`lengths`"),
+        (add, {"lengths": 2}, "`lengths`"),
+        (add, {"lengths": [1, 2]}, "`lengths`"),
+    ],
+)
+def test_scan_refuses(step, options, message):
+    assert_refused(scanning(step, 0.0, FLOAT[5, 3, 2], **options), [X], message)
+
+
+def test_inputs_of_different_lengths_are_refused():
+    @script()
+    def f(X: FLOAT[5, 3, 2]):
+        return scan(lambda s, x: (s, x[0]), None, (X, X[1:]))
+
+    assert_refused(f, [X], "differ in length")
+
+
+def test_nested_inputs_have_readable_names():
+    @script()
+    def f(state, X: SEQUENCE):
+        return scan(lambda s, x: ({"range": Pair(x, s["range"].low)}, None), state, X)[0]
+
+    typed = f.specialize(state={"range": Pair(FLOAT["B", 2], FLOAT["B", 2])})
+    names = ["state_range_low", "state_range_high", "X"]
+    assert list(shapes_of(checked_model(typed).graph.input)) == names
+    check(typed, [{"range": Pair(X[0], X[1])}, X], {"range": (X[-1], X[-2])})
+
+
+# while_loop
+
+
+@pytest.mark.parametrize(("start", "limit"), [(6, 100), (1, 100), (27, 4), (27, 0), (27, -1)])
+def test_while_loop_with_a_growing_state(start, limit):
+    def step(state):
+        n = cond(state["n"] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, state["n"])
+        return {"n": n, "trail": op.Concat(state["trail"], n[None], axis=0)}
+
+    @script()
+    def collatz(n: INT64, limit: INT64):
+        init = {"n": n, "trail": np.zeros(0, np.int64)}
+        return while_loop(lambda state: state["n"] != 1, step, init, max_steps=limit)
+
+    n, trail = start, []
+    while n != 1 and len(trail) < limit:
+        n = 3 * n + 1 if n % 2 else n // 2
+        trail.append(n)
+    check(collatz, [np.array(start), np.array(limit)], {"n": n, "trail": np.array(trail)})
+    assert operators(checked_model(collatz).graph).count("Loop") == 1
+
+
+def test_a_cache_that_grows_for_a_known_count_has_a_known_shape():
+    @script()
+    def f(cache: FLOAT["P", 2], row: FLOAT[1, 2]):
+        grown = while_loop(lambda c: True, lambda c: op.Concat(c, row, axis=0), cache, max_steps=3)
+        return grown
+
+    check(f, [X[0], X[1, :1]], np.concatenate([X[0], *[X[1, :1]] * 3]))
+    assert shapes_of(checked_model(f).graph.output) == {"grown": "P + 3,2"}
+
+
+def test_while_loop_counts_from_a_python_number():
+    @script()
+    def f(x: FLOAT["N"], n: INT64):
+        return while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] * x), (1, x))
+
+    check(f, [X[0, 0], np.array(3)], (3, X[0, 0] ** 3))
+
+
+def test_while_loop_needs_no_script():
+    assert while_loop(lambda x: x < 100, lambda x: x * 2, np.array(3)) == 192
+    assert while_loop(lambda x: x < 100, lambda x: x * 2, 3, max_steps=2) == 12
+
+
+def test_a_loop_inside_a_scan():
+    def halvings(_, x):
+        return None, while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))[1]
+
+    check(
+        scanning(halvings, None, FLOAT["T"]), [np.float32([8, 1, 3])], (None, np.array([3, 0, 2]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("test", "step", "message"),
+    [
+        (
+            lambda s: s.low[0] < 9,
+            lambda s: Pair(s.low + 9, s.high > 0),
+            r"state\.high.*FLOAT.*BOOL",
+        ),
+        (lambda s: s.low[0] < 9, lambda s: s.low + 9, "Pair of 2"),
+        (lambda s: s.low < 9, lambda s: s, "one element"),
+        (lambda a, b: a < b, lambda s: s, "is given the state"),
+    ],
+)
+def test_while_loop_refuses(test, step, message):
+    @script()
+    def f(x: FLOAT[2]):
+        return while_loop(test, step, Pair(x, x))
+
+    assert_refused(f, [X[0, 0]], message)
+
+
+# cond
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_cond_passes_and_returns_nestings(flag):
+    def swap(pair, gain):
+        return {"pair": Pair(pair.high, pair.low), "gain": gain, "nothing": None}
+
+    def scale(pair, gain):
+        return {"nothing": None, "gain": 0, "pair": Pair(pair.low * gain, pair.high * gain)}
+
+    @script()
+    def f(flag: BOOL, x: FLOAT["N"]):
+        return cond(flag, swap, scale, Pair(x, -x), x[0])
+
+    x = normal(3)
+    check(f, [np.array(flag), x], (swap if flag else scale)(Pair(x, -x), x[0]))
+    assert operators(checked_model(f).graph).count("If") == 1
+
+
+def test_cond_runs_only_the_chosen_branch():
+    @script()
+    def first_or_zero(x: FLOAT["N"]):
+        return cond(len(x) > 0, lambda: x[0], lambda: 0.0)
+
+    check(first_or_zero, [np.float32([4, 5])], 4)
+    check(first_or_zero, [np.float32([])], 0)
+
+
+def test_cond_on_a_python_value_leaves_no_if():
+    @script()
+    def f(x: FLOAT["N"], negate=True):
+        return cond(negate, op.Neg, op.Relu, x)
+
+    assert operators(checked_model(f).graph) == ["Neg"]
+    assert_same(cond(False, op.Neg, op.Relu, X), np.maximum(X, 0))
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "message"),
+    [
+        (lambda x: {"y": x > 0}, r'\["y"\].*FLOAT.*BOOL'),
+        (lambda x: {"z": x}, "keys"),
+        (lambda: 0, "argument|takes"),
+    ],
+)
+def test_cond_refuses_branches_that_differ(otherwise, message):
+    @script()
+    def f(flag: BOOL, x: FLOAT[2]):
+        return cond(flag, lambda x: {"y": x}, otherwise, x)
+
+    with pytest.raises(ConversionError, match=message):
+        f.to_model_proto()

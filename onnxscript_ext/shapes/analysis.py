@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
-from onnxscript_ext.shapes.dims import Dim, Expr, symbol, symbols_of
+from onnxscript_ext.shapes.dims import Dim, Expr, symbol
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import Failure, Requirement, describe_node, describe_path
 from onnxscript_ext.shapes.inferencer import Inferencer
@@ -149,10 +149,10 @@ def _stale(inferencer: Inferencer, values: list[ir.Value]) -> Iterator[StaleAnno
             return False
         # A symbol that no input has is only a name for a size, and claims nothing.
         return declared.rank != inferred.rank or any(
-            a is not None
+            (claim := inferencer.claims.in_terms_of_inputs(a)) is not None
             and b is not None
-            and symbols_of(a) | symbols_of(b) <= inferencer.input_symbols
-            and not inferencer.equal(a, b)
+            and not inferencer.equal(claim, b)
+            and not inferencer.invented_since(0, b)
             for a, b in zip(declared.shape, inferred.shape, strict=True)
         )
 

@@ -4,14 +4,31 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.walk import all_graphs, defined_values
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.graphs.walk import (
+    all_graphs,
+    all_nodes,
+    bodies,
+    defined_values,
+    is_standard,
+    reads,
+)
+from onnxscript_ext.shapes.dims import Dim, substitute, symbol
+from onnxscript_ext.shapes.expr import name_of
 from onnxscript_ext.shapes.parse import parse_dim
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type, declared_type
+from onnxscript_ext.shapes.shape_tensors import reads_as_shape
+from onnxscript_ext.shapes.types import (
+    Dims,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    declared_type,
+)
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -22,59 +39,113 @@ SYM_DATA = "pkg.onnx_shape_inference.sym_data"
 
 def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
     """Replace the annotations in a graph and its bodies by what is proved."""
+    withheld = _withheld(inferencer, root)
+    results = set() if inferencer.interface.isdisjoint(root.inputs) else set(root.outputs)
+    spell = _speller(inferencer, root)
+    for value in (value for graph in all_graphs(root) for value in defined_values(graph)):
+        if value in inferencer.interface:
+            continue
+        type_ = inferencer.type_of(value)
+        value.type = _ir_type(type_) or value.type
+        shape = None if value in withheld or value.type is None else _shape(type_)
+        if shape is None and value in results and not inferencer.strict:
+            # The checker wants a rank on each output of a model.
+            shape = None if value.shape is None else (None,) * len(value.shape)
+        elif shape is None and (value in results or value.producer() in inferencer.opaque):
+            shape = _shape(inferencer.claims.believed(value))  # Not relied on, but not lost.
+        value.shape = None if shape is None else ir.Shape(list(map(spell, shape)))
 
-    is_main = not inferencer.interface.isdisjoint(root.inputs)
-    # A formula that an input has keeps the input's spelling, by which other tools match it.
+        data = type_.data if isinstance(type_, TensorType) else None
+        if data and value.producer() is not None and value.dtype != ir.DataType.BOOL:
+            spelled = ["?" if element is None else spell(element) for element in data]
+            value.metadata_props[SYM_DATA] = json.dumps(spelled)
+        else:
+            value.metadata_props.pop(SYM_DATA, None)
+
+
+def _speller(inferencer: Inferencer, root: ir.Graph) -> Callable[[Dim | None], int | str | None]:
+    """Writes dimensions, in the words of the model's inputs and outputs where they have any."""
     spellings = {
         parse_dim(dim.value): dim.value
         for value in root.inputs
         for dim in (value in inferencer.interface and value.shape) or ()
         if not isinstance(dim, int) and dim.value
     }
+    renamed: dict[str, Dim] = {}
+    for value in root.outputs if inferencer.interface else ():
+        declared, inferred = _shape(declared_type(value)), _shape(inferencer.type_of(value))
+        if declared and inferred and len(declared) == len(inferred):
+            for theirs, ours in zip(map(name_of, declared), map(name_of, inferred), strict=True):
+                free = theirs and not inferencer.is_taken(theirs) and ours not in renamed
+                if theirs and ours and free and inferencer.invented_since(0, symbol(ours)):
+                    renamed[ours] = symbol(theirs)
+                    inferencer.reserve([theirs])
 
     @functools.cache
     def spell(dim: Dim | None) -> int | str | None:
         if dim is None or isinstance(dim, int):
             return dim
-        dim = inferencer.facts.shorten(dim)
+        dim = inferencer.facts.shorten(substitute(dim, renamed))
         return spellings.get(dim) or str(dim)
 
-    for graph in all_graphs(root):
-        for value in defined_values(graph):
-            if value in inferencer.interface:
-                continue
-            type_ = inferencer.type_of(value)
-            value.type = _ir_type(type_) or value.type
-            tensor = _innermost(type_)
-            if tensor is not None and tensor.shape is not None and value.type is not None:
-                value.shape = ir.Shape(list(map(spell, tensor.shape)))
-            elif not (value.is_graph_output() and graph is root and is_main):
-                value.shape = None
-            elif value.shape is not None and not inferencer.strict:
-                # The checker wants a rank on each output of a model.
-                value.shape = ir.Shape([None] * len(value.shape))
-            data = type_.data if isinstance(type_, TensorType) else None
-            if data and value.producer() is not None and value.dtype != ir.DataType.BOOL:
-                spelled = ["?" if element is None else spell(element) for element in data]
-                value.metadata_props[SYM_DATA] = json.dumps(spelled)
-            else:
-                value.metadata_props.pop(SYM_DATA, None)
+    return spell
+
+
+def _withheld(inferencer: Inferencer, root: ir.Graph) -> set[ir.Value]:
+    """The values whose shapes would show a runtime that a node cannot run.
+
+    onnxruntime refuses a whole model for such a node, even in a branch that is never taken. So
+    what leads to one is annotated only as far as the runtime can work it out alone.
+    """
+    if not inferencer.failed:
+        return set()
+    beyond_onnx: set[ir.Value] = set()
+    for node in all_nodes(root):
+        inputs = [(index, value) for index, value in enumerate(node.inputs) if value is not None]
+        if (
+            next(bodies(node), None) is not None
+            or not is_standard(node)
+            or any(
+                value in beyond_onnx or (reads_as_shape(node, index) and not _is_literal(value))
+                for index, value in inputs
+            )
+        ):
+            beyond_onnx.update(node.outputs, *(body.inputs for body in bodies(node)))
+
+    withheld: set[ir.Value] = set()
+    pending = [value for node in inferencer.failed for value in reads(node)]
+    while pending:
+        value = pending.pop()
+        if value in beyond_onnx and value not in withheld:
+            withheld.add(value)
+            if (producer := value.producer()) is not None:
+                pending += reads(producer)
+                pending += (output for body in bodies(producer) for output in body.outputs)
+    return withheld - set(root.outputs)
+
+
+def _is_literal(value: ir.Value) -> bool:
+    producer = value.producer()
+    return value.is_initializer() if producer is None else is_standard(producer, "Constant")
 
 
 def annotate_inputs(inferencer: Inferencer, graph: ir.Graph) -> None:
     """Write on a model's inputs the names given to blank sizes, and the sizes assumed."""
     for value in graph.inputs:
-        type_, declared = inferencer.type_of(value), _innermost(declared_type(value))
-        if isinstance(type_, TensorType) and value.shape and declared and declared.shape:
-            sizes = zip(value.shape, declared.shape, type_.shape or (), strict=True)
+        type_, declared = inferencer.type_of(value), _shape(declared_type(value))
+        if isinstance(type_, TensorType) and value.shape and declared:
+            sizes = zip(value.shape, declared, type_.shape or (), strict=True)
             value.shape = ir.Shape(
                 new if isinstance(new, int) else str(new) if old is None else text
                 for text, old, new in sizes
             )
 
 
-def _innermost(type_: Type | None) -> TensorType | None:
-    return type_ if type_ is None or isinstance(type_, TensorType) else _innermost(type_.element)
+def _shape(type_: Type | None) -> Dims | None:
+    """The shape of a tensor, or that of the tensors in a sequence or optional."""
+    if isinstance(type_, TensorType):
+        return type_.shape
+    return None if type_ is None else _shape(type_.element)
 
 
 def _ir_type(type_: Type | None) -> ir.TypeProtocol | None:

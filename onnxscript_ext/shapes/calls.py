@@ -72,10 +72,10 @@ class Calls:
                 bindings[name] = attribute
                 if attribute.type == ir.AttributeType.GRAPH:
                     self._shared[attribute.value] = outer
-            elif attribute.ref_attr_name not in outer:
+            elif (source := attribute.ref_attr_name or "") not in outer:
                 bindings.pop(name, None)
-            elif outer[attribute.ref_attr_name] is not None:
-                bindings[name] = outer[attribute.ref_attr_name]
+            elif outer[source] is not None:
+                bindings[name] = outer[source]
         return bindings
 
     def _run(
@@ -112,9 +112,9 @@ class Calls:
             yield
         finally:
             inferencer.attributes = saved
+        self._changed[body] = None
         if inferencer.trials.postpone():
             return
-        self._changed[body] = None
         for value in _values(body):
             # A symbol made in one call would stand for another size in the next.
             type_ = inferencer.outside(mark, inferencer.type_of(value))
@@ -127,7 +127,7 @@ class Calls:
     def _publish(self) -> None:
         inferencer = self._inferencer
         for body in self._changed:
-            inferencer.types.update({value: self._common[value] for value in _values(body)})
+            inferencer.types.update({v: self._common.get(v, UNKNOWN) for v in _values(body)})
             for node in all_nodes(body):
                 if node in self._common_loops:
                     inferencer.loops[node] = self._common_loops[node]

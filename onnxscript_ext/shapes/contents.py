@@ -27,7 +27,7 @@ def fitted(element: Dim | None, dtype: ir.DataType | None) -> Dim | None:
 
 def _is_modest(element: Dim, bits: int) -> bool:
     if isinstance(element, int):
-        return abs(element) < 2 ** (bits - 2)
+        return abs(element) < 1 << (bits - 2)
     return all(
         abs(coefficient) < 2 ** (bits // 2 if monomial else bits - 2)
         and len(monomial) - len(set(monomial)) < bits // 32 + bits // 64

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -32,8 +34,8 @@ def checked(function: Rule) -> Rule:
             known or (value.dtype if isinstance(value.type, ir.TensorType) else first)
             for known, value in zip(op.dtypes, op.node.outputs, strict=True)
         )
-        answer: object = function(op)
-        results = answer if isinstance(answer, list | tuple) else [answer]
+        answer = function(op)
+        results: Sequence[Any] = answer if isinstance(answer, list | tuple) else [answer]
         if not all(isinstance(result, Type) for result in results):
             raise complain(f"must return op.tensor(...) or a list of them, not {answer!r}")
         types = [map_dims(result, size) for result in results]

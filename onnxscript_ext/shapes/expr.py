@@ -268,7 +268,9 @@ def _formula(dim: Dim) -> str:
     if isinstance(dim, int):
         return str(dim)
     text = ""
-    for monomial, coefficient in sorted(dim.terms, key=lambda term: term[1] < 0):
+    terms = list(dim.terms)
+    terms.insert(0, terms.pop(next((k for k, term in enumerate(terms) if term[1] > 0), 0)))
+    for monomial, coefficient in terms:  # A positive term goes first.
         factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
         alone = not factors and len(monomial) == 1 and (coefficient > 0 or bool(text))
         factors += [f"({a})" if a.kind == "floor" and not alone else str(a) for a in monomial]

@@ -1,4 +1,4 @@
-"""What is known of the symbols in some place: from the user, an If's condition or a loop's count."""
+"""What is known of the symbols in a place: from the user, an If's condition or a loop's count."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 from onnxscript_ext.shapes import dims
 from onnxscript_ext.shapes.bounds import never_negative
 from onnxscript_ext.shapes.dims import Dim, Expr, substitute, symbol, symbols_of
-from onnxscript_ext.shapes.expr import from_terms, split_linear, terms_of
+from onnxscript_ext.shapes.expr import FormulaTooLarge, from_terms, split_linear, terms_of
 
-_MAX_FACTS_TRIED = 6
+_MAX_FACTS_TRIED = 3
+_MAX_FACTS_CHAINED = 2
 
 
 class Relation(NamedTuple):
@@ -62,14 +63,17 @@ class Facts:
             return replace(self, nonzero=(*self.nonzero, gap, -gap))
         if self.less_equal(gap, 0):
             return self._assuming_zero(gap)
-        monomial, scale = gap.terms[0]
+        return self._assuming_nonnegative(gap // math.gcd(*(c for m, c in gap.terms if m)))
+
+    def _assuming_nonnegative(self, gap: Dim) -> Facts:
+        monomial, scale = terms_of(gap)[0]
         offset = gap - from_terms([(monomial, scale)])
         if isinstance(offset, int) and scale > 0 and all(a.kind == "symbol" for a in monomial):
             if len(monomial) == 1:
-                least = dict.fromkeys(gap.names, -(offset // scale))
+                least = dict.fromkeys(symbols_of(gap), -offset)
                 return replace(self, least={**self.least, **least})
             # No factor of a positive product is 0.
-            least = {name: max(1, self.least.get(name, 0)) for name in sorted(gap.names)}
+            least = {name: max(1, self.least.get(name, 0)) for name in sorted(symbols_of(gap))}
             return replace(
                 self, least={**self.least, **least}, nonnegative=(*self.nonnegative, gap)
             )
@@ -127,9 +131,9 @@ class Facts:
         answer = dims.less_equal(0, gap)
         if answer is not None or not (self.least or self.nonnegative):
             return answer
-        if self._follows(gap):
+        if _follows(self, gap):
             return True
-        return False if self._follows(-gap - 1) else None
+        return False if _follows(self, -gap - 1) else None
 
     def equal(self, a: Dim, b: Dim) -> bool | None:
         if a == b:
@@ -169,24 +173,35 @@ class Facts:
             return self.minimum(then, otherwise)
         return None
 
-    def _follows(self, gap: Dim, depth: int = 2) -> bool:
-        """Whether ``gap >= 0``: it is so if it exceeds a multiple of something known to be."""
-        # A symbol that is at least k is k more than a symbol that is at least 0.
-        shifts = {n: symbol(n) + self.least[n] for n in symbols_of(gap) if n in self.least}
-        try:
-            if never_negative(substitute(gap, shifts)):
-                return True
-        except ZeroDivisionError:
-            return False
-        return depth > 0 and any(self._follows(rest, depth - 1) for rest in self._remainders(gap))
-
-    def _remainders(self, gap: Dim) -> Iterator[Dim]:
-        related = [fact for fact in self.nonnegative if symbols_of(fact) & symbols_of(gap)]
+    def remainders(self, gap: Dim, depth: int) -> Iterator[Dim]:
+        """What is left of ``gap`` after taking away a multiple of each of the closest facts."""
+        names = symbols_of(gap)
+        related = [fact for fact in reversed(self.nonnegative) if symbols_of(fact) & names]
+        within = [fact for fact in related if symbols_of(fact) <= names][:_MAX_FACTS_TRIED]
+        # A fact that brings in a new symbol needs another fact to take it out again.
+        beyond = [fact for fact in related if not symbols_of(fact) <= names][: 2 * (depth - 1)]
         coefficients = dict(terms_of(gap))
-        for fact in related[-_MAX_FACTS_TRIED:]:
+        for fact in (*within, *beyond):
             for monomial, coefficient in terms_of(fact):
                 if monomial and coefficient * coefficients.get(monomial, 0) > 0:
                     yield abs(coefficient) * gap - abs(coefficients[monomial]) * fact
                     break
             else:
                 yield gap - fact
+
+
+@functools.lru_cache(maxsize=4096)
+def _follows(facts: Facts, gap: Dim, depth: int = _MAX_FACTS_CHAINED) -> bool:
+    """Whether ``gap >= 0``: it is so if it exceeds a multiple of something known to be."""
+    # A symbol that is at least k is k more than a symbol that is at least 0.
+    shifts = {
+        name: symbol(name) + facts.least[name] for name in symbols_of(gap) & facts.least.keys()
+    }
+    try:
+        if never_negative(substitute(gap, shifts)):
+            return True
+    except (ZeroDivisionError, FormulaTooLarge):
+        return False
+    return depth > 0 and any(
+        _follows(facts, rest, depth - 1) for rest in facts.remainders(gap, depth)
+    )

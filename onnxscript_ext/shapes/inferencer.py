@@ -12,15 +12,16 @@ import onnx_ir as ir
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
 from onnxscript_ext.shapes.annotate import annotate
-from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
 from onnxscript_ext.shapes.calls import Calls
 from onnxscript_ext.shapes.cases import settle_rank
+from onnxscript_ext.shapes.claims import Claims
 from onnxscript_ext.shapes.dims import Dim, Expr, is_manageable, symbol, symbols_of
 from onnxscript_ext.shapes.expr import FormulaTooLarge
 from onnxscript_ext.shapes.facts import Facts
 from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Path, Requirement
-from onnxscript_ext.shapes.inputs import InputShapes, input_types, symbols_in
+from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.op import RULES, Op, Undetermined
 from onnxscript_ext.shapes.signatures import (
     ABSENT,
@@ -75,9 +76,13 @@ class Inferencer:
         """What reference attributes stand for: None if left out, missing if unknown."""
         self.loops: dict[ir.Node, LoopFacts] = {}
         self.findings: list[Requirement | Failure] = []
+        self.failed: set[ir.Node] = set()
+        """The nodes that cannot run, including those in dead branches."""
+        self.opaque: set[ir.Node] = set()
+        """The nodes whose operator is unknown."""
         self.interface: set[ir.Value] = set()
         """A model's inputs, whose declarations are the premise: ``annotate`` leaves them alone."""
-        self.input_symbols: frozenset[str] = frozenset()
+        self.claims = Claims(self)
         self.facts, assumed = parse_assumptions(assume)
         self.path: Path = ()
         self.calls = Calls(self)
@@ -91,6 +96,10 @@ class Inferencer:
     def reserve(self, names: Iterable[str]) -> None:
         """Keep ``fresh`` from using these names."""
         self._taken.update(names)
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a symbol of that name is reserved, or was made by ``fresh``."""
+        return name in self._taken
 
     def fresh(self, hint: str = "", *, signed: bool = False) -> Expr:
         """A symbol that is unique in this model."""
@@ -149,9 +158,10 @@ class Inferencer:
 
     def resolve(self, reference: ir.Attr) -> ir.Attr | None:
         """What a reference attribute stands for; None if the call leaves it out."""
-        if reference.ref_attr_name not in self.attributes:
+        name = reference.ref_attr_name or ""
+        if name not in self.attributes:
             raise Undetermined
-        return self.attributes[reference.ref_attr_name]
+        return self.attributes[name]
 
     def annotate(self, graph: ir.Graph) -> None:
         """Write what is proved on every value of the graph, at every depth."""
@@ -212,18 +222,12 @@ class Inferencer:
             self.infer_body(node, "body", body, [self._claimed(value) for value in body.inputs])
         if find_schema(node.domain, node.op_type, op.version) is not None:
             return ask_onnx(op)
+        self.opaque.add(node)
         return [self._claimed(value) for value in node.outputs]
 
     def _claimed(self, value: ir.Value) -> Type:
         """The file's word for a value that an unknown operator makes."""
-        declared = declared_type(value)
-        if self.strict:
-            return without_shape(declared)
-        self.reserve(symbols_in(declared))
-        if self.path:  # In a body, a symbol of the operator's own may differ from step to step.
-            known = self.input_symbols
-            declared = map_dims(declared, lambda dim: dim if symbols_of(dim) <= known else None)
-        return map_dims(declared, self.facts.simplify)
+        return without_shape(declared_type(value)) if self.strict else self.claims.believed(value)
 
     def _settled(self, type_: Type) -> Type:
         """Name each unknown dimension, so that later nodes can tell that theirs is the same."""
@@ -262,12 +266,14 @@ class Inferencer:
         """Infer nodes in order, and give the first that cannot run. Others go on without shapes."""
         failure = None
         for index, node in enumerate(nodes):
+            self.failed.discard(node)
             try:
                 self._infer(node)
                 if node.op_type == "If" and not self.strict and settle_rank(self, nodes, index):
                     self._infer(node)
             except CannotRun as error:
                 failure = failure or error.failure
+                self.failed.add(error.failure.node)
                 self._give_up(node)
         return failure
 
@@ -318,14 +324,24 @@ def infer_model(
     strict: bool = False,
 ) -> Inferencer:
     """Infer a whole model. Nothing in it changes but the inputs that ``inputs`` overrides."""
-    assume = [assume] if isinstance(assume, str) else list(assume)
-    inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=strict)
-    types = input_types(model, inputs, assume, inferencer)
-    inferencer.interface.update(model.graph.inputs)
-    inferencer.input_symbols = frozenset().union(
-        *map(symbols_in, types), *(symbols_in(declared_type(v)) for v in model.graph.inputs)
-    )
-    failure = inferencer.infer_graph(model.graph, types).failure
+    inferencer, failure = attempt_model(model, inputs=inputs, assume=assume, strict=strict)
     if failure is not None:
         raise failure.error()
     return inferencer
+
+
+def attempt_model(
+    model: ir.Model,
+    *,
+    inputs: InputShapes | None = None,
+    assume: Iterable[str] = (),
+    strict: bool = False,
+) -> tuple[Inferencer, Failure | None]:
+    """``infer_model``, but the first node that cannot run is given back, and not raised."""
+    assume = listed(assume)
+    inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=strict)
+    declared = [declared_type(value) for value in model.graph.inputs]
+    types = input_types(model, inputs, assume, inferencer)
+    inferencer.claims.set_inputs(declared, types)
+    inferencer.interface.update(model.graph.inputs)
+    return inferencer, inferencer.infer_graph(model.graph, types).failure

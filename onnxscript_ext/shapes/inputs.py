@@ -11,8 +11,10 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.spelling import offer
-from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.assumptions import check_assumptions, parse_assumptions
 from onnxscript_ext.shapes.dims import symbol, symbols_of
+from onnxscript_ext.shapes.expr import name_of
+from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.types import (
     TensorType,
@@ -41,7 +43,8 @@ def input_types(
 ) -> list[Type]:
     """The type of each input, with a symbol such as ``x_0`` for each size that has no name."""
     graph = model.graph
-    replaced = {name for value in graph.inputs for name in symbols_in(declared_type(value))}
+    before = [declared_type(value) for value in graph.inputs]
+    replaced = {name for type_ in before for name in symbols_in(type_)}
     if overrides is not None:
         _override(graph, overrides)
     declared = [_premise(value, model.ir_version) for value in graph.inputs]
@@ -66,6 +69,13 @@ def input_types(
         if name not in names and name not in replaced:
             known = names | replaced
             raise Error(f"no input has the symbol {name!r}; {offer(name, known, 'symbols')}")
+    fixed = [
+        Relation(old - new, "==")
+        for old_type, new_type in zip(before, declared, strict=True)
+        for old, new in zip(dims_of(old_type), dims_of(new_type), strict=False)
+        if old is not None and isinstance(new, int) and name_of(old) in replaced - names
+    ]
+    check_assumptions(assume, Facts().assuming(*fixed))
     return types
 
 

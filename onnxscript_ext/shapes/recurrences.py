@@ -50,7 +50,7 @@ def closed_forms(
             if name in solved or following is None:
                 continue
             following = substitute(following, solved)
-            for guess in _guesses(Recurrence(current, first, following), step):
+            for guess in _guesses(current, first, following, step):
                 if (
                     is_manageable(guess)
                     and all(is_invariant(symbol(n)) for n in symbols_of(guess) - step.names)
@@ -69,13 +69,12 @@ def at(dim: Dim, step: Expr, value: Dim) -> Dim:
     return substitute(dim, {str(step): value})
 
 
-def _guesses(recurrence: Recurrence, step: Expr) -> Iterator[Dim]:
-    current, first, following = recurrence
-    yield first
+def _guesses(current: Expr, first: Dim, following: Dim, step: Expr) -> Iterator[Dim]:
     if str(current) not in symbols_of(following):
         yield at(following, step, step - 1)
-        return
-    yield _summed(first, following - current, step)
+    else:
+        yield _summed(first, following - current, step)
+    yield first
     atom = atom_of(following)
     if atom is not None and atom.kind in ("Max", "Min"):  # A queue that drains, a sliding window.
         moving = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -48,7 +48,7 @@ def shape_tensors(model: ir.Model) -> list[ir.Value]:
     sources: dict[ir.Value, list[ir.Value | None]] = {}
     read_as_shape: list[ir.Value | None] = []
     for node in (node for graph in graphs for node in graph):
-        read_as_shape += [value for k, value in enumerate(node.inputs) if _is_shape(node, k)]
+        read_as_shape += [value for k, value in enumerate(node.inputs) if reads_as_shape(node, k)]
         for value, origins in _flows(node, model):
             sources.setdefault(value, []).extend(origins)
 
@@ -64,18 +64,19 @@ def shape_tensors(model: ir.Model) -> list[ir.Value]:
     return [value for graph in graphs for value in defined_values(graph) if value in only_shapes]
 
 
-def _is_shape(node: ir.Node, index: int) -> bool:
+def reads_as_shape(node: ir.Node, index: int) -> bool:
+    """Whether the contents of that input only decide the shape or the extent of the result."""
     if not is_standard(node):
         return False
     axes = node.op_type.startswith("Reduce") and index == 1
     return axes or index in _READ_AS_SHAPE.get(node.op_type, ())
 
 
-def _flows(node: ir.Node, model: ir.Model) -> Iterator[tuple[ir.Value, list[ir.Value | None]]]:
+def _flows(node: ir.Node, model: ir.Model) -> Iterator[tuple[ir.Value, Sequence[ir.Value | None]]]:
     """Each value that the node defines, with those from which its contents come."""
     if is_standard(node, "Shape", "Size"):
         return
-    data = [value for index, value in enumerate(node.inputs) if not _is_shape(node, index)]
+    data = [value for index, value in enumerate(node.inputs) if not reads_as_shape(node, index)]
     function = model.functions.get(node.op_identifier())
     if (loop := view_loop(node)) is not None:
         going = [loop.control.condition, loop.control.updated_condition] if loop.control else []

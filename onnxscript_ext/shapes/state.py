@@ -73,28 +73,23 @@ class Trials:
             yield
         finally:
             self.depth -= 1
-            if not self.depth:
-                self.widenings.clear()
 
 
 class State:
     """Infers a loop's body until the types of its state hold at every step.
 
-    ``run`` infers the body from the types of the state; ``updated`` picks the new state from the
-    body's outputs.
+    ``updated`` gives the new state from the old one and the body's outputs.
     """
 
     def __init__(
         self,
         op: Op,
         initial: Sequence[Type],
-        run: Callable[[Sequence[Type]], Outcome],
         updated: Callable[[Sequence[Type], Sequence[Type]], Sequence[Type]],
     ) -> None:
         self._op = op
         self._inferencer = op.inferencer
         self._initial = initial
-        self._infer = run
         self._updated = updated
         self._first_finding = len(op.inferencer.findings)
         self._varying: set[str] = set()
@@ -104,8 +99,18 @@ class State:
         self.mark = op.inferencer.mark()
         self.step = op.inferencer.fresh("step")
 
-    def settle(self, facts: Facts) -> Outcome:
-        """Infer the body, in which ``facts`` hold."""
+    def settle(self, infer: Callable[[Sequence[Type]], Outcome], facts: Facts) -> Outcome:
+        """``infer`` infers the body from the types of the state. ``facts`` hold in the body."""
+        self._infer = infer
+        trials = self._inferencer.trials
+        outermost = not trials.widenings
+        try:
+            return self._settle(facts)
+        finally:
+            if outermost:
+                trials.widenings.clear()
+
+    def _settle(self, facts: Facts) -> Outcome:
         trials = self._inferencer.trials
         postponed = trials.postponed
         with trials.trial():
@@ -116,10 +121,16 @@ class State:
             self._solved = closed_forms(
                 self._recurrences, self.step, self._op.facts, facts, self._is_invariant
             )
-        inside = [self._filled(type_, self._solved, inside=True) for type_ in self._assumed]
-        if inside == self._assumed and postponed == trials.postponed:
+        if self._inside() == self._assumed and postponed == trials.postponed:
             return outcome
-        return outcome if trials.postpone() else self._run(inside)
+        return outcome if trials.postpone() else self.repeat()
+
+    def repeat(self) -> Outcome:
+        """Infer the body with the settled types."""
+        return self._run(self._inside())
+
+    def _inside(self) -> list[Type]:
+        return [self._filled(type_, self._solved, inside=True) for type_ in self._assumed]
 
     def at_step(self, dim: Dim) -> Dim:
         """A number in the body, with closed forms in the place of the state's symbols."""
@@ -158,9 +169,7 @@ class State:
         memory.visits += 1
         for index, slots in memory.slots.items():
             type_ = self._assumed[index]
-            if memory.visits > _PATIENT_VISITS and isinstance(type_, SequenceType):
-                self._assumed[index] = without_shape(type_)
-            elif memory.visits > _PATIENT_VISITS and not slots:
+            if memory.visits > _PATIENT_VISITS and (isinstance(type_, SequenceType) or not slots):
                 self._assumed[index] = without_shape(type_)
             else:
                 self._assumed[index] = self._widen(type_, with_slots(type_, dict.fromkeys(slots)))
@@ -217,7 +226,7 @@ class State:
         }
 
     def _filled(self, type_: Type, values: dict[str, Dim], *, inside: bool) -> Type:
-        """The type with values for its varying symbols. Inside the body, a size may keep its own."""
+        """The type with values for its varying symbols. In the body a size may keep its own."""
         slots: dict[Slot, Dim | None] = {}
         for slot, current in self._varying_slots(type_).items():
             if slot[0] == "data" and isinstance(type_, TensorType):

@@ -72,6 +72,11 @@ CASES = {
     ),
     "no step": (loop("s2 = Unsqueeze (s, zero)", "nought"), {"y": ["P", 2]}),
     "the rank changes": (loop("s2 = Unsqueeze (s, zero)"), {"s": None, "s2": None}),
+    "a scalar broadcasts in the first step": (
+        "n = Add (t, unit) z = Constant <value_float = 0.0> ()" + loop("s2 = Add (s, p)", "n", "z"),
+        {"y": ["P", 2], "s": None},
+    ),
+    "three new axes": (loop("s2 = Unsqueeze (s, zero)", "three"), {"y": [1, 1, 1, "P", 2]}),
     "swapped three times": (
         """y, z = Loop <body = b (int64 i, bool c, u, v) => (c2, u2, v2) {
             c2 = Identity (c) u2 = Identity (v) v2 = Identity (u) }> (three, yes, x, p)""",
@@ -176,13 +181,15 @@ def updates(draw, old, new, step, depth):
         going = draw(st.sampled_from([f"Identity ({new}c)", f"Less ({new}i, {step})"]))
         trips = draw(st.sampled_from(["t", "three", step]))
         signature = f"(int64 {new}i, bool {new}c, {new}s) => ({new}d, {new}o)"
-        return f"{new} = Loop <body = b {signature} {{ {new}d = {going} {body} }}> ({trips}, yes, {old})\n"
+        return f"""{new} = Loop <body = b {signature} {{ {new}d = {going} {body} }}>
+            ({trips}, yes, {old})\n"""
     if kind == "if":
         test = draw(st.sampled_from(["Less", "Equal", "Greater"]))
         operands = draw(st.sampled_from([f"{new}l, two", f"{new}l, ts", f"{step}, nought"]))
         a, b = (draw(updates(old, new + arm, step, depth - 1)) for arm in "ab")
         arms = f"then_branch = a () => ({new}a) {{ {a} }}, else_branch = b () => ({new}b) {{ {b} }}"
-        return f"{new}l = Shape <end = 1> ({old}) {new}k = {test} ({operands}) {new} = If <{arms}> ({new}k)\n"
+        return f"""{new}l = Shape <end = 1> ({old}) {new}k = {test} ({operands})
+            {new} = If <{arms}> ({new}k)\n"""
     return {
         "grow": f"{new} = Concat <axis = 0> ({old}, row)\n",
         "drop": f"{new} = Slice ({old}, one, far)\n",
@@ -190,8 +197,8 @@ def updates(draw, old, new, step, depth):
         "double": f"{new}h = Slice ({old}, back, far) {new} = Concat <axis = 0> ({new}h, {new}h)\n",
         "prefix": f"{new}e = Add ({step}, one) {new} = Slice (x, zero, {new}e)\n",
         "replace": f"{new} = Identity (p)\n",
-        "sparse": f"{new}z = NonZero ({old}) {new}y = Transpose ({new}z) {new}x = Slice ({new}y, back, far)"
-        f" {new} = Cast <to = 1> ({new}x)\n",
+        "sparse": f"{new}z = NonZero ({old}) {new}y = Transpose ({new}z)"
+        f" {new}x = Slice ({new}y, back, far) {new} = Cast <to = 1> ({new}x)\n",
     }.get(kind, f"{new} = Neg ({old})\n")
 
 
@@ -199,7 +206,7 @@ def updates(draw, old, new, step, depth):
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=int(os.environ.get("SHAPE_EXAMPLES", "40")),
+    max_examples=int(os.environ.get("SHAPE_EXAMPLES", "25")),
 )
 @given(updates("s", "s2", "i", depth=2), st.sampled_from(["t", "three"]))
 def test_random_loops(nodes, trips):

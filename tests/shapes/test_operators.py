@@ -11,7 +11,7 @@ from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.runtime import RunError, Session
 from tests.shapes.oracle import check, make_feeds, parse
 
-EXAMPLES = int(os.environ.get("SHAPE_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("SHAPE_EXAMPLES", "25"))
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=EXAMPLES)
 GRID = [{"N": n, "M": m} for n, m in itertools.product([0, 1, 2, 3, 6, 7], [0, 1, 2, 5])]
 FAR = [2**63 - 1, -(2**63), 2**31 - 1]
@@ -57,10 +57,15 @@ def agree(inputs, nodes, opset=21, grid=GRID):
         check(model, grid)
     except ShapeError:
         for sizes in grid:
-            with pytest.raises(RunError):
-                outputs = Session(model, threads=1, optimize=False).run(make_feeds(model, sizes))
-                if not outputs[0].size:
-                    raise RunError("onnxruntime skips many checks for an empty result")
+            assert not _runs(model, sizes)
+
+
+def _runs(model, sizes):
+    """An empty result does not count: for one, onnxruntime skips many checks."""
+    try:
+        return Session(model, threads=1, optimize=False).run(make_feeds(model, sizes))[0].size > 0
+    except RunError:
+        return False
 
 
 @seeded

@@ -9,6 +9,7 @@ from onnxscript_ext.shapes.rules import (  # noqa: F401
     linear,
     loops,
     microsoft,
+    scan,
     sequences,
     sources,
     spatial,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from onnxscript_ext.shapes.op import Op, Undetermined, constants, flat, rule
 from onnxscript_ext.shapes.types import INTEGER_RANGES, MAX_CONTENTS, UNKNOWN, TensorType, Type
 
 _BOOL = ir.DataType.BOOL
+_FIRST_CLIP_WITH_INPUTS = 11
 _Element = Dim | None
 
 
@@ -27,7 +29,7 @@ def identity(op: Op) -> Type:
 
 
 @rule(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Expm1 Floor "
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor "
     "Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN LeakyRelu "
     "Log Log1p LpNormalization MeanVarianceNormalization Mish PRelu Reciprocal Relu Round Selu "
     "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu "
@@ -38,9 +40,22 @@ def same_shape(op: Op) -> Type:
     return x if x.data is None and op.dtypes == (x.dtype,) else op.tensor(x.shape)
 
 
+@rule("Clip")
+def clip(op: Op) -> Type:
+    data = op.input(0).data
+    if data is None or op.version < _FIRST_CLIP_WITH_INPUTS:
+        return same_shape(op)
+    for index, pick in ((1, op.facts.maximum), (2, op.facts.minimum)):
+        if op.has(index):
+            bound = op.scalar(index)
+            data = tuple(None if e is None or bound is None else pick(e, bound) for e in data)
+    return op.tensor(op.input(0).shape, data)
+
+
 @rule("Softmax LogSoftmax Hardmax", since=13)
 def along_an_axis(op: Op) -> Type:
-    op.axis(op.integer("axis", -1), len(op.shape(0)))
+    with contextlib.suppress(Undetermined):
+        op.axis(op.integer("axis", -1), len(op.shape(0)))
     return same_shape(op)
 
 

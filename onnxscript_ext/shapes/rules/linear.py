@@ -24,10 +24,7 @@ def mat_mul(op: Op) -> Type:
 @rule("Gemm", since=7)
 def gemm(op: Op) -> Type:
     def matrix(index: int, transposed: str, *, any_rank: bool = False) -> Shape:
-        if any_rank:
-            shape = op.shape(index, at_least=1)
-        else:
-            shape = op.shape_or_unknown(index, 2)
+        shape = op.shape(index, at_least=1) if any_rank else op.shape_or_unknown(index, 2)
         return shape[:-2] + shape[-2:][::-1] if op.integer(transposed, 0) else shape
 
     a = matrix(0, "transA", any_rank=op.version >= _FIRST_GEMM_OF_ANY_RANK)

@@ -1,4 +1,4 @@
-"""Scan and Loop."""
+"""Loop: how often it runs, and what it leaves."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.expr import split_linear
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import CannotRun
-from onnxscript_ext.shapes.op import Op, replaced, rule
+from onnxscript_ext.shapes.op import Op, rule
 from onnxscript_ext.shapes.recurrences import at
 from onnxscript_ext.shapes.rules.branches import body_of
+from onnxscript_ext.shapes.rules.scan import as_tensor, check_state, stacked
 from onnxscript_ext.shapes.state import LoopFacts, State
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
@@ -29,164 +30,110 @@ from onnxscript_ext.shapes.types import (
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Outcome
 
-_FIRST_SCAN_WITHOUT_BATCH = 9
+_MAX_PEELED_STEPS = 8
 
 
-@rule("Scan")
-def scan(op: Op) -> list[Type]:
-    if op.version >= _FIRST_SCAN_WITHOUT_BATCH:
-        return _scan(op, [op.input(index) for index in range(len(op.inputs))])
-    # Opset 8 has the lengths first, and a batch axis in front of everything else.
-    inputs = [op.input(index) for index in range(1, len(op.inputs))]
-    shapes = [op.shape(k, at_least=1) for k, x in enumerate(inputs, 1) if x.shape is not None]
-    batch = functools.reduce(op.same, (shape[0] for shape in shapes)) if shapes else None
-    results = _scan(op, [TensorType(x.dtype, x.shape and x.shape[1:]) for x in inputs])
-    return [_stacked(op, result, batch, 0) for result in results]
+class _Body:
+    """A Loop's body, to be inferred for some range of steps."""
 
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.initial = [type_ or UNKNOWN for type_ in op.inputs[2:]]
+        if len(self.initial) > len(op.node.outputs):
+            op.fail("there must be an output for each state")
+        self.graph = body_of(op, "body", len(self.initial) + 2, len(op.node.outputs) + 1)
 
-def _scan(op: Op, inputs: list[TensorType]) -> list[Type]:
-    inferencer = op.inferencer
-    count = len(inputs) - op.integer("num_scan_inputs")
-    if not 0 <= count < len(inputs) or count > len(op.node.outputs):
-        op.fail("`num_scan_inputs` does not fit the numbers of inputs and outputs")
-    body = body_of(op, "body", len(inputs), len(op.node.outputs))
-    output_axes = _scan_axes(op, "scan_output_axes", len(body.outputs) - count)
-    input_axes = _scan_axes(op, "scan_input_axes", len(inputs) - count)
+    def facts(self, step: Dim) -> Facts:
+        """What holds because that step is taken."""
+        op = self.op
+        relations = implied(op.inferencer, op.node.inputs[1], True) if op.has(1) else []
+        if op.has(0) and (limit := op.scalar(0)) is not None:
+            relations += [Relation(limit - 1), Relation(limit - 1 - step)]
+        return op.facts.assuming(*relations)
 
-    trips: Dim | None = None
-    slices = []
-    for tensor, axis in zip(inputs[count:], input_axes, strict=True):
-        shape = tensor.shape
-        if shape is not None:
-            axis = op.axis(axis, len(shape))
-            if (length := shape[axis]) is not None:
-                trips = length if trips is None else op.same(trips, length, "the scanned lengths")
-            shape = replaced(shape, axis)
-        slices.append(TensorType(tensor.dtype, shape))
+    def infer(self, step: Dim, facts: Facts, state: Sequence[Type]) -> Outcome:
+        op = self.op
+        counter = TensorType(ir.DataType.INT64, _control_shape(op, self.graph, 0), (step,))
+        going = TensorType(ir.DataType.BOOL, _control_shape(op, self.graph, 1), (1,))
+        inputs = [counter, going, *state]
+        return op.inferencer.infer_body(op.node, "body", self.graph, inputs, facts)
 
-    def run(types: Sequence[Type]) -> Outcome:
-        return inferencer.infer_body(op.node, "body", body, [*types, *slices])
+    def updated(self, state: Sequence[Type], outputs: Sequence[Type]) -> list[Type]:
+        results = []
+        for index, (before, after) in enumerate(zip(state, outputs[1:], strict=False)):
+            if as_tensor(before).dtype != as_tensor(after).dtype:
+                check_state(self.op, index, before, after)
+            unwrapped = isinstance(before, OptionalType) and not isinstance(after, OptionalType)
+            results.append(OptionalType(after) if unwrapped else after)
+        return results
 
-    def updated(assumed: Sequence[Type], outputs: Sequence[Type]) -> list[Type]:
-        # A Scan's state keeps its shape, so only its contents can vary.
-        return [
-            TensorType(old.dtype, old.shape, new.data if new.shape == old.shape else None)
-            for old, new in zip(map(_tensor, assumed), map(_tensor, outputs), strict=False)
-        ]
-
-    steps = inferencer.fresh() if trips is None else trips
-    state = State(op, inputs[:count], run, updated)
-    outputs, failure = state.settle(op.facts)
-    if failure is not None:
-        raise CannotRun(failure)
-    inferencer.loops[op.node] = LoopFacts(trips, steps, state.step)
-    outputs = [inferencer.outside(state.mark, output) for output in outputs]
-    finals = [
-        _kept_state(op, index, _tensor(final), _tensor(outputs[index]))
-        for index, final in enumerate(state.final(steps))
-    ]
-    stacks = zip(outputs[count:], output_axes, strict=True)
-    return [*finals, *(_stacked(op, output, steps, axis) for output, axis in stacks)]
-
-
-def _scan_axes(op: Op, name: str, count: int) -> tuple[int, ...]:
-    axes = op.integers(name, [0] * count)
-    if len(axes) != count:
-        op.fail(f"`{name}` must have {count} entries, not {len(axes)}")
-    return axes
-
-
-def _kept_state(op: Op, index: int, before: TensorType, after: TensorType) -> Type:
-    problem = _check_dtype(op, index, before, after)
-    if before.shape is None or after.shape is None:
-        shape = after.shape if before.shape is None else before.shape
-        return TensorType(before.dtype or after.dtype, shape, before.data)
-    if len(before.shape) != len(after.shape):
-        op.fail(problem)
-    for old, new in zip(before.shape, after.shape, strict=True):
-        if old != new and old is not None and new is not None:
-            op.require(problem, (old, new))
-    return TensorType(before.dtype or after.dtype, before.shape, before.data)
-
-
-def _check_dtype(op: Op, index: int, before: Type, after: Type) -> str:
-    """Fail if a state changes its element type. Gives the words for any other change."""
-    problem = "" if before == after else f"state {index} enters as {before} but leaves as {after}"
-    old, new = _tensor(before).dtype, _tensor(after).dtype
-    if old and new and old != new:
-        op.fail(problem)
-    return problem
-
-
-def _tensor(type_: Type) -> TensorType:
-    return type_ if isinstance(type_, TensorType) else UNKNOWN
-
-
-def _stacked(op: Op, type_: Type, count: Dim | None, axis: int) -> TensorType:
-    tensor = _tensor(type_)
-    if tensor.shape is None:
-        return TensorType(tensor.dtype, None)
-    axis = op.axis(axis, len(tensor.shape) + 1)
-    return TensorType(tensor.dtype, (*tensor.shape[:axis], count, *tensor.shape[axis:]))
+    def settle(self, initial: Sequence[Type], first_step: int = 0) -> tuple[State, Facts, Outcome]:
+        """Infer the body for all steps from one on."""
+        state = State(self.op, initial, self.updated)
+        step = state.step + first_step
+        facts = self.facts(step)
+        return state, facts, state.settle(functools.partial(self.infer, step, facts), facts)
 
 
 @rule("Loop")
 def loop(op: Op) -> list[Type]:
-    inferencer, node = op.inferencer, op.node
-    initial = [type_ or UNKNOWN for type_ in op.inputs[2:]]
-    count = len(initial)
-    if count > len(node.outputs):
-        op.fail("there must be an output for each state")
-    body = body_of(op, "body", count + 2, len(node.outputs) + 1)
-    limit = op.scalar(0) if op.has(0) else None
-    entry = implied(inferencer, node.inputs[1], True) if op.has(1) else []
-
-    def run(types: Sequence[Type]) -> Outcome:
-        counter = TensorType(ir.DataType.INT64, _control_shape(op, body, 0), (state.step,))
-        going = TensorType(ir.DataType.BOOL, _control_shape(op, body, 1), (1,))
-        return inferencer.infer_body(node, "body", body, [counter, going, *types], facts)
-
-    def updated(assumed: Sequence[Type], outputs: Sequence[Type]) -> list[Type]:
-        for index, (before, after) in enumerate(zip(assumed, outputs[1:], strict=False)):
-            if _tensor(before).dtype != _tensor(after).dtype:
-                _check_dtype(op, index, before, after)
-        return [
-            OptionalType(after)
-            if isinstance(before, OptionalType) and not isinstance(after, OptionalType)
-            else after
-            for before, after in zip(assumed, outputs[1:], strict=False)
-        ]
-
-    state = State(op, initial, run, updated)
-    facts = op.facts.assuming(*entry)
-    if limit is not None:
-        facts = facts.assuming(Relation(limit - 1), Relation(limit - 1 - state.step))
-    first_finding = len(inferencer.findings)
-    outputs, failure = state.settle(facts)
-    trips = _trips(op, state, body, facts)
+    inferencer, body = op.inferencer, _Body(op)
+    count, first_finding = len(body.initial), len(inferencer.findings)
+    state, facts, (outputs, failure) = body.settle(body.initial)
+    trips = _trips(op, state, body.graph, facts)
     steps = inferencer.fresh("trips") + int(_starts(op)) if trips is None else trips
-    inferencer.loops[node] = LoopFacts(trips, steps, state.step)
+    inferencer.loops[op.node] = LoopFacts(trips, steps, state.step)
     if trips == 0:
         del inferencer.findings[first_finding:]
     if failure is not None:
         if trips != 0 and (not inferencer.strict or _starts(op)):
             raise CannotRun(failure)
         inferencer.findings += [] if trips == 0 else [failure]
-        inferencer.forget_bodies(node)
-        return [without_shape(type_) for type_ in (*initial, *outputs[1 + count :])]
+        inferencer.forget_bodies(op.node)
+        finals = body.initial if trips == 0 else map(without_shape, body.initial)
+        return [*finals, *map(without_shape, outputs[1 + count :])]
 
-    finals = list(initial) if trips == 0 else state.final(steps)
-    for index, (final, output) in enumerate(zip(finals, outputs[1:], strict=False)):
-        if isinstance(final, OptionalType) and not isinstance(output, OptionalType):
-            finals[index] = without_shape(output)  # The body decides whether it stays optional.
+    finals = body.initial if trips == 0 else state.final(steps)
+    ranks = [[as_tensor(type_).rank for type_ in types] for types in (body.initial, finals)]
+    if ranks[0] != ranks[1] and op.facts.less_equal(1, steps) and not inferencer.trials.postpone():
+        peeled = _peeled(body, steps)
+        finals = [
+            old if as_tensor(old).shape is not None else new
+            for old, new in zip(finals, peeled or finals, strict=True)
+        ]
+        outputs = state.repeat().outputs
+    results: list[Type] = [
+        # The body decides whether a state stays optional.
+        without_shape(output)
+        if isinstance(final, OptionalType) and not isinstance(output, OptionalType)
+        else final
+        for final, output in zip(finals, outputs[1:], strict=False)
+    ]
     may_be_empty = trips == 0 or (inferencer.strict and not op.facts.less_equal(1, steps))
     for output in outputs[1 + count :]:
-        tensor = _tensor(inferencer.outside(state.mark, output))
-        if may_be_empty and tensor.shape:  # With no step, onnxruntime makes every symbol 0.
-            sizes = (size if isinstance(size, int) else None for size in tensor.shape)
-            tensor = TensorType(tensor.dtype, tuple(sizes))
-        finals.append(_stacked(op, tensor, steps, 0))
-    return finals
+        row = as_tensor(inferencer.outside(state.mark, output))
+        if may_be_empty and row.shape:  # With no step, onnxruntime makes every symbol 0.
+            row = TensorType(row.dtype, tuple(n if isinstance(n, int) else None for n in row.shape))
+        results.append(stacked(op, row, steps, 0))
+    return results
+
+
+def _peeled(body: _Body, steps: Dim) -> list[Type] | None:
+    """The final state, with the first steps taken one by one: a scalar may broadcast in them."""
+    inferencer = body.op.inferencer
+    count = steps if isinstance(steps, int) and steps <= _MAX_PEELED_STEPS else 1
+    types = body.initial
+    with inferencer.trials.trial():
+        for step in range(count):
+            mark = inferencer.mark()
+            outputs, failure = body.infer(step, body.facts(step), types)
+            if failure is not None:
+                return None
+            types = [inferencer.outside(mark, type_) for type_ in body.updated(types, outputs)]
+        if count == steps:
+            return types
+        state, _, outcome = body.settle(types, count)
+    return None if outcome.failure else state.final(steps - count)
 
 
 def _control_shape(op: Op, body: ir.Graph, index: int) -> Dims:

@@ -52,17 +52,15 @@ def _of_items(items: Sequence[Type], dtype: ir.DataType | None = None) -> Sequen
 
 def _of_copies(element: Type, length: Dim | None) -> SequenceType:
     shape = element.shape if isinstance(element, TensorType) else None
-    totals = shape and tuple(None if None in (n, length) else n * length for n in shape)  # type: ignore[operator]
+    totals = shape and tuple(None if n is None or length is None else n * length for n in shape)
     return SequenceType(element, length, None, totals)
 
 
 def _position(op: Op, index: int, sequence: SequenceType, *, inserting: bool = False) -> int | None:
     """A constant position from the front, among items that are known one by one."""
     length = sequence.length
-    if not op.has(index):
-        position = length if inserting else -1
-    else:
-        position = op.scalar(index)
+    last = length if inserting else -1
+    position = op.scalar(index) if op.has(index) else last
     if not isinstance(position, int) or not isinstance(length, int):
         return None
     if not -length <= position < length + inserting:
@@ -202,7 +200,7 @@ def map_(op: Op) -> list[Type]:
     outputs, failure = inferencer.infer_body(op.node, "body", body, inputs)
     if failure is not None and count != 0:
         raise CannotRun(failure)
-    inferencer.loops[op.node] = LoopFacts(count, *op.named([count]), inferencer.fresh("step"))
+    inferencer.loops[op.node] = LoopFacts(count, op.named([count])[0], inferencer.fresh("step"))
     return [_of_copies(inferencer.outside(mark, output), count) for output in outputs]
 
 
@@ -218,7 +216,7 @@ def optional(op: Op) -> Type:
 
 @rule("OptionalGetElement")
 def get_element(op: Op) -> Type:
-    given = op.inputs[0]
+    given = op.inputs[0] if op.has(0) else op.fail("the input is missing")
     return (given.element if isinstance(given, OptionalType) else given) or UNKNOWN
 
 

@@ -16,7 +16,7 @@ from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Shape, Undetermined, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
-from onnxscript_ext.shapes.types import Type
+from onnxscript_ext.shapes.types import Dims, Type
 
 
 class _Window(NamedTuple):
@@ -97,7 +97,7 @@ def transposed_convolution(op: Op) -> Type:
         fits = op.facts.less_equal(same, size)
         return same if fits or (fits is None and not op.inferencer.strict) else None
 
-    result = given[-len(sizes) :] or tuple(map(spread, windows, extras))
+    result: Dims = given[-len(sizes) :] or tuple(map(spread, windows, extras))
     if any(op.inferencer.less_equal(size, -1) for size in result):
         op.fail("the pads remove more than the whole result")
     return op.tensor([batch, weights[1] * op.integer("group", 1), *result])
@@ -135,18 +135,17 @@ def resize(op: Op) -> Type | list[Type]:
     axes = op.axes(op.integers("axes", range(len(shape))), len(shape))
     result: list[Dim | None] = [None if k in axes else size for k, size in enumerate(shape)]
     scales_at = 2 if op.node.op_type == "Resize" and op.version >= 11 else 1
-    wanted: tuple[Dim | None, ...] | None = None
+    wanted: Dims | None = None
     if op.has(3) and op.input(3).shape != (0,):
         if op.string("keep_aspect_ratio_policy", "stretch") != "stretch":
             return ask_onnx(op)
         wanted = op.input(3).data and read_as_shape(op, 3)
     elif op.has(scales_at) and op.string("coordinate_transformation_mode", "") != _CROP:
         scales = constant_floats(op.inferencer, op.node.inputs[scales_at])
-        if scales is not None and len(scales) != len(axes):
-            op.fail(f"{len(scales)} scales do not fit {len(axes)} axes")
-        wanted = scales and tuple(
-            _scaled(op, shape[k], s) for k, s in zip(axes, scales, strict=True)
-        )
+        if scales is not None:
+            if len(scales) != len(axes):
+                op.fail(f"{len(scales)} scales do not fit {len(axes)} axes")
+            wanted = tuple(_scaled(op, shape[k], s) for k, s in zip(axes, scales, strict=True))
     if wanted and len(wanted) != len(axes):
         op.fail(f"{len(wanted)} sizes do not fit {len(axes)} axes")
     for axis, size in zip(axes, wanted or (), strict=False):

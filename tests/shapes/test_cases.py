@@ -1,0 +1,34 @@
+"""Small models with control flow, whose true shapes come from running them."""
+
+import json
+
+import onnx
+import pytest
+
+from benchmarks.shapes import CASES, dims_in, executed, judge
+from onnxscript_ext.shapes import infer_shapes
+from onnxscript_ext.shapes.dims import equal
+from onnxscript_ext.shapes.parse import parse_dim
+
+ENTRIES = json.loads((CASES / "index.json").read_text())
+
+
+def problem_of(name):
+    return executed(onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text()), ENTRIES[name])
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_case(name):
+    problem = problem_of(name)
+    inferred = infer_shapes(problem.model)
+    assert judge(problem, inferred)[0] == "solved"
+    assert judge(problem, infer_shapes(problem.model, strict=True))[0] != "wrong"
+    for output in inferred.graph.output:
+        expected = ENTRIES[name]["expected"][output.name] or []
+        for dim, text in zip(dims_in(output) or [], expected, strict=True):
+            assert text == "?" or equal(dim, parse_dim(str(text)))
+
+
+def test_the_judge_sees_a_wrong_shape():
+    problem = problem_of("stale_output_shape")
+    assert judge(problem, problem.model)[0] == "wrong"

@@ -19,7 +19,7 @@ from onnxscript_ext.shapes.types import Type
 MAX_DEPTH = 30
 """Bodies within bodies. Protobuf reads messages 100 deep, and a body takes three of those."""
 
-MAX_NODES = 2_000_000
+MAX_NODES = 500_000
 """Nodes made in one conversion, counting those of discarded trials."""
 
 
@@ -28,9 +28,9 @@ class Scope:
 
     __slots__ = ("constants", "depth", "inputs", "is_open", "nodes", "parent")
 
-    def __init__(self, parent: Scope | None) -> None:
+    def __init__(self, parent: Scope | None, depth: int) -> None:
         self.parent = parent
-        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.depth = depth
         self.inputs: list[ir.Value] = []
         self.nodes: list[ir.Node] = []
         self.constants: dict[Hashable, ir.Value] = {}
@@ -52,15 +52,15 @@ class Builder:
         self.functions: dict[ir.OperatorIdentifier, ir.Function] = {}
         self.inferencer = Inferencer(self.opsets, self.functions, strict=True)
         self.weights = Weights()
-        self.root = self.scope = Scope(None)
+        self.root = self.scope = Scope(None, 0)
         self.made: list[ir.Node] = []
         self.captures: dict[ir.Graph, list[ir.Value]] = {}
         self._heights: dict[ir.Graph, int] = {}
         self._serial = itertools.count()
 
-    def new_scope(self, parent: Scope | None = None) -> Scope:
-        """A scope inside ``parent``, or else inside the current one."""
-        scope = Scope(parent or self.scope)
+    def new_scope(self, *, is_function: bool = False) -> Scope:
+        """A scope inside the current one. A function is written apart, so it adds no depth."""
+        scope = Scope(self.scope, self.scope.depth + (not is_function))
         _check_depth(scope.depth)
         return scope
 
@@ -171,6 +171,6 @@ class Builder:
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise LimitReached(
-            f"tensor control flow and script calls are nested more than {MAX_DEPTH} deep",
+            f"branches and loops on tensors are nested more than {MAX_DEPTH} deep",
             "If a function calls itself under a tensor condition, write it as a loop.",
         )

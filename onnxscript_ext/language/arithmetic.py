@@ -42,6 +42,7 @@ _ONE_NODE = {
     ">=": "GreaterOrEqual",
     "==": "Equal",
 }
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
 
 
@@ -62,6 +63,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
                 return _between_numbers(symbol, a, b)
         return _between_numbers(symbol, a, b)
 
+    if symbol in _COMPARISONS and (_may_overflow(a, b) or _may_overflow(b, a)):
+        a, b = cast(a, INT64), cast(b, INT64)
     if a.kind is not Kind.TENSOR:
         a = adapt_like(a, b)
     elif b.kind is not Kind.TENSOR:
@@ -74,6 +77,17 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "%" and not a.element and not b.element and isinstance(right, float):
         return apply("Mod", a, b, fmod=1)
     return _lower(symbol, a, b)
+
+
+def _may_overflow(number: Tensor, tensor: Tensor) -> bool:
+    """As in NumPy, an integer is compared by its value, even if the tensor could not hold it."""
+    element = tensor.element
+    if number.kind is Kind.TENSOR or number.element != INT64 or element is None:
+        return False
+    if not element.is_integer() or element.bitwidth == 64:
+        return False
+    value = engine().known(number)
+    return value is None or bool(np.any((value < element.min) | (value > element.max)))
 
 
 def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:

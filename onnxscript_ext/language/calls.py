@@ -15,6 +15,7 @@ from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.annotations import Attribute, Declared, check_dtypes
 from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.language.references import reference_to
@@ -25,6 +26,9 @@ from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, 
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.definitions import Definition
+
+
+_PLAIN = (type(None), bool, int, float, str, np.generic)
 
 
 def call_script(script: Definition, given: dict[str, Any]) -> Any:
@@ -43,7 +47,7 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
     if tracer.plan.generic_calls:
         by_name = _call_by_name(tracer, script, tensors, values)
         return script.run(arguments) if by_name is None else by_name
-    if any(isinstance(leaf, Tensor) for _, leaf in trees.leaves(values)):
+    if not all(isinstance(leaf, _PLAIN) for _, leaf in trees.leaves(values)):
         return script.run(arguments)
     return _call_variant(tracer, script, tensors, values)
 
@@ -99,14 +103,17 @@ def _call_variant(
     inputs = [tracer.value_of(tensor) for tensor in tensors.values()]
     types = dict(zip(tensors, map(tracer.builder.inferencer.type_of, inputs), strict=True))
     key: Hashable = (script.identity, tuple(types.items()), repr(values))
-    variant = tracer.calls.get(key) or _trace_variant(tracer, script, types, values)
+    variant, watch = tracer.calls.get(key, (None, None))
+    if variant is None or not watch.is_unchanged():
+        watch = Watch(tracer, [script.reachable()])  # The script may read what has changed since.
+        variant = _trace_variant(tracer, script, types, values)
     if not isinstance(variant, _Variant):
         return variant[0]
     # A size that the function itself finds out differs from call to call, and so must its symbol.
     outer = frozenset().union(tracer.functions.model_symbols, *map(symbols_in, types.values()))
     own_symbols = any(symbols_in(output.type) - outer for output in variant.outputs)
     if not own_symbols and all(value.const_value is not None for value in variant.captured):
-        tracer.calls[key] = variant
+        tracer.calls[key] = variant, watch
 
     domain, name, overload = variant.function.identifier()
     count = len(variant.outputs)
@@ -137,7 +144,7 @@ def _trace_variant(
     saved = tracer.calling, builder.inferencer.attributes
     tracer.calling, builder.inferencer.attributes = call, actual
     try:
-        with builder.inside(builder.new_scope()) as scope:
+        with builder.inside(builder.new_scope(is_function=True)) as scope:
             inputs = {name: tracer.input(name, known_type) for name, known_type in types.items()}
             result = script.run(values | arguments | inputs)
             outputs = list(

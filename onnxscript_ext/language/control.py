@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ from onnxscript_ext.language.flow.bare_loops import BareLoop
 from onnxscript_ext.language.flow.carried import State, enters_and_leaves
 from onnxscript_ext.language.flow.conditions import choose
 from onnxscript_ext.language.flow.scans import Scan
-from onnxscript_ext.language.known import check_unrolling
+from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.lists import move_axis, stack_list
 from onnxscript_ext.language.operands import (
     BOOL,
@@ -203,6 +204,7 @@ def stack(values: Iterable[Any], axis: int = 0) -> Any:
 
 def unroll(steps: Iterable[Any]) -> list[Any]:
     """Have a ``for`` over ``steps`` copy its body for each, in place of one Loop."""
-    if isinstance(steps, range):
-        check_unrolling(len(steps))
-    return list(steps)
+    remaining = iter(steps)
+    items = list(itertools.islice(remaining, MAX_UNROLL + 1))
+    check_unrolling(len(items))
+    return [*items, *remaining]

@@ -23,6 +23,7 @@ from onnxscript_ext.language.flow.loop_statements import run_comprehension, run_
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import named
 from onnxscript_ext.language.indexing import subscript
+from onnxscript_ext.language.known import python_value
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rows import Rows
@@ -115,6 +116,17 @@ def update(kind: str, left: Any, right: Any) -> Any:
     return getattr(operator, f"__{in_place}{_UPDATES[kind]}__")(left, right)
 
 
+def matched(subject: Any) -> Any:
+    """The subject of a `match`, whose patterns need the numbers in it as Python's."""
+
+    def number(leaf: Any) -> Any:
+        is_number = isinstance(leaf, Tensor) and leaf.kind is Kind.NUMBER
+        return python_value(leaf, "the subject of `match`").tolist() if is_number else leaf
+
+    has_tensor = any(isinstance(leaf, Tensor) for _, leaf in trees.leaves(subject))
+    return trees.map_leaves(number, subject) if has_tensor else subject
+
+
 def assertion(condition: Any) -> bool:
     """The test of an `assert`."""
     holds = conditions.decided(condition)
@@ -154,8 +166,10 @@ _HOOKS = {
     "global": refuse_global,
     "if": run_if,
     "indexed": indexed,
+    "is": conditions.identical,
     "is_eager": lambda: not isinstance(active_engine(), Tracer),
     "list": Rows,
+    "matched": matched,
     "method": method,
     "name": named,
     "not": conditions.negate,

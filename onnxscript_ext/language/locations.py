@@ -120,5 +120,5 @@ def _as_refusal(error: Exception, unbound: Unbound) -> Refusal:
     if isinstance(error, TypeError) and "__array_ufunc__" in str(error):
         return Refusal("a NumPy function is given a tensor", "Use an operator, such as op.Tanh.")
     if isinstance(error, errors.Error):
-        return Refusal(str(error))
+        return (Mismatch if isinstance(error, errors.ShapeError) else Refusal)(str(error))
     return Refusal(traceback.format_exception_only(type(error), error)[0].strip())

@@ -212,6 +212,8 @@ class Traced(Tensor):
         return repr(language.known.python_value(self, "text").tolist())
 
     def __format__(self, spec: str) -> str:
+        if self.kind is Kind.TENSOR and not spec:
+            return repr(self)
         return format(language.known.python_value(self, "text").tolist(), spec)
 
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -160,6 +161,14 @@ def sizes_are_python_integers(K, n):
     return size / 2, size // 2, -size % 3, 2**size, size * 0.5 % -2, max(size, 2), int(size / 2)
 
 
+def truth_by_identity(K, n):
+    found = False
+    for k in K:
+        if k == n:
+            found = True
+    return n + 1 if found is True else n, found is not False
+
+
 def jumps_through_try(K, n):
     for k in K:
         try:
@@ -193,6 +202,7 @@ def jumps_through_try(K, n):
         walrus_and_match,
         sizes_are_python_integers,
         jumps_through_try,
+        truth_by_identity,
     ],
 )
 @pytest.mark.parametrize("version", [13, 21])
@@ -438,3 +448,37 @@ def test_loops_on_sizes_that_append_nothing(length):
 
     inputs = [(rand(n, 2),) for n in (0, 1, 3) if length in ("N", n)]
     check(fn.specialize(FLOAT[length, 2]), examples(lambda x: (x[1:], x), *inputs))
+
+
+calls = 0
+
+
+def test_a_range_whose_helpers_count_is_unrolled():
+    class Log:
+        seen: ClassVar = []
+
+    def by_global():
+        global calls
+        calls += 1
+        return calls
+
+    def by_array(counter):
+        counter += 1
+        return int(counter)
+
+    def by_class():
+        Log.seen.append(None)
+        return len(Log.seen)
+
+    @script
+    def fn(X: INT64):
+        counter, first, before = np.zeros((), int), by_global(), by_class()
+        for _ in range(3):
+            X = X + by_global() - first
+        for _ in range(3):
+            X = X + by_array(counter)
+        for _ in range(3):
+            X = X + by_class() - before
+        return X
+
+    check(fn, [((i64(0),), i64(18))])

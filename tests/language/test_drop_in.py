@@ -126,6 +126,7 @@ def test_a_function_proto_needs_no_types_and_keeps_its_attributes():
 
 
 def test_every_function_of_torch_lib_converts_with_its_signature():
+    pytest.importorskip("torch")
     from onnxscript.function_libs.torch_lib import ops
 
     modules = [module for _, module in inspect.getmembers(ops, inspect.ismodule)]

@@ -299,3 +299,29 @@ def test_the_session_cache_is_bounded():
     for k in range(eager.MAX_SESSIONS + 5):
         assert fn(f32(-1), k) == -k
     assert eager._session.cache_info().currsize == eager.MAX_SESSIONS
+
+
+def test_a_script_that_is_called_again_sees_what_has_changed():
+    settings = {}
+
+    @script
+    def scaled(x):
+        return x * settings["gain"]
+
+    @script
+    def fn(X: FLOAT):
+        for settings["gain"] in (2, 3):  # noqa: B020
+            X = scaled(X)
+        return X
+
+    check(fn, [((f32(1),), f32(6))])
+
+
+def test_a_long_chain_of_scripts_that_call_the_last_one_twice():
+    def twice(f):
+        return script(lambda x: f(f(x)))
+
+    last = script(lambda x: x + 1)
+    for _ in range(40):
+        last = twice(last)
+    assert len(last.specialize(FLOAT).to_model_proto().functions) == 40

@@ -182,3 +182,11 @@ def test_a_number_given_to_scan_takes_the_dtype_of_the_inputs_and_divides_as_a_t
         return op.Scan(0.1, 7, X, body=lambda h, n, x: (op.Neg(h) + x, n / 2), num_scan_inputs=1)
 
     check(fn, [((np.array([1.0]),), (np.array(0.9), i64(3)))])
+
+
+def test_a_size_is_compared_with_narrow_integers_by_its_value():
+    @script
+    def fn(U: UINT8["N"]):
+        return U < len(U), U > -1
+
+    check_as_python(fn, (np.full(300, 200, np.uint8),))

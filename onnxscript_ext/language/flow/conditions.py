@@ -13,7 +13,7 @@ from onnxscript_ext.language.flow.branches import Branches
 from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.operands import BOOL, cast
 from onnxscript_ext.language.sizes import scalar
-from onnxscript_ext.language.tensor import Concrete, Tensor
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
 
 Arm = Callable[[], Any]
@@ -25,8 +25,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "LtE": operator.le,
     "Gt": operator.gt,
     "GtE": operator.ge,
-    "Is": operator.is_,
-    "IsNot": operator.is_not,
+    "Is": lambda a, b: identical(a, b),
+    "IsNot": lambda a, b: negate(identical(a, b)),
     "In": lambda item, items: item in items,
     "NotIn": lambda item, items: item not in items,
 }
@@ -80,6 +80,16 @@ def either(left: Any, right: Arm) -> Any:
 def negate(value: Any) -> Any:
     """``not value``. As in onnxscript, a tensor is negated element by element."""
     return arithmetic.unary("not", value) if isinstance(value, Tensor) else not value
+
+
+def identical(a: Any, b: Any) -> Any:
+    """``a is b``. A truth value that is known only at run time is True or False all the same."""
+    is_truth = [
+        isinstance(side, bool)
+        or (isinstance(side, Tensor) and side.kind is Kind.NUMBER and side.element == BOOL)
+        for side in (a, b)
+    ]
+    return a == b if all(is_truth) else a is b
 
 
 def chain(comparisons: tuple[str, ...], left: Any, *operands: Arm) -> Any:

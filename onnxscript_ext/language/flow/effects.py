@@ -27,6 +27,7 @@ import numpy as np
 
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.source_lines import lines_of
 from onnxscript_ext.language.locations import describe
 from onnxscript_ext.language.rewrite.names import PREFIX
@@ -49,6 +50,7 @@ _LIBRARIES = {
 }
 _IMMUTABLE = (type(None), int, float, str, bytes, Tensor, type, ModuleType, np.generic)
 _EMPTY = object()
+_LARGEST_WATCHED_ARRAY = 64
 
 Appended = list[tuple[Rows, list[Any]]]
 
@@ -94,12 +96,17 @@ class Watch:
             yield appended
             appended += self._changes(reads if repeats else None, escapes)
         except Exception as error:
-            if not isinstance(error, Refusal | NameError) and not was_traced_anyway(error):
+            if not isinstance(error, Error | NameError) and not was_traced_anyway(error):
                 error.add_note(TRACED_ANYWAY)
             raise
         finally:
             self._tracer.watches.pop()
             self.undo(escapes)
+
+    def is_unchanged(self) -> bool:
+        """Whether all the state is still as it was saved."""
+        same_lists = all(_identical(list.copy(items), before) for _, items, before in self._lists)
+        return same_lists and all(_identical(saved.read(), saved.items) for saved in self._saved)
 
     def _changes(self, reads: list[Any] | None, escapes: bool) -> Appended:
         for saved in self._saved:
@@ -161,6 +168,12 @@ class Watch:
                 return [(name, read_cell(value, None))]
             write = lambda items: write_cell(value, items[0], _EMPTY)  # noqa: E731
             return self._track(name, lambda: [read_cell(value, _EMPTY)], write)
+        if isinstance(value, np.ndarray):
+            if value.size <= _LARGEST_WATCHED_ARRAY:  # A counter, say, and not a weight.
+                old = value.copy()
+                same = old.tobytes().__eq__
+                self._track(name, lambda: [same(value.tobytes())], lambda _: np.copyto(value, old))
+            return []
         if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             self._save_generator(value)
             return []
@@ -171,7 +184,7 @@ class Watch:
 
     def _save_callable(self, name: str, value: Any) -> list[tuple[str, Any]]:
         if isinstance(value, FunctionType):
-            return [] if _is_library(value.__module__) else _variables(value)
+            return [] if _is_library(value.__module__) else self._save_function(value)
         if isinstance(value, language.functions.Function | language.scripts.Script):
             return [(name, part) for part in value._reachable()]
         if isinstance(value, functools.partial):
@@ -180,6 +193,30 @@ class Watch:
             code = [(name, value.__func__)] if isinstance(value, MethodType) else []
             return [(name, value.__self__), *code]
         return self._save_object(name, value)
+
+    def _save_function(self, function: FunctionType) -> list[tuple[str, Any]]:
+        code = function.__code__
+        names = [name for name in global_names(code) if not name.startswith(PREFIX)]
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        found = [("a default", function.__defaults__), *((f"`{n}`", cell) for n, cell in cells)]
+        if "random" in names:
+            found += [("", random.random), ("", np.random.get_state)]
+        owners = [function.__globals__.get(name) for name in names]
+        owners += [read_cell(cell, None) for cell in function.__closure__ or ()]
+        scopes = [function.__globals__, *(vars(owner) for owner in owners if _is_namespace(owner))]
+        for scope in scopes:
+            found += self._save_names(scope, [name for name in names if name in scope])
+        return found
+
+    def _save_names(self, scope: Any, names: list[str]) -> list[tuple[str, Any]]:
+        """Variables of a module or class."""
+
+        def write(items: list[Any]) -> None:
+            if isinstance(scope, dict):
+                scope.update(zip(names, items, strict=True))
+
+        self._track("a global variable", lambda: [scope.get(name) for name in names], write)
+        return [(f"`{name}`", scope[name]) for name in names]
 
     def _save_object(self, name: str, value: Any) -> list[tuple[str, Any]]:
         classes = [kind for kind in type(value).__mro__ if not _is_library(kind.__module__)]
@@ -222,14 +259,10 @@ def _same_state(a: Any, b: Any) -> bool:
     return pickle.dumps(a) == pickle.dumps(b)
 
 
-def _variables(function: FunctionType) -> list[tuple[str, Any]]:
-    code, scope = function.__code__, function.__globals__
-    names = global_names(code)
-    found = [(f"`{n}`", scope[n]) for n in names if n in scope and not n.startswith(PREFIX)]
-    if "random" in names:
-        found += [("", random.random), ("", np.random.get_state)]
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    return [*found, ("a default", function.__defaults__), *((f"`{n}`", cell) for n, cell in cells)]
+def _is_namespace(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return not _is_library(value.__name__) and not value.__name__.startswith("onnxscript_ext")
+    return isinstance(value, type) and not _is_library(value.__module__)
 
 
 def _is_library(module: str | None) -> bool:

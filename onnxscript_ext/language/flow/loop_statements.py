@@ -150,7 +150,7 @@ class _Statement:
             self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
             hopeless = steps > MAX_UNROLL and not isinstance(error, BetterUnrolled)
-            if hopeless or isinstance(error, LimitReached):
+            if hopeless or isinstance(error, LimitReached | RecursionError):
                 raise
             self._variables.write(before)
             undo()  # A first step may have run on its own.

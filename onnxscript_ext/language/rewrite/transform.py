@@ -155,6 +155,11 @@ class _Rewriter:
             node.handlers.insert(0, passed_on)
         return node
 
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        self.visit_parts(node)
+        node.subject = hook("matched", [node.subject], at(node))
+        return node
+
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         node.test = hook("assertion", [self._test(node.test)], at(node))
         return node
@@ -193,9 +198,13 @@ class _Rewriter:
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         chained = len(node.ops) > 1 and _movable(*node.comparators)
         self.visit_parts(node)
+        where, last = at(node), node.comparators[-1]
+        is_none = isinstance(last, ast.Constant) and last.value is None
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and not is_none:
+            same = hook("is", [node.left, last], where)
+            return same if isinstance(node.ops[0], ast.Is) else hook("not", [same], where)
         if not chained:
             return node
-        where = at(node)
         names = constant(tuple(type(op).__name__ for op in node.ops), where)
         return hook("chain", [names, node.left, *map(_later, node.comparators)], where)
 

@@ -113,8 +113,8 @@ class _Checker:
             problem = _call_problem(node, function)
         elif (schema := schema_of(node, self._opsets)) is not None:
             problem = _schema_problem(node, _signature(schema)) or _body_problem(node, schema)
-        elif not node.domain and opset_version(self._opsets) is None:
-            problem = "needs ONNX's operators, of which no version is imported"
+        elif not node.domain and not 0 < (opset_version(self._opsets) or 0) < 2**31:
+            problem = "needs ONNX's operators, of which no valid version is imported"
         else:
             problem = None
         if problem:

@@ -31,13 +31,15 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
     inputs = work.root.inputs if is_main else []
     symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
     outputs = set(work.root.outputs if is_main else ())
-    untouched, stacked, scanned = set(inputs), set[ir.Value](), set[ir.Value]()
+    untouched = set(inputs)
+    stacked, carried, scanned = set[ir.Value](), set[ir.Value](), set[ir.Value]()
     for graph in work.graphs():
         for node in graph:
             for body in work.open_bodies(node):
                 if node.op_type == "Loop":
                     untouched.update(body.inputs[:2])  # They give the counter its rank, 0 or 1.
                     stacked.update(stacked_outputs(node))
+                    carried.update(body.inputs[2:] if stacked_outputs(node) else ())
                 elif node.op_type == "Scan":
                     scanned.update(body.outputs)  # onnxruntime fails if it finds no rank for one.
         for value in defined_values(graph):
@@ -49,8 +51,10 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
             elif value.is_initializer() and (tensor := value.const_value) is not None:
                 value.type = ir.TensorType(tensor.dtype)
                 value.shape = ir.Shape(tensor.shape.numpy())
-            elif value in stacked or value in scanned:
-                _declare_rank(value, work, symbols, keep_sizes=value in stacked)
+            elif value in stacked or value in carried:
+                _correct_in_loop(value, work, symbols, keep_claims=value in stacked)
+            elif value in scanned:
+                _declare_rank(value, work, symbols)
             else:
                 _correct(value, work, symbols)
 
@@ -65,23 +69,33 @@ def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None
         value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, proved))
 
 
-def _declare_rank(
-    value: ir.Value, work: Workspace, symbols: Collection[str], *, keep_sizes: bool
-) -> None:
+def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
     known = work.type_of(value)
-    if known.dtype is not None:
+    if known.dtype is not None and known.shape is not None:
         value.type = ir.TensorType(known.dtype)
-    proved = known.shape
-    if proved is None and value.shape is not None:
-        proved = (None,) * len(value.shape)
-    if value.type is None or proved is None:
+        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, known.shape))
+    elif value.shape is not None:
+        value.shape = ir.Shape([None] * len(value.shape))
+
+
+def _correct_in_loop(
+    value: ir.Value, work: Workspace, symbols: Collection[str], *, keep_claims: bool
+) -> None:
+    """No symbol becomes a number here, or what the Loop stacks in zero trips would change."""
+    proved = work.shape_of(value)
+    if value.shape is None or (proved is None and not keep_claims):
+        value.shape = None
         return
-    value.shape = ir.Shape(
-        claimed
-        if keep_sizes and isinstance(claimed, int) and not isinstance(dim, int)
-        else _written(claimed, dim, symbols)
-        for claimed, dim in _paired(value, proved)
-    )
+    pairs = _paired(value, (None,) * len(value.shape) if proved is None else proved)
+    sizes: list[int | str | None] = []
+    for claimed, dim in pairs:
+        if isinstance(dim, int):
+            sizes.append(dim if isinstance(claimed, int) else None)
+        elif isinstance(claimed, int) and keep_claims:
+            sizes.append(claimed)
+        else:
+            sizes.append(_written(claimed, dim, symbols))
+    value.shape = ir.Shape(sizes)
 
 
 def _correct_output(

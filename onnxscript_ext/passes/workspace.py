@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.purity import Purity
-from onnxscript_ext.graphs.schemas import opset_version
+from onnxscript_ext.graphs.schemas import opset_version, schema_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach, is_standard
 from onnxscript_ext.passes.report import Note, Report, subject_of
@@ -117,9 +117,10 @@ class Workspace:
         return feeder if len(value.uses()) == 1 and not value.is_graph_output() else None
 
     def is_plain(self, node: ir.Node, *op_types: str) -> bool:
-        """Whether the node is ONNX's own, and all its attributes are known."""
+        """Whether ONNX defines the node at this opset, and all its attributes are known."""
         return (
             is_standard(node, *op_types)
+            and schema_of(node, self.opsets) is not None
             and node.op_identifier() not in self.model.functions
             and not any(attribute.is_ref() for attribute in node.attributes.values())
         )

@@ -106,10 +106,11 @@ class Writer:
             )
 
     def join(self):
+        # Parts of one tensor: onnxruntime leaves memory unset for an empty part that does not fit.
         name, shape = self.pick()
-        other, rest = self.pick(lambda other: other[1:] == shape[1:])
-        if shape[0] + rest[0] < 30:
-            self.node("Concat <axis = 0>", name, other, shape=(shape[0] + rest[0], *shape[1:]))
+        rows = min(shape[0], self.random.choice([0, 1, A]))
+        part = self.node("Slice", name, self.constant([0]), self.size(rows))
+        self.node("Concat <axis = 0>", name, part, shape=(shape[0] + rows, *shape[1:]))
 
     def expand(self):
         name, shape = self.pick()

@@ -259,3 +259,13 @@ def test_a_scan_keeps_the_ranks_that_only_it_declares():
     model = parse(SCAN.format("", "o = local.Mystery (a) r = local.Mystery (e)", ""))
     (body,) = (a.g for a in simplify(model).graph.node[0].attribute if a.name == "body")
     assert [len(output.type.tensor_type.shape.dim) for output in body.output] == [1, 1]
+
+
+@pytest.mark.parametrize("control", ['zero, ""', 'n, ""'])
+@pytest.mark.parametrize("state", ["h", "float[K] h", "float[2] h"])
+@pytest.mark.parametrize("row", ["r", "float[K] r", "float[2] r"])
+def test_an_empty_stack_keeps_its_shape_however_little_is_declared(control, state, row):
+    body = "c2 = Identity (c) h2 = Sin (h) r = Cos (h)"
+    text = "y, rows = " + loop({state: "x"}, f"h2, {row}", body, control)
+    model = parse(f"(float[2] x, int64 n) => (y, rows) {{ {text} }}", zero=0)
+    assert run(simplify(model), TRIPS[0])[1].shape == run(model, TRIPS[0])[1].shape

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,7 +12,7 @@ from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.types import OptionalType
+from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
 
 
 def _scalar(value: ir.Value | None, work: Workspace) -> Dim | None:
@@ -69,19 +71,21 @@ def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _no_rows(stacked: Stacked, work: Workspace) -> np.ndarray | None:
-    """What onnxruntime returns: the declared shape of a row, with 0 for a size it cannot know."""
-    declared, proved = stacked.inner.shape, work.shape_of(stacked.inner)
-    dtype = work.type_of(stacked.inner).dtype or stacked.inner.dtype
-    if dtype is None or dtype == ir.DataType.STRING:
+    """What onnxruntime returns: the declared shape of a row, with 0 for each symbol.
+
+    None if more can be inferred than is declared, as there is no telling whether it does.
+    """
+    declared, proved = declared_type(stacked.inner), work.type_of(stacked.inner)
+    if not isinstance(declared, TensorType) or declared.shape is None:
         return None
-    if declared is None:
-        if proved is None or not all(isinstance(dim, int) for dim in proved):
-            return None
-        declared = ir.Shape([None] * len(proved))
-    if proved is None or len(proved) != len(declared):
-        proved = (None,) * len(declared)
-    pairs = zip(declared, proved, strict=True)
-    sizes = [next((d for d in pair if isinstance(d, int) and 0 <= d < 2**31), 0) for pair in pairs]
+    sizes = [dim if isinstance(dim, int) else 0 for dim in declared.shape]
+    inferred = declared.shape if proved.shape is None else proved.shape
+    pairs = zip(inferred, sizes, strict=False)
+    if len(inferred) != len(sizes) or any(isinstance(a, int) and a != b for a, b in pairs):
+        return None
+    dtype = proved.dtype or declared.dtype
+    if dtype is None or dtype == ir.DataType.STRING or math.prod(filter(None, sizes)) >= 2**48:
+        return None
     return np.zeros([0, *sizes], dtype.numpy())
 
 

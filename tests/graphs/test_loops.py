@@ -1,0 +1,32 @@
+"""Building a Scan or Loop back from an edited view."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import Scanned, Stacked, rebuild_loop, view_loop
+from onnxscript_ext.graphs.names import make_names_unique
+from tests.passes.helpers import floats, parse, run
+
+
+def test_a_loop_becomes_a_scan_that_also_stacks_its_state():
+    model = ir.from_proto(
+        parse("""(float[2] z, float[2,3] x, int64 n) => (float[2] y) { y = Loop (n, "", z)
+            <body = b (int64 t, bool c, float[2] h) => (bool d, float[2] g)
+            { d = Identity (c) e = Gather <axis = 1> (x, t) g = Add (h, e) }> }""")
+    )
+    view = view_loop(model.graph[0])
+    copy, gather, add = view.body
+    column = ir.val("column", ir.DataType.FLOAT, [2])
+    add.replace_input_with(1, column)
+    view.body.remove([copy, gather])
+    view.control = None
+    view.scanned.append(Scanned(model.graph.inputs[1], column, axis=1, reverse=True))
+    view.stacked.append(Stacked(add.outputs[0], ir.val("sums", ir.DataType.FLOAT), axis=1))
+
+    assert rebuild_loop(view) is view.node is model.graph[0]
+    model.graph.outputs.append(view.stacked[0].outer)
+    make_names_unique(model.graph)
+    x = floats(2, 3)
+    last, sums = run(ir.to_proto(model), {"z": np.zeros(2, np.float32), "x": x, "n": 0})
+    np.testing.assert_allclose(last, x.sum(1), atol=1e-6)
+    np.testing.assert_allclose(sums, x[:, ::-1].cumsum(1), atol=1e-6)

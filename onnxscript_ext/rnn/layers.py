@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxscript
 
-from onnxscript_ext import Error, ShapeError, inline, scan
+from onnxscript_ext import ConversionError, Error, ShapeError, inline, scan
 
 op: Any = onnxscript.opset13
 
@@ -58,8 +58,8 @@ class Layer(abc.ABC):
 
     def state_type(self, batch: str | int = "B", dtype: Any = np.float32) -> Any:
         """The state as a nesting of types such as ``FLOAT["B", 8]``, to make it a model's input."""
-        make = inline(lambda size: self.initial_state(size, dtype))
-        return _map(lambda one, two: _type_of(one, two, batch), make(1), make(2))
+        for_one, for_two = self.initial_state(1, dtype), self.initial_state(2, dtype)
+        return _map(lambda one, two: _type_of(one, two, batch), for_one, for_two)
 
 
 class RNN(Layer):
@@ -78,18 +78,15 @@ class RNN(Layer):
             state = self.initial_state(first.shape[1], first.dtype if is_float else np.float32)
         return scan(self.cell, state, xs, reverse=self.reverse, **options)
 
+    @inline
     def step(self, state: Any, x: Any) -> tuple[Any, Any]:
         if self.reverse:
             raise Error("a reversed layer needs the whole sequence, so it cannot take one step")
         return self.cell(state, x)
 
+    @inline
     def initial_state(self, batch: Any, dtype: Any = np.float32) -> Any:
-        make = getattr(self.cell, "initial_state", None)
-        if make is None:
-            name = getattr(self.cell, "__name__", type(self.cell).__name__)
-            raise Error(f"the cell `{name}` has no `initial_state(batch)`, so give it a state")
-        takes_dtype = "dtype" in inspect.signature(make).parameters
-        return make(batch, dtype=np.dtype(dtype)) if takes_dtype else make(batch)
+        return _initial_state_of(self.cell, batch, np.dtype(dtype))
 
 
 class Bidirectional(Layer):
@@ -134,6 +131,18 @@ class Stacked(Layer):
 
     def initial_state(self, batch: Any, dtype: Any = np.float32) -> Any:
         return tuple(layer.initial_state(batch, dtype) for layer in self.layers)
+
+
+def _initial_state_of(cell: Any, batch: Any, dtype: Any) -> Any:
+    if not hasattr(cell, "initial_state"):
+        name = getattr(cell, "__name__", type(cell).__name__)
+        raise Error(f"the cell `{name}` has no `initial_state(batch)`, so give it a state")
+    takes_dtype = "dtype" in inspect.signature(cell.initial_state).parameters
+    try:
+        return cell.initial_state(batch, dtype=dtype) if takes_dtype else cell.initial_state(batch)
+    except ConversionError as error:
+        error.add_note("To make zeros for a batch of any size: op.Expand(0.0, [batch, size]).")
+        raise
 
 
 def _parts(state: Any, count: int, owner: str) -> list[Any]:

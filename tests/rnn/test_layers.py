@@ -157,6 +157,27 @@ def test_the_state_type_follows_initial_state():
     assert [value.type.tensor_type.elem_type for value in inputs[1:3]] == [INT64.dtype, FLOAT.dtype]
 
 
+class RunningSum:
+    def initial_state(self, batch):
+        return op.Expand(0.0, [batch, 3])
+
+    def __call__(self, total, x):
+        return op.Add(total, x), total
+
+
+def test_a_users_cell_streams_with_plain_arrays():
+    layer = rnn.RNN(RunningSum())
+    start = layer.initial_state(2)
+    assert {type(part) for part in (start, *layer.step(start, X[0]))} == {np.ndarray}
+
+
+def test_an_initial_state_made_by_numpy_gets_advice():
+    cell = RunningSum()
+    cell.initial_state = lambda batch: np.zeros((batch, 3))
+    with pytest.raises(Error, match=r"op\.Expand\(0\.0, \[batch, size\]\)"):
+        run.specialize(rnn.RNN(cell), SEQUENCE).to_model_proto()
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [

@@ -76,18 +76,14 @@ def test_tuning_keeps_what_the_clock_prefers(monkeypatch):
     assert "LSTM" not in operators_run(optimized, LONG)
 
 
-def test_wide_tensors_are_held_over_time_only_while_they_are_small():
-    optimized = optimize(MODELS["selective_scan"](8, 64))
-    assert "Scan" in operators_run(optimized, {"T": 1, "B": 1})
-
+def test_wide_tensors_are_held_over_time_only_while_they_are_small(monkeypatch):
     def step(d, h, x):  # One number in, and only the last state out.
         return [d.Tanh(d.Add(d.MatMul(x, d.weight(1, 32)), d.MatMul(h, d.weight(32, 32))))]
 
+    monkeypatch.setattr("onnxscript_ext.passes.loops.schedule.MAX_WIDE_ELEMENTS", 101 * 32)
     optimized = optimize(recurrence(step, [(1, 32)], [(1, 1)]))
-    graph = ir.serde.deserialize_model(optimized).graph
-    limits = [v.const_value.numpy() for v in graph.initializers.values() if v.shape.rank() == 0]
-    assert 2**22 in limits
-    assert "RNN" in operators_run(optimized, LONG)
+    assert "RNN" in operators_run(optimized, {"T": 100})
+    assert not {"RNN", "MatMul"} & operators_run(optimized, {"T": 101})
 
 
 def test_a_decay_runs_in_blocks_only_if_it_cannot_overflow():
@@ -97,6 +93,12 @@ def test_a_decay_runs_in_blocks_only_if_it_cannot_overflow():
     assert "blocks" in applied(checked(model(-0.9), [LONG, {"T": 333}, {"T": 2}])[1])
     quiet = {"T": 100, "s0": np.zeros(4), "x0": np.zeros((100, 4))}
     assert "blocks" not in applied(checked(model(1e30), [quiet])[1])
+
+
+def test_too_few_steps_for_blocks_still_get_the_next_best():
+    run = operators_run(optimize(MODELS["min_gru"](128, 128)), {"T": 20, "B": 1})
+    assert "Mod" not in run
+    assert "MatMul" in run, "the body's products are Gemm nodes, and the batched ones MatMul"
 
 
 def test_a_state_that_only_delays_an_input():

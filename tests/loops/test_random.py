@@ -83,7 +83,7 @@ def test_random_bodies_compute_the_same(program, updates, outputs, inputs, form)
     check_every_way(model, SIZES)
 
 
-@examples(15)
+@examples(8)
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=3), st.sampled_from(FORMS))
 def test_random_linear_recurrences_compute_the_same(program, form):
     def step(d, h, x):

@@ -19,8 +19,9 @@ from onnxscript_ext.passes.loops.tuning import Stopwatch
 from onnxscript_ext.shapes.dims import symbols_of
 
 _USUAL_STEPS, _USUAL_BATCH, _USUAL_SIZE = 100, 1, 64
-_BATCH_FACTORS = tuple(2**power for power in range(9))
+_BATCH_FACTORS = tuple(2**power for power in range(12))
 _MAX_LISTED = 3
+_CLOCK_NOISE = 1.03
 _TOLERANCE = 1.05
 """How much slower than the best a way may be, before a further branch is worth having."""
 
@@ -34,6 +35,8 @@ class _Way:
     times: list[float]
     """An estimate for each size of the batch."""
     conditional: bool
+    picky: bool
+    """Whether its conditions fail for some ordinary numbers of steps."""
 
 
 @dataclass
@@ -78,7 +81,8 @@ class Choice:
             for estimate in self._estimates
         ]
         candidate.fragment.discard()
-        return _Way(schedule, build, times, bool(candidate.fragment.conditions))
+        picky = any(smaller != (0,) for smaller, _ in candidate.limits)
+        return _Way(schedule, build, times, bool(candidate.fragment.conditions), picky)
 
     def _add_schedules(self) -> None:
         schedules: dict[object, Schedule] = {}
@@ -121,29 +125,39 @@ class Choice:
         finally:
             for fragment in fragments:
                 fragment.discard()
-        self._context.applied("tune", ", ".join(f"{1e3 * t:.3g} ms" for t in sorted(times)))
-        return ways[times.index(min(times))]
+        timed = sorted(zip(times, ways, strict=True), key=lambda pair: pair[0])
+        labels = (f"{' + '.join(_describe(w.schedule)) or 'loop'} {1e3 * t:.3g} ms" for t, w in timed)
+        self._context.applied("tune", ", ".join(labels))
+        simple_time, simple = next(pair for pair in timed if pair[1].schedule is None)
+        return timed[0][1] if _CLOCK_NOISE * timed[0][0] < simple_time else simple
 
     def _branches(self, first: _Way | None) -> list[_Branch]:
         """From the typical batch upwards, keep to a way until another is clearly faster."""
-        plain, branches = self._plain, [_Branch(first or self._best(0))]
+        plain, runs = self._plain, [(0, _Branch(first or self._best(0, self._ways)))]
         for index, estimate in list(enumerate(self._estimates))[1:]:
-            current, best = branches[-1].way, self._best(index)
+            current, best = runs[-1][1].way, self._best(index, self._ways)
             if current.schedule is None:
                 break
             if best is plain or current.times[index] > _TOLERANCE * best.times[index]:
-                branches[-1].below = estimate.size(self._batch)
-                branches.append(_Branch(best))
+                runs[-1][1].below = estimate.size(self._batch)
+                runs.append((index, _Branch(best)))
+        branches: list[_Branch] = []
+        for index, branch in runs:
+            if branches and branches[-1].way is branch.way:
+                branches.pop()
+            branches.append(branch)
+            second = self._best(index, [way for way in self._ways if not way.picky])
+            if branch.way.picky and second is not plain:
+                branches.append(_Branch(second, branch.below))
         if branches[-1].way.conditional:
             branches.append(_Branch(plain))
         if len(branches) > 1 and holds_loop(self._steps.view.body):
             # Copies of nested loops would multiply at each level.
-            return [_Branch(self._best(0, conditional=False))]
+            return [_Branch(self._best(0, [way for way in self._ways if not way.conditional]))]
         return branches
 
-    def _best(self, index: int, conditional: bool = True) -> _Way:
+    def _best(self, index: int, ways: list[_Way]) -> _Way:
         """The plain way, unless another is clearly faster: it also takes the least memory."""
-        ways = (way for way in self._ways if conditional or not way.conditional)
         best = min(ways, key=lambda way: way.times[index])
         return best if _TOLERANCE * best.times[index] < self._plain.times[index] else self._plain
 

@@ -79,6 +79,14 @@ def test_an_input_that_is_broadcast_over_the_batch():
     assert "GRU" not in operators_run(optimized, {"T": 3, "B": 2, "C": 1})
 
 
+def test_a_context_for_each_row():
+    def step(d, h, x):
+        given = d.Add(d.MatMul(x, d.weight(INPUT, HIDDEN)), d.input("context", ["B", HIDDEN]))
+        return [d.Tanh(d.Add(given, d.MatMul(h, d.weight(HIDDEN, HIDDEN))))] * 2
+
+    assert "native" in check_every_way(recurrence(step))
+
+
 def test_weights_that_are_inputs():
     def step(d, h, x):
         w, u = d.input("w", [INPUT, HIDDEN]), d.input("u", [HIDDEN, HIDDEN])

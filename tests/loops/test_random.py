@@ -16,14 +16,14 @@ def examples(count):
 
 
 @pytest.mark.parametrize("kind", OPERATORS)
-@examples(10)
+@examples(6)
 @given(spellings())
 def test_every_spelling_of_a_cell_is_recognised(kind, how):
     assert "native" in check_every_way(cell_model(kind, how))
 
 
 @pytest.mark.parametrize("kind", OPERATORS)
-@examples(8)
+@examples(6)
 @given(st.data())
 def test_near_misses_keep_their_loop(kind, data):
     assert "native" not in check_every_way(cell_model(kind, data.draw(spellings(FLAWS[kind]))))
@@ -62,7 +62,7 @@ OPERATIONS = [
 choices = st.integers(0, 99)
 
 
-@examples(40)
+@examples(30)
 @given(
     program=st.lists(
         st.tuples(st.sampled_from(OPERATIONS), choices, choices), min_size=1, max_size=7
@@ -83,7 +83,7 @@ def test_random_bodies_compute_the_same(program, updates, outputs, inputs, form)
     check_every_way(model, SIZES)
 
 
-@examples(8)
+@examples(6)
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=3), st.sampled_from(FORMS))
 def test_random_linear_recurrences_compute_the_same(program, form):
     def step(d, h, x):

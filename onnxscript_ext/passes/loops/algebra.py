@@ -163,9 +163,16 @@ class Reader:
         except Declined:
             return as_it_is
         atoms = [atom for monomial, _ in expanded for atom in monomial]
-        linear = all(len(monomial) <= 1 for monomial, _ in expanded)
-        linear = linear and not any(isinstance(atom, Activation) for atom in atoms)
-        return expanded if linear and any(isinstance(a, Product) for a in atoms) else as_it_is
+        plain = all(len(monomial) <= 1 for monomial, _ in expanded) and all(map(self._fits, atoms))
+        return expanded if plain and any(isinstance(a, Product) for a in atoms) else as_it_is
+
+    def _fits(self, atom: Atom) -> bool:
+        """Whether a recurrent operator can take the atom as a term of a gate."""
+        if isinstance(atom, Columns):
+            return atom.value in self._given or self.rows(atom.value) == 1
+        return isinstance(atom, Product) and all(
+            isinstance(source, Columns) and source.value in self._given for source in atom.source
+        )
 
     def _expand(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
         rule = _RULES.get(node.op_type) if is_standard(node) else None

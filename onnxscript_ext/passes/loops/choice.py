@@ -126,7 +126,9 @@ class Choice:
             for fragment in fragments:
                 fragment.discard()
         timed = sorted(zip(times, ways, strict=True), key=lambda pair: pair[0])
-        labels = (f"{' + '.join(_describe(w.schedule)) or 'loop'} {1e3 * t:.3g} ms" for t, w in timed)
+        labels = (
+            f"{' + '.join(_describe(w.schedule)) or 'loop'} {1e3 * t:.3g} ms" for t, w in timed
+        )
         self._context.applied("tune", ", ".join(labels))
         simple_time, simple = next(pair for pair in timed if pair[1].schedule is None)
         return timed[0][1] if _CLOCK_NOISE * timed[0][0] < simple_time else simple

@@ -90,12 +90,9 @@ class _Conversion:
         trips = require(self._facts.trips, "its number of steps is not known before it runs")
         for value in outer:
             found = context.tensor(value)
-            (bound,) = found.data if found.data and found.rank == 0 else (None,)
-            if (
-                bound is not None
-                and found.dtype == ir.DataType.INT64
-                and maximum(bound, 0) == trips
-            ):
+            is_count = found.dtype == ir.DataType.INT64 and found.rank == 0
+            (bound,) = found.data if is_count and found.data else (None,)
+            if bound is not None and maximum(bound, 0) == trips:
                 return value, bound
         return Witnesses(context, outer).size(self.outer, trips), trips
 

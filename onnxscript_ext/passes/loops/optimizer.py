@@ -14,7 +14,7 @@ from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.passes.loops.context import FINISHED, Context, Declined, is_loop
+from onnxscript_ext.passes.loops.context import FINISHED, Context, Declined, holds_loop, is_loop
 from onnxscript_ext.passes.loops.inlining import inline_around_loops
 from onnxscript_ext.passes.loops.rewrite import Settings, rewrite_loop
 from onnxscript_ext.passes.loops.tuning import Stopwatch
@@ -55,15 +55,16 @@ def optimize(
         raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
     if not isinstance(report, list | None):
         raise Error(f"report must be a list to append notes to, not {type(report).__name__}")
-    assume = assume if isinstance(assume, str) else tuple(assume)
-    copy = working_copy(model)
+    assume = tuple(assume) if isinstance(assume, Iterator) else assume  # It is read three times.
     notes = [] if report is None else report
+    copy = working_copy(model)
     inline_around_loops(copy, notes)
-    simplify_in_place(copy, inputs=inputs, assume=assume, report=report, fuse=False)
+    has_loops = holds_loop(copy.graph)
+    simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
+
     inferencer = infer_model(copy, assume=assume, strict=True)
     purity = Purity(copy.opset_imports, copy.functions)
-    opset = opset_version(copy.opset_imports) or 0
-    context = Context(inferencer, purity, opset, notes)
+    context = Context(inferencer, purity, opset_version(copy.opset_imports) or 0, notes)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
     settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
     for node, depth in list(_loops(copy.graph)):
@@ -72,8 +73,11 @@ def optimize(
             rewrite_loop(context, node, depth, settings)
         except (Declined, ShapeError) as reason:
             context.declined("optimize-loop", reason)
-    make_names_unique(copy.graph)
-    simplify_in_place(copy, assume=assume)  # Its notes would be about nodes the user never saw.
+
+    if has_loops:
+        make_names_unique(copy.graph)
+        copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
+        simplify_in_place(copy, assume=assume)  # Its notes would be of nodes the user never saw.
     return same_kind(copy, model)
 
 

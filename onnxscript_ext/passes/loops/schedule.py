@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import Scanned, Stacked, State
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.passes.loops.affine import Affine
@@ -157,9 +158,9 @@ class Schedule:
         try:
             outputs = self._emit(timeline)
             self._limit_memory(timeline, outputs)
-        except Declined:
+        except (Declined, ShapeError) as reason:
             timeline.emit.keep([])
-            raise
+            raise Declined(str(reason)) from None
         timeline.emit.keep([*outputs, *timeline.conditions])
         return Candidate(Fragment(timeline.emit, outputs, timeline.conditions), timeline.limits)
 
@@ -179,9 +180,7 @@ class Schedule:
         local = made.union(state.inner for state in self.unsolved)
         read = [value for node in self.inside for value in reads(node)]
         read += [state.updated for state in self.unsolved]
-        fed = [
-            value for value in dict.fromkeys(read) if value in steps.varying and value not in local
-        ]
+        fed = [v for v in dict.fromkeys(read) if v in steps.varying and v not in local]
         wanted = [value for node in self.after for value in reads(node)]
         wanted += [part.inner for part in steps.view.stacked]
         kept = [value for value in dict.fromkeys(wanted) if value in local]

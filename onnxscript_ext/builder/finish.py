@@ -69,6 +69,7 @@ def _close_root(
     builder: Builder, name: str, outputs: Sequence[tuple[str, ir.Value]]
 ) -> tuple[ir.Graph, list[ir.Value]]:
     """The root graph and the weights that it reads, all of whose outer names are distinct."""
+    builder.weights.check_unchanged()
     graph = builder.close(builder.root, name, builder.root.inputs, [value for _, value in outputs])
     weights = builder.captures[graph]
     names = NameSupply()

@@ -139,6 +139,8 @@ class Builder:
                     height = max(height, self._heights.get(body, 0) + 1)
         _check_depth(height)  # The guard around a loop is a level that its scope did not count.
         kept.reverse()
+        for value in inputs:
+            value.name = value.name or "item"
         for node in kept:
             node.name = f"{node.op_type}_{next(self._serial)}"
             for value in node.outputs:
@@ -172,5 +174,6 @@ def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise LimitReached(
             f"branches and loops on tensors are nested more than {MAX_DEPTH} deep",
-            "If a function calls itself under a tensor condition, write it as a loop.",
+            "Each `elif`, `and` and `or` on a tensor is a level too. Write a long chain as "
+            "separate statements, and recursion on a tensor as a loop.",
         )

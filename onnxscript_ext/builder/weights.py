@@ -10,7 +10,11 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from onnxscript_ext.builder.refusals import Refusal
+
 Array = npt.NDArray[Any]
+
+_SAMPLE_SIZE = 4096
 
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:
@@ -39,7 +43,8 @@ class Weights:
 
     def __init__(self) -> None:
         self._values: dict[Hashable, ir.Value] = {}
-        self._sources: list[Array] = []  # Also keeps their addresses from being used again.
+        # Holding the arrays also keeps their addresses from being used again.
+        self._sources: list[tuple[str, Array, bytes]] = []
 
     def value_for(self, source: Array, array: Array, name: str | None) -> ir.Value:
         """The initializer that holds ``array``, which is ``source`` in the dtype it is used in.
@@ -50,9 +55,19 @@ class Weights:
         key = (memory_key(source), array.dtype) if name else content_key(array)
         if key not in self._values:
             self._values[key] = ir.Value(name=name or "weight", const_value=as_ir_tensor(array))
-            self._sources.append(source)
+            self._sources.append((name or "weight", source, _sample(source)))
         return self._values[key]
 
     def overlaps(self, array: Array) -> bool:
         """Whether writing to the array could change a weight that is already in use."""
-        return any(np.may_share_memory(array, source) for source in self._sources)
+        return any(np.may_share_memory(array, source) for _, source, _ in self._sources)
+
+    def check_unchanged(self) -> None:
+        """An initializer shares its array's memory, so a later change would reach back in time."""
+        for name, source, sample in self._sources:
+            if _sample(source) != sample:
+                raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
+
+
+def _sample(array: Array) -> bytes:
+    return array.flat[:: array.size // _SAMPLE_SIZE + 1].tobytes()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.language.eager import Eager, engine
@@ -26,6 +28,7 @@ from onnxscript_ext.language.operands import (
 )
 from onnxscript_ext.language.operators import OLDEST_OWN_OPSET, apply
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.dims import less_equal
 from onnxscript_ext.shapes.types import TensorType
 
@@ -43,6 +46,7 @@ _ONE_NODE = {
     "==": "Equal",
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_MAX_MULTIPLIED = 8
 _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
 
 
@@ -63,8 +67,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
                 return _between_numbers(symbol, a, b)
         return _between_numbers(symbol, a, b)
 
-    if symbol in _COMPARISONS and (_may_overflow(a, b) or _may_overflow(b, a)):
-        a, b = cast(a, INT64), cast(b, INT64)
+    if symbol in _COMPARISONS and (wide := _wide_enough(a, b) or _wide_enough(b, a)):
+        a, b = cast(a, wide), cast(b, wide)
     if a.kind is not Kind.TENSOR:
         a = adapt_like(a, b)
     elif b.kind is not Kind.TENSOR:
@@ -79,15 +83,16 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     return _lower(symbol, a, b)
 
 
-def _may_overflow(number: Tensor, tensor: Tensor) -> bool:
-    """As in NumPy, an integer is compared by its value, even if the tensor could not hold it."""
+def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:
+    """As in NumPy, a number is compared by its value, even if the integer tensor cannot hold it."""
     element = tensor.element
-    if number.kind is Kind.TENSOR or number.element != INT64 or element is None:
-        return False
-    if not element.is_integer() or element.bitwidth == 64:
-        return False
+    if number.kind is Kind.TENSOR or element is None or not is_integer(element):
+        return None
     value = engine().known(number)
-    return value is None or bool(np.any((value < element.min) | (value > element.max)))
+    if is_float(number.element):
+        return DOUBLE if value is None or np.any(value != np.round(value)) else None
+    fits = value is not None and np.all((element.min <= value) & (value <= element.max))
+    return INT64 if number.element == INT64 and element.bitwidth < 64 and not fits else None
 
 
 def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
@@ -95,9 +100,12 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
     (x, y), kind = unify((a, b))
     as_python = kind is not Kind.CONSTANT
     if x.element == BOOL and symbol not in (*_LOGICAL, "==", "!="):
-        if kind is Kind.ARRAY and symbol in "+*":
-            return _lower("|" if symbol == "+" else "&", x, y).of_kind(kind)
+        if kind is Kind.ARRAY and symbol in ("+", "*"):
+            return _lower(symbol, x, y).of_kind(kind)
         x, y = adapt(x, INT64), adapt(y, INT64)
+    tracer = engine()
+    if symbol in ("**", "<<") and is_integer(x.element) and isinstance(tracer, Tracer):
+        tracer.python_only += not isinstance(b, Concrete)  # It may outgrow 64 bits.
     fraction = symbol == "/" or (symbol == "**" and kind is Kind.NUMBER and _may_be_negative(b))
     if as_python and fraction and is_integer(x.element):
         x, y = adapt(x, DOUBLE), adapt(y, DOUBLE)
@@ -119,6 +127,10 @@ def _may_be_negative(number: Tensor) -> bool:
 
 def _lower(symbol: str, a: Tensor, b: Tensor) -> Tensor:
     name = _ONE_NODE.get(symbol)
+    if a.element == BOOL and symbol in ("+", "*"):
+        name = "Or" if symbol == "+" else "And"
+    elif symbol == "**" and is_integer(a.element) and (power := _small_power(a, b)) is not None:
+        return power
     if name is None:
         return _COMPOSITE[symbol](symbol, a, b)
     current = engine()
@@ -126,6 +138,14 @@ def _lower(symbol: str, a: Tensor, b: Tensor) -> Tensor:
     if version < OLDEST_OWN_OPSET:
         return apply(name, a, b)
     return current.run(("", name, version), (a, b), (), 1)[0]  # As `apply`, with nothing to check.
+
+
+def _small_power(base: Tensor, exponent: Tensor) -> Tensor | None:
+    """By multiplying, because onnxruntime's Pow goes through floats and loses large integers."""
+    times = engine().known(exponent) if is_integer(exponent.element) else None
+    if times is None or times.ndim or not 1 <= times <= _MAX_MULTIPLIED:
+        return None
+    return functools.reduce(functools.partial(apply, "Mul"), [base] * int(times))
 
 
 def _logical(symbol: str, a: Tensor, b: Tensor) -> Tensor:
@@ -167,7 +187,7 @@ def _shift(symbol: str, a: Tensor, b: Tensor) -> Tensor:
         raise Mismatch(f"`{symbol}` needs integers, but is given {a.type}")
     if not element.is_signed():
         return apply("BitShift", a, b, direction="LEFT" if symbol == "<<" else "RIGHT")
-    unsigned = type(element).UINT64  # BitShift takes no signed type.
+    unsigned = ir.DataType.UINT64  # BitShift takes no signed type.
     if symbol == "<<":
         return cast(_shift(symbol, cast(a, unsigned), cast(b, unsigned)), element)
     sign = cast(a < 0, element)  # A negative number is shifted as its complement, -1 - a.
@@ -203,6 +223,13 @@ def _unary(symbol: str, tensor: Tensor) -> Any:
         result = apply("Not", cast(x, BOOL) if symbol == "not" and x.element else x)
     elif symbol == "~" and x.element is not None:
         result = (-1 if x.element.is_signed() else int(x.element.max)) - x
+    elif (
+        symbol == "-"
+        and x.element is not None
+        and is_integer(x.element)
+        and not x.element.is_signed()
+    ):
+        result = 0 - x
     else:
         result = x if symbol == "+" else apply("Neg" if symbol == "-" else "Abs", x)
     return collapsed(result.of_kind(tensor.kind))

@@ -25,7 +25,7 @@ from onnxscript_ext.builder.schemas import find_schema
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.engines import active_engine
-from onnxscript_ext.language.flow.effects import read_cell
+from onnxscript_ext.language.flow.snapshots import read_cell
 from onnxscript_ext.language.operators import Operator, call_operator
 from onnxscript_ext.language.replay import Replay
 from onnxscript_ext.language.rewrite.source import global_names

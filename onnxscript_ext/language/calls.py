@@ -15,7 +15,7 @@ from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.annotations import Attribute, Declared, check_dtypes
 from onnxscript_ext.language.eager import engine
-from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.language.references import reference_to
@@ -103,9 +103,9 @@ def _call_variant(
     inputs = [tracer.value_of(tensor) for tensor in tensors.values()]
     types = dict(zip(tensors, map(tracer.builder.inferencer.type_of, inputs), strict=True))
     key: Hashable = (script.identity, tuple(types.items()), repr(values))
-    variant, watch = tracer.calls.get(key, (None, None))
-    if variant is None or not watch.is_unchanged():
-        watch = Watch(tracer, [script.reachable()])  # The script may read what has changed since.
+    variant, seen = tracer.calls.get(key, (None, None))
+    if variant is None or not seen.is_unchanged():
+        seen = Snapshot([script.reachable()])  # The script may read what has changed since.
         variant = _trace_variant(tracer, script, types, values)
     if not isinstance(variant, _Variant):
         return variant[0]
@@ -113,7 +113,7 @@ def _call_variant(
     outer = frozenset().union(tracer.functions.model_symbols, *map(symbols_in, types.values()))
     own_symbols = any(symbols_in(output.type) - outer for output in variant.outputs)
     if not own_symbols and all(value.const_value is not None for value in variant.captured):
-        tracer.calls[key] = variant, watch
+        tracer.calls[key] = variant, seen
 
     domain, name, overload = variant.function.identifier()
     count = len(variant.outputs)

@@ -75,6 +75,11 @@ def scan(
     ]
     if lengths is not None:
         inputs.append(("active", _mask(lengths, inputs[0][1] if inputs else None), layout))
+    for name, tensor, _ in inputs:
+        if tensor.dims == ():
+            raise Mismatch(
+                f"`{name}` in `xs` is a scalar", "A list there is a nesting; use np.array."
+            )
     if not inputs:
         raise Refusal("`scan` has no tensor in `xs` to take its steps from", "Use `while_loop`.")
 
@@ -137,7 +142,10 @@ def _masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
             return chosen
         a = firm(chosen) if other is None else operand(chosen)
         if a.dims is None or (other is None and a.element is None):
-            raise Refusal("with `lengths`, the state and the outputs need known dtypes and ranks")
+            raise Refusal(
+                f"with `lengths`, {trees.quoted(path)} needs a known dtype and rank",
+                "Give the inputs types, and the initial state its full shape.",
+            )
         sizes = [*a.dims[:1], *(active.dims or ())]
         if len(sizes) == 2 and None not in sizes and equal(*sizes) is False:
             raise Mismatch(

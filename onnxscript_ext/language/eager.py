@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.language.engines import Engine, active_engine
@@ -24,6 +25,7 @@ _Type = ir.AttributeType
 _PLAIN_ATTRIBUTES = (_Type.INT, _Type.STRING)
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 _IR_VERSION = 10
+_SESSION: dict[str, Any] = {"threads": 1, "optimize": False}  # A pool would outlive its use.
 
 
 class Eager:
@@ -62,6 +64,7 @@ class Eager:
             session = _session(operator, tuple(signature), tuple(map(_key, attributes)), outputs)
             results = session.run(feeds)
         except RunError as error:
+            _check_types(operator, inputs, attributes, outputs)
             given = ", ".join("None" if tensor is None else str(tensor.type) for tensor in inputs)
             raise Refusal(f"{name}({given}) cannot run", str(error).strip()) from None
         if name == "Optional":
@@ -87,6 +90,19 @@ def _concrete(tensor: Tensor) -> Concrete:
     if not isinstance(tensor, Concrete):
         raise Refusal("a tensor of a conversion is used after it, or from another thread")
     return tensor
+
+
+def _check_types(
+    operator: tuple[str, str, int],
+    inputs: Sequence[Tensor | None],
+    attributes: Sequence[ir.Attr],
+    outputs: int,
+) -> None:
+    """Raise what a conversion would, which says more than onnxruntime does."""
+    domain, name, version = operator
+    builder = Builder(version if domain == "" else DEFAULT_OPSET)
+    values = [None if tensor is None else builder.input("", tensor.type) for tensor in inputs]
+    builder.emit(domain, name, values, attributes, outputs)
 
 
 def _constant(attribute: ir.Attr) -> Array:
@@ -144,11 +160,27 @@ def _session(
     outputs: int,
 ) -> Session:
     """A model of one node, for inputs of these dtypes and ranks."""
+    try:
+        return Session(_model(operator, inputs, attributes, outputs, ranked=False), **_SESSION)
+    except RunError:  # An operator that is defined by a function may need the ranks.
+        return Session(_model(operator, inputs, attributes, outputs, ranked=True), **_SESSION)
+
+
+def _model(
+    operator: tuple[str, str, int],
+    inputs: tuple[tuple[ir.DataType, int] | bytes | None, ...],
+    attributes: tuple[tuple[str, Any] | bytes, ...],
+    outputs: int,
+    *,
+    ranked: bool,
+) -> onnx.ModelProto:
     domain, name, version = operator
     declared = [
         onnx.helper.make_value_info(str(index), onnx.TypeProto.FromString(known))
         if isinstance(known, bytes)
-        else onnx.helper.make_tensor_value_info(str(index), known[0], [None] * known[1])
+        else onnx.helper.make_tensor_value_info(
+            str(index), known[0], [None] * known[1] if ranked else None
+        )
         for index, known in enumerate(inputs)
         if known is not None
     ]
@@ -162,9 +194,8 @@ def _session(
         for key in attributes
     )
     opsets = {"": DEFAULT_OPSET, domain: version}
-    model = onnx.helper.make_model(
+    return onnx.helper.make_model(
         onnx.helper.make_graph([node], name, declared, results),
         opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
         ir_version=_IR_VERSION,
     )
-    return Session(model, threads=1, optimize=False)  # Each thread pool would outlive its use.

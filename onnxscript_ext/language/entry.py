@@ -18,7 +18,7 @@ from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager
 from onnxscript_ext.language.engines import active_engine, running
-from onnxscript_ext.language.locations import located
+from onnxscript_ext.language.locations import is_users, located
 from onnxscript_ext.language.operands import NUMERIC, firm
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Concrete
@@ -72,7 +72,7 @@ def run_eagerly(
     except Refusal as error:
         caller = sys._getframe(2)
         place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
-        failure = located(error, definition or place, {})
+        failure = located(error, definition if definition and is_users(definition) else place, {})
     else:
         return bridge.like_arguments(result, given)
     raise failure

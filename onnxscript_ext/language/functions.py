@@ -18,7 +18,7 @@ from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.annotations import check_dtypes, read_annotation
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.entry import run_eagerly
-from onnxscript_ext.language.flow.effects import read_cell
+from onnxscript_ext.language.flow.snapshots import read_cell
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.source import find_source, global_names, nested_codes

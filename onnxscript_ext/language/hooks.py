@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
-from onnxscript_ext.errors import Error
 from onnxscript_ext.language import bridge, overloads, replay, trees
 from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.engines import active_engine
-from onnxscript_ext.language.flow import conditions
-from onnxscript_ext.language.flow.effects import check_change, was_traced_anyway
+from onnxscript_ext.language.flow import conditions, handlers
+from onnxscript_ext.language.flow.effects import check_change
 from onnxscript_ext.language.flow.if_statement import run_if
 from onnxscript_ext.language.flow.loop_statements import run_comprehension, run_for, run_while
 from onnxscript_ext.language.flow.stand_ins import Missing
@@ -59,8 +57,13 @@ def method(owner: Any, name: str) -> Any:
     found = bridge.operator_of(owner, name)
     if found is not None:
         return found
-    if name in _CHANGING_METHODS and isinstance(owner, list | dict | set | np.ndarray):
-        changed(owner)
+    tracer = active_engine()
+    appends = name in ("append", "extend")
+    changes = isinstance(owner, list | dict | set | np.ndarray) and (
+        appends or name in _CHANGING_METHODS
+    )
+    if changes and isinstance(tracer, Tracer):
+        check_change(tracer, owner, appends=appends)
     return callee(getattr(owner, name))
 
 
@@ -138,16 +141,6 @@ def assertion(condition: Any) -> bool:
     return holds
 
 
-def fatal() -> Any:
-    """What `except` must let pass: our errors, and any from a block that may never have run."""
-    error = sys.exception()
-    passes = error is not None and (isinstance(error, Error) or was_traced_anyway(error))
-    tracer = active_engine()
-    if isinstance(error, NameError) and isinstance(tracer, Tracer):
-        passes = passes or any(f"'{variable}'" in str(error) for variable in tracer.unbound)
-    return BaseException if passes else ()
-
-
 def refuse_global() -> None:
     raise Refusal("`global` cannot be converted", "Pass the value in, and return the new one.")
 
@@ -161,10 +154,12 @@ _HOOKS = {
     "changed": changed,
     "choose": conditions.choose,
     "comprehension": run_comprehension,
-    "fatal": fatal,
+    "fatal": handlers.fatal,
     "for": run_for,
     "global": refuse_global,
+    "hiding": handlers.hiding,
     "if": run_if,
+    "in": conditions.contains,
     "indexed": indexed,
     "is": conditions.identical,
     "is_eager": lambda: not isinstance(active_engine(), Tracer),
@@ -174,6 +169,8 @@ _HOOKS = {
     "name": named,
     "not": conditions.negate,
     "or": conditions.either,
+    "revealing": handlers.revealing,
+    "trying": handlers.trying,
     "truth": conditions.truth,
     "unset": Missing.UNSET,
     "update": update,

@@ -15,7 +15,7 @@ MAX_UNROLL = 100_000
 
 _REWRITTEN_ONLY = (
     "To branch or loop on a tensor in a helper, add @inline to it. A comprehension's `if`, "
-    "`in`, `match` and a generator cannot; use an `if` statement or `cond`."
+    "`match` and a generator cannot; use an `if` statement or `cond`."
 )
 
 

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterable, Mapping
 from types import CodeType, FrameType
 
+import numpy as np
 import onnxscript
 
 from onnxscript_ext import errors
@@ -25,7 +26,9 @@ _MACHINERY = (
     os.path.join(_PACKAGE, "builder", ""),
     os.path.join(_ONNXSCRIPT, "_internal", ""),
     os.path.join(_ONNXSCRIPT, "onnx_opset", ""),
+    os.path.join(os.path.dirname(np.__file__), ""),
     contextlib.__file__,
+    functools.__file__,
 )
 _MAX_CALLERS = 8
 
@@ -82,7 +85,12 @@ def describe(origin: Iterable[SourceLine]) -> str:
 
 
 def _shown(lines: Iterable[SourceLine]) -> list[SourceLine]:
-    return [line for line in dict.fromkeys(lines) if not line.file.startswith(_PACKAGE)]
+    return [line for line in dict.fromkeys(lines) if is_users(line)]
+
+
+def is_users(line: SourceLine) -> bool:
+    """False for a line of this package, such as one of `rnn`."""
+    return not line.file.startswith(_PACKAGE)
 
 
 def located(

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.weights import Array
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, element_of
+from onnxscript_ext.language.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
 
 BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
@@ -31,6 +32,11 @@ def is_integer(element: ir.DataType | None) -> bool:
 def is_float(element: ir.DataType | None) -> bool:
     """False for a dtype that is not known."""
     return element is not None and element.is_floating_point()
+
+
+def is_list_of_numbers(value: Any) -> bool:
+    """Such a list is a tensor in onnxscript, and becomes one here where it meets one."""
+    return isinstance(value, list) and all(isinstance(item, int | float) for item in value)
 
 
 def operand(value: Any) -> Tensor:
@@ -53,6 +59,8 @@ def operand(value: Any) -> Tensor:
         return language.lists.stacked(list(value), 0)
     if isinstance(value, language.sizes.RunTimeShape):
         return value.sizes
+    if isinstance(value, onnx.TensorProto):
+        return operand(onnx.numpy_helper.to_array(value))
     if isinstance(value, ir.TensorProtocol):
         return Concrete(value.numpy())
     what = "a graph or function" if callable(value) else f"{value!r:.60}"
@@ -71,8 +79,7 @@ def _from_python(value: Any) -> Array:
 
 def natural_dtype(tensor: Tensor) -> ir.DataType | None:
     """The dtype that the tensor has if it meets no other. As in onnxscript, a float is FLOAT."""
-    is_python = tensor.kind in (Kind.NUMBER, Kind.CONSTANT)
-    return FLOAT if is_python and tensor.element == DOUBLE else tensor.element
+    return FLOAT if tensor.kind in PYTHON_KINDS and tensor.element == DOUBLE else tensor.element
 
 
 def firm(value: Any) -> Tensor:

@@ -9,17 +9,34 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.language import numpy_makers
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow import conditions, walks
 from onnxscript_ext.language.flow.effects import check_change
 from onnxscript_ext.language.known import collapsed
-from onnxscript_ext.language.operands import BOOL, DOUBLE, INT64, cast, is_float, operand, unify
-from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.lists import stack_list
+from onnxscript_ext.language.operands import (
+    BOOL,
+    DOUBLE,
+    INT64,
+    cast,
+    is_float,
+    is_integer,
+    operand,
+    unify,
+)
+from onnxscript_ext.language.operators import apply, call_operator
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.sizes import RunTimeShape, as_number, length_of, scalar
-from onnxscript_ext.language.tensor import Kind, Tensor
+from onnxscript_ext.language.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.types import SequenceType
 
+UINT64 = ir.DataType.UINT64
+_AXES_AS_INPUT = 18  # The call is adapted to older opsets.
 _PYTHON_TYPES: dict[Any, Any] = {BOOL: False, INT64: 0}
 
 
@@ -52,6 +69,13 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
     """``min`` or ``max``, which keep the first of equals, and the first if either is NaN."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if (
+            len(args) == 1
+            and not kwargs
+            and isinstance(args[0], Tensor)
+            and len(args[0].dims or ()) == 1
+        ):
+            return _reduced(f"Reduce{python.__name__.title()}", args[0], args[0].element)
         items = list(args[0]) if len(args) == 1 and not kwargs else args
         if kwargs or not any(isinstance(item, Tensor) for item in items):
             return python(*args, **kwargs) if kwargs else python(items)
@@ -62,9 +86,10 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
         if not isinstance(wins, Tensor):
             return item if wins else best
         pair, kind = unify([operand(best), operand(item)])
-        if is_float(pair[0].element):
+        if pair[0].element is None or is_float(pair[0].element):
             return collapsed(apply("Where", wins.of_kind(Kind.TENSOR), *pair[::-1]).of_kind(kind))
-        return collapsed(apply(python.__name__.title(), *pair).of_kind(kind))
+        wide = apply(python.__name__.title(), *(_widened(tensor) for tensor in pair))
+        return collapsed(cast(wide, pair[0].element).of_kind(kind))
 
     return call
 
@@ -88,18 +113,42 @@ def _short_circuit(python: Callable[..., Any], join: Callable[..., Any]) -> Call
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if isinstance(items, Tensor) and items.element != BOOL:
-        return start + apply("ReduceSum", items.of_kind(Kind.TENSOR), [0], keepdims=0).of_kind(
-            items.kind
-        )
-    return sum(items, start)
+    if isinstance(items, Rows) and items.has_run:
+        items = stack_list(items, 0)
+    if not isinstance(items, Tensor) or isinstance(items.type, SequenceType):
+        return sum(items, start)
+    return start + _reduced("ReduceSum", items, INT64 if items.element == BOOL else items.element)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """onnxruntime has few kernels for other integers than INT64."""
+    is_narrow = tensor.element == BOOL or (is_integer(tensor.element) and tensor.element != UINT64)
+    return cast(tensor, INT64) if is_narrow else tensor.of_kind(Kind.TENSOR)
+
+
+def _reduced(name: str, tensor: Tensor, element: Any) -> Any:
+    """Along the first axis."""
+    total = call_operator("", name, _AXES_AS_INPUT, [_widened(tensor), [0]], {"keepdims": 0})
+    return collapsed((total if element is None else cast(total, element)).of_kind(tensor.kind))
+
+
+def _as_python_sees(value: Any) -> Any:
+    """A size is an int, whether or not it is known, and a tensor is an array."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.kind in PYTHON_KINDS and value.dims == ():
+        return _PYTHON_TYPES.get(value.element, 0.0)
+    return [] if isinstance(value.type, SequenceType) else np.empty(0)
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    """A size is an int, whether or not it is known."""
-    if isinstance(value, Tensor) and value.kind is Kind.NUMBER and value.dims == ():
-        value = _PYTHON_TYPES.get(value.element, 0.0)
-    return isinstance(value, kinds)
+    return isinstance(_as_python_sees(value), kinds)
+
+
+def _type(value: Any, *rest: Any) -> type:
+    if rest:
+        return type(value, *rest)
+    return list if type(value) is Rows else type(_as_python_sees(value))
 
 
 def _next(iterator: Any, *default: Any) -> Any:
@@ -132,7 +181,10 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.reversed: walks.walk_reversed,
     builtins.round: _on_scalar(round, _rounded("Round")),
     builtins.sum: _sum,
+    builtins.type: _type,
     builtins.zip: walks.walk_zip,
+    np.isscalar: lambda value: np.isscalar(_as_python_sees(value)),
+    **numpy_makers.OVERLOADS,
     math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),
     math.floor: _on_scalar(math.floor, _rounded("Floor")),
     math.sqrt: _on_scalar(math.sqrt, lambda x: apply("Sqrt", cast(x, DOUBLE))),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -60,8 +59,9 @@ class Rows(list[Any]):
         return _joined(other, self)
 
     def note_read(self) -> None:
-        frame = sys._getframe(2)
-        self.last_read = ((frame.f_code, frame.f_lasti),)
+        tracer = active_engine()
+        if isinstance(tracer, Tracer) and tracer.watches:
+            self.last_read = tracer.here()
 
     def _refuse(self) -> None:
         runs = [item for item in self.raw() if isinstance(item, Run)]

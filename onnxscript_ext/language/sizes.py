@@ -25,6 +25,24 @@ Number = Any
 """A Python number, or a tensor of the kind that stands for one."""
 
 
+class Shape(tuple[Number, ...]):
+    """``x.shape`` with sizes that are known only at run time, and so may its comparison be."""
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return Shape(part) if isinstance(index, slice) else part
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, tuple) or len(self) != len(other):
+            return False
+        return functools.reduce(operator.and_, map(operator.eq, self, other), True)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    __hash__ = tuple.__hash__
+
+
 class RunTimeShape:
     """``x.shape`` where even the rank is unknown, so that it cannot be a tuple."""
 
@@ -69,7 +87,7 @@ def shape_of(tensor: Tensor) -> tuple[Number, ...] | RunTimeShape:
     sizes = apply("Shape", tensor.of_kind(Kind.TENSOR))
     if dims is None:
         return RunTimeShape(sizes)
-    return tuple(
+    return Shape(
         size if isinstance(size, int) else as_number(apply("Gather", sizes, axis))
         for axis, size in enumerate(dims)
     )

@@ -34,6 +34,9 @@ class Kind(enum.IntEnum):
     TENSOR = 3
 
 
+PYTHON_KINDS = (Kind.NUMBER, Kind.CONSTANT)
+
+
 class DType(int):
     """What ``x.dtype`` gives: equal to, and usable as, both ONNX's code and NumPy's dtype."""
 

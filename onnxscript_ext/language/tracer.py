@@ -75,6 +75,10 @@ class Tracer:
         """The calls of scripts so far, by the script and the types of its arguments."""
         self.watches: list[Container[Any]] = []
         """For each tensor-controlled block that is open, what it must not change."""
+        self.aliased: dict[int, Any] = {}
+        """Containers that may or may not be one object, as a tensor decides, by their ids."""
+        self.python_only = 0
+        """Counts what works on Python's numbers, but may not on those of a Loop."""
         self.trials = Trials()
         self._entry = entry
         self._rehearsal = rehearsal

@@ -54,6 +54,11 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     )
 
 
+def copied(tree: Any) -> Any:
+    """The same leaves in new containers."""
+    return map_leaves(lambda leaf: leaf, tree)
+
+
 def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
     """The same nesting with other leaves, in order."""
     supply = iter(new_leaves)

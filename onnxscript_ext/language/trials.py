@@ -13,6 +13,7 @@ class Trials:
 
     def __init__(self) -> None:
         self.second_chances = 0
+        self.peeled = 0
         self._open: list[tuple[Hashable, collections.Counter[Hashable]]] = []
         self._findings: dict[Hashable, Any] = {}
 

@@ -1,7 +1,7 @@
 """Branches and loops on tensors, against the same function run by plain Python on NumPy."""
 
 import collections
-import functools
+import io
 import itertools
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ import pytest
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import inline, script, stack, unroll
+from onnxscript_ext import inline, scan, script, stack, unroll
 from onnxscript_ext.errors import ModelWarning
 from tests.language.support import (
     NO,
@@ -169,6 +169,67 @@ def truth_by_identity(K, n):
     return n + 1 if found is True else n, found is not False
 
 
+def sizes_in_tuples(K, n):
+    return K.shape == (4,), K.shape[:1] != K[1:].shape, len(K) in (1, 4), n not in [0, 5]
+
+
+def reductions(K, n):
+    largest = max(K) if len(K) else n
+    return largest, n + sum(K > 0), n + sum(k * k for k in K), isinstance(K, np.ndarray)
+
+
+def numpy_makers(K, n):
+    return np.zeros((len(K), 2)), np.ones_like(K) + np.arange(len(K)), np.full(n, 1.5, np.float32)
+
+
+def python_integers_have_no_limit(K, n):
+    power, total = 1, n * 0
+    for _ in range(70):
+        power = power * 2
+        total = total + power % 7
+    for i in range(70):
+        total = total + 2**i % 5
+    for i in range(2):
+        try:
+            total = total + int(1 / i)
+        except ZeroDivisionError:
+            total = total * 2
+    return total
+
+
+def many_early_returns(K, n):
+    if n == 9:
+        return n * 11
+    if n == 8:
+        return n * 10
+    if n == 7:
+        return n * 9
+    m = n + 1
+    if n == 6:
+        return n * 8
+    if n == 0:
+        return n * 2
+    if n == 1:
+        return n * 3
+    if n == 3:
+        return n * 5
+    if n == 4:
+        return n * 6
+    if n == 10:
+        return n * 12
+    if n == 11:
+        return n * 13
+    if n == 5:
+        return n * 7
+    return m
+
+
+def reversed_range_beside_a_tensor(K, n):
+    for i, k in zip(reversed(range(3)), K):
+        n = n * 2 + i * k
+    return n
+
+
 def jumps_through_try(K, n):
     for k in K:
         try:
@@ -202,6 +263,12 @@ def jumps_through_try(K, n):
         walrus_and_match,
         sizes_are_python_integers,
         jumps_through_try,
+        many_early_returns,
+        reversed_range_beside_a_tensor,
+        sizes_in_tuples,
+        reductions,
+        numpy_makers,
+        python_integers_have_no_limit,
         truth_by_identity,
     ],
 )
@@ -417,20 +484,19 @@ def test_an_arm_that_the_shapes_rule_out_is_not_converted():
 
 
 def test_nested_loops_are_not_traced_exponentially_often():
-    traces = itertools.count()
-    count = functools.partial(next, traces)
+    traces = io.StringIO()
 
     @inline
     def nest(depth, x, n):
         if depth == 0:
-            count()
+            traces.write(".")
             return op.Concat(x, x[:1], axis=0)
         for _ in range(n):
             x = nest(depth - 1, x, n)
         return x
 
     script(lambda x, n: nest(7, x, n)).specialize(FLOAT[1], INT64).to_model_proto()
-    assert next(traces) <= 8
+    assert len(traces.getvalue()) <= 8
 
 
 @pytest.mark.parametrize("length", ["N", 0, 1])
@@ -482,3 +548,25 @@ def test_a_range_whose_helpers_count_is_unrolled():
         return X
 
     check(fn, [((i64(0),), i64(18))])
+
+
+def test_a_number_as_state_is_broadcast_though_only_one_arm_changes_it():
+    @inline
+    def step(total, x):
+        if x[0] > 0:
+            total = total + x
+        return total, None
+
+    fn = script(lambda X: scan(step, 0.0, X)[0]).specialize(FLOAT["T", "D"])
+    check(fn, examples(lambda x: x[x[:, 0] > 0].sum(0), (rand(5, 2),), (-abs(rand(2, 2)),)))
+
+
+def test_an_empty_list_in_a_dict():
+    @script
+    def fn(X: FLOAT["T", 2]):
+        out = {"rows": []}
+        for x in X:
+            out["rows"].append(x)
+        return stack(out["rows"])
+
+    check(fn, examples(np.copy, (rand(0, 2),)))

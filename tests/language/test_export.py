@@ -228,7 +228,7 @@ def test_eager_errors_name_the_line():
     def fn(X, Y):
         return X + Y  # <- here
 
-    with refused(r"Add\(FLOAT\[2\], FLOAT\[3\]\) cannot run"):
+    with refused(r"FLOAT\[2\], FLOAT\[3\]"):
         fn(rand(2), rand(3))
 
 
@@ -310,7 +310,7 @@ def test_a_script_that_is_called_again_sees_what_has_changed():
 
     @script
     def fn(X: FLOAT):
-        for settings["gain"] in (2, 3):  # noqa: B020
+        for settings["gain"] in (2, 3):
             X = scaled(X)
         return X
 

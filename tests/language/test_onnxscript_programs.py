@@ -204,3 +204,20 @@ def test_return_input_and_duplicates():
         return X, y, y
 
     check(fn, examples(lambda x: (x, x + 1, x + 1), (rand(3),)))
+
+
+def test_a_list_of_numbers_is_a_tensor_where_it_shares_a_variable_with_one():
+    @script
+    def fn(X: FLOAT[2, 3], n: INT64):
+        shape = [3, 2]
+        if n > 0:
+            shape = op.Shape(X)
+        total = [0.0, 0.0, 0.0]
+        for i in range(n):
+            total = total + X[i]
+        return op.Reshape(X, shape), total
+
+    def reference(x, n):
+        return x.reshape((2, 3) if n else (3, 2)), x[:n].sum(0)
+
+    check(fn, examples(reference, (rand(2, 3), i64(0)), (rand(2, 3), i64(2))))

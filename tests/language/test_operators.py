@@ -190,3 +190,16 @@ def test_a_size_is_compared_with_narrow_integers_by_its_value():
         return U < len(U), U > -1
 
     check_as_python(fn, (np.full(300, 200, np.uint8),))
+
+
+def test_integers_stay_exact():
+    @script
+    def fn(K: INT64["N"], U: UINT8["N"]):
+        return K**1, U**2, -U, K < 1.5, (K > 0) + (U > 3), (K > 0) * (U > 3), max(U[0], U[1])
+
+    check_as_python(fn, (i64([2**53 + 1, 1, -2]), np.uint8([3, 200, 0])))
+
+
+def test_resize_with_inputs_left_out():
+    fn = script(lambda X: op.Resize(X, None, None, [4])).specialize(FLOAT[2])
+    check(fn, examples(lambda x: x.repeat(2), (rand(2),)))

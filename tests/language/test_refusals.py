@@ -1,6 +1,9 @@
 """What cannot be converted is refused, with the user's line."""
 
 import collections
+import contextlib
+import functools
+import itertools
 import types
 
 import numpy as np
@@ -409,6 +412,33 @@ def calls_numpy(X, c, n):
     return np.tanh(X)  # <- here
 
 
+def changes_what_a_tensor_chose(X, c, n):
+    a, b = [X], [X]
+    (a if c else b).append(X)  # <- here
+    return stack(a)
+
+
+def suppresses_under_a_tensor(X, c, n):
+    with contextlib.suppress(KeyError):
+        if c:
+            X = X + {}["a"]  # <- here
+    return X
+
+
+def advances_through_a_helper(X, c, n):
+    take = functools.partial(next, itertools.count())
+    for _ in range(n):  # <- here
+        X = X + take()
+    return X
+
+
+def changes_a_used_array(X, c, n):  # <- here
+    weight = np.ones(3, np.float32)
+    X = X * weight
+    np.multiply(weight, 3, out=weight)
+    return X
+
+
 def declares_a_global(X, c, n):
     global YES  # <- here
     return X
@@ -450,6 +480,10 @@ def never_ends(X, c, n):
         (adds_a_function, "where a tensor is needed"),
         (calls_a_method, "no attribute `sum`"),
         (calls_numpy, "NumPy function"),
+        (changes_what_a_tensor_chose, "which variables share it"),
+        (suppresses_under_a_tensor, "whether or not it would run"),
+        (advances_through_a_helper, "iterator `take` is changed"),
+        (changes_a_used_array, "`weight` is changed after"),
         (declares_a_global, "`global`"),
         (never_ends, "more than 100,000 times"),
     ],

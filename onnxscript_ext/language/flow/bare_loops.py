@@ -67,7 +67,7 @@ class BareLoop:
         for index in itertools.count() if self.trips is None else range(self.trips):
             if not going:
                 break
-            result, after, rows = self.step(firm(index), firm(True), state)
+            result, after, rows = self.step(firm(index), firm(True), trees.copied(state))
             going, state = bool(truth(result)), _next_state(state, after)
             steps.append(rows)
         if steps:

@@ -14,7 +14,14 @@ from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.effects import Appended, Watch
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, no_rows, with_dtype_of
 from onnxscript_ext.language.lists import stacked
-from onnxscript_ext.language.operands import BOOL, NUMERIC, adapt, common_dtype, operand
+from onnxscript_ext.language.operands import (
+    BOOL,
+    NUMERIC,
+    adapt,
+    common_dtype,
+    is_list_of_numbers,
+    operand,
+)
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
@@ -61,8 +68,8 @@ class Branches:
             return self._merge_with_unset(path, a, b)
         if (parts := trees.matched(a, b)) is not None:
             merged = [self.merge((*path, key), part, other) for key, part, other in parts]
-            return lambda: trees.rebuilt(a, [later() for later in merged])
-        if not isinstance(a, NUMERIC) or not isinstance(b, NUMERIC):
+            return lambda: self._noted(trees.rebuilt(a, [later() for later in merged]), a, b)
+        if not all(isinstance(side, NUMERIC) or is_list_of_numbers(side) for side in (a, b)):
             raise Refusal(
                 _differs(path, a, b),
                 "A tensor can choose only between tensors and numbers, nested alike. "
@@ -77,6 +84,13 @@ class Branches:
         self._merged = self._emit()
         for rows, later in additions:
             rows.replace(rows.raw() + later())
+
+    def _noted(self, copy: Any, *originals: Any) -> Any:
+        """A later change to a merged container would miss the one that it stands for."""
+        shared = [original for original in originals if self._watch.is_shared(original)]
+        if shared:
+            self._tracer.aliased.update({id(container): container for container in (copy, *shared)})
+        return copy
 
     def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:
         with self._tracer.builder.inside(self._scopes[arm]):

@@ -13,7 +13,14 @@ from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.language.locations import describe
-from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, common_dtype, operand
+from onnxscript_ext.language.operands import (
+    NUMERIC,
+    adapt,
+    adapt_like,
+    common_dtype,
+    is_list_of_numbers,
+    operand,
+)
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.carried import widen
@@ -24,6 +31,7 @@ State = dict[str, Any]
 T = TypeVar("T")
 
 _MAX_PROMOTIONS = 4  # bool, int, float, array, tensor: each step is one way.
+_MAX_PEELED_INSIDE = 8  # A first step on its own copies the body, with the loops in it.
 _MAX_SECOND_CHANCES = 64  # In one conversion: each doubles the cost of a real error.
 
 
@@ -56,11 +64,15 @@ class Carried:
         self.state = dict(state)
         self.slots: dict[trees.Path, Slot] = {}
         self.needs_loop = False
-        self._can_peel = can_peel
+        self._peel_budget = tracer.trials.peeled + _MAX_PEELED_INSIDE if can_peel else -1
         self._missing = {name: value for name, value in state.items() if isinstance(value, Missing)}
         self._examples: State = {}
         self._varying: set[str] = set()
         self._add_slots(state)
+
+    @property
+    def _can_peel(self) -> bool:
+        return self.tracer.trials.peeled <= self._peel_budget
 
     def fits_scan(self) -> bool:
         """Whether every tensor provably keeps its shape."""
@@ -122,6 +134,12 @@ class Carried:
                 continue
             if isinstance(after, Missing):
                 raise Refusal(f"`{name}` has no value at the end of a step, but is needed later")
+            if is_list_of_numbers(before) and isinstance(after, Tensor):
+                self.slots = {path: slot for path, slot in self.slots.items() if path[0] != name}
+                self.state[name] = operand(before)
+                self._add_slots({name: self.state[name]})
+                fits = False
+                continue
             if before is None and after is not None and self._can_peel:
                 raise FirstStepDiffers
             with self.tracer.builder.inside(scope):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from onnxscript_ext.language.flow.branches import Branches
 from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.operands import BOOL, cast
 from onnxscript_ext.language.sizes import scalar
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.tensor import PYTHON_KINDS, Concrete, Tensor
 from onnxscript_ext.language.tracer import Tracer
 
 Arm = Callable[[], Any]
@@ -27,8 +28,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "GtE": operator.ge,
     "Is": lambda a, b: identical(a, b),
     "IsNot": lambda a, b: negate(identical(a, b)),
-    "In": lambda item, items: item in items,
-    "NotIn": lambda item, items: item not in items,
+    "In": lambda a, b: contains(a, b),
+    "NotIn": lambda a, b: negate(contains(a, b)),
 }
 
 
@@ -86,10 +87,25 @@ def identical(a: Any, b: Any) -> Any:
     """``a is b``. A truth value that is known only at run time is True or False all the same."""
     is_truth = [
         isinstance(side, bool)
-        or (isinstance(side, Tensor) and side.kind is Kind.NUMBER and side.element == BOOL)
+        or (isinstance(side, Tensor) and side.kind in PYTHON_KINDS and side.element == BOOL)
         for side in (a, b)
     ]
     return a == b if all(is_truth) else a is b
+
+
+def contains(item: Any, items: Any) -> Any:
+    """``item in items``, where a scalar tensor may be on either side."""
+    is_short = isinstance(items, list | tuple | set | frozenset)
+    if not is_short or not any(isinstance(x, Tensor) for x in (item, *items)):
+        return item in items
+    found: Any = False
+    for other in items:
+        found = either(found, functools.partial(_matches, item, other))
+    return found
+
+
+def _matches(item: Any, other: Any) -> Any:
+    return item is other or truth(item == other)
 
 
 def chain(comparisons: tuple[str, ...], left: Any, *operands: Arm) -> Any:

@@ -19,6 +19,7 @@ from onnxscript_ext.language.flow.effects import Watch, check_change
 from onnxscript_ext.language.flow.if_statement import trace_if
 from onnxscript_ext.language.flow.loops import BetterUnrolled, Loop
 from onnxscript_ext.language.flow.rehearsal import has_empty_list
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
 from onnxscript_ext.language.flow.walks import Backwards, Walk, as_walk, is_run_time
@@ -35,7 +36,7 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
     if isinstance(current, Tracer) and isinstance(iterable, Iterator):
         check_change(current, iterable)
     if isinstance(iterable, Backwards):
-        iterable.steps, iterable = range(0), iterable.steps
+        iterable = iterable.take()
     is_range = isinstance(iterable, range)
     walk = as_walk(iterable) if is_range or is_run_time(iterable) else None
     if walk is None:
@@ -47,8 +48,7 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
         statement.learn_empty_stacks(walk)
     elif not is_range:
         statement.trace(walk, True)
-    elif not statement.attempt(walk, len(iterable)):
-        check_unrolling(len(iterable))
+    elif not statement.attempt(walk, len(iterable), on_tensor=len(iterable) > MAX_UNROLL):
         statement.unroll(iterable)
 
 
@@ -142,15 +142,14 @@ class _Statement:
         tracer = engine()
         assert isinstance(tracer, Tracer)
         site = tracer.site()
-        if site in tracer.plan.unrolled:
+        if site in tracer.plan.unrolled and steps <= MAX_UNROLL:
             return False
         before = self._variables.read()
-        undo = Watch(tracer, self._blocks, self._variables.cells.values()).undo
+        undo = Snapshot(self._blocks, self._variables.cells.values()).undo
         try:
             self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
-            hopeless = steps > MAX_UNROLL and not isinstance(error, BetterUnrolled)
-            if hopeless or isinstance(error, LimitReached | RecursionError):
+            if steps > MAX_UNROLL or isinstance(error, LimitReached | RecursionError):
                 raise
             self._variables.write(before)
             undo()  # A first step may have run on its own.
@@ -173,6 +172,7 @@ class _Statement:
             self._trace(tracer, walk, condition, site, can_peel=True, on_tensor=on_tensor)
         except FirstStepDiffers:
             self._variables.write(before)
+            tracer.trials.peeled += 1
             self._body(None if walk is None else walk.at(0))
             rest = None if walk is None else walk.rest()
             self._trace(tracer, rest, self.going(), site, can_peel=False, on_tensor=on_tensor)
@@ -189,7 +189,7 @@ class _Statement:
     ) -> None:
         facts, variables = self.facts, self._variables
         watch = Watch(tracer, self._blocks, variables.cells.values())
-        if site is not None and watch.has_iterator:
+        if site is not None and watch.has_iterator and not on_tensor:
             raise BetterUnrolled
         ends_early = facts.flag is not None or walk is None
         loop = Loop(
@@ -209,8 +209,14 @@ class _Statement:
 
     def _step(self, state: State, item: Any) -> tuple[State, Any]:
         self._variables.write(state)
-        self._body(item)
-        going = self.going()
+        tracer = engine()
+        assert isinstance(tracer, Tracer)
+        tracer.watches.append(Snapshot(state.values()))  # These containers are only copies.
+        try:
+            self._body(item)
+            going = self.going()
+        finally:
+            tracer.watches.pop()
         return self._variables.read(state), going
 
     def learn_dtypes(self, walk: Walk | None, condition: Any) -> None:

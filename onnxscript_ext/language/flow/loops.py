@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Scope
-from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.graphs.walk import bodies, reads
 from onnxscript_ext.language.flow import conditions
 from onnxscript_ext.language.flow.carried import Carried, State
 from onnxscript_ext.language.flow.effects import Appended, Watch
@@ -23,6 +24,8 @@ from onnxscript_ext.language.rows import Run
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType, TensorType
+
+_GROWING = ("Add", "Identity", "Mul", "Neg", "Pow", "Sub")
 
 Step = Callable[[State, Any], tuple[State, Any]]
 """From the state and an item to the next state and whether to go on."""
@@ -54,6 +57,7 @@ class Loop:
     def trace(self, state: State, *, can_peel: bool = False) -> State:
         """Add the loop to the model, and return the state after it."""
         carried = Carried(self.tracer, state, can_peel=can_peel)
+        python_only = self.tracer.python_only
         columns = () if self.walk is None else self.walk.columns
         tensors = [column.tensor for column in columns if column.tensor is not None]
         carried.needs_loop = self.ends_early or not tensors or any(t.dims is None for t in tensors)
@@ -63,6 +67,10 @@ class Loop:
                 break
             carried.needs_loop = True
         if self.site is not None:
+            if self.walk is not None and (
+                self.tracer.python_only > python_only or _may_outgrow(carried)
+            ):
+                raise BetterUnrolled
             self._check_worth_a_loop(carried, body, appended)
 
         for _, items in appended:
@@ -193,3 +201,28 @@ def _tensor_can_end(carried: Carried, body: Body) -> bool:
         pending += [source for source in sources if source not in seen]
         seen.update(sources)
     return False
+
+
+def _may_outgrow(carried: Carried) -> bool:
+    """Whether a Python integer can grow geometrically, and so past the 64 bits of a Loop's."""
+    slots = [
+        s for s in carried.slots.values() if (s.start.kind, s.start.element) == (Kind.NUMBER, INT64)
+    ]
+    counters = {slot.inner.ir_value for slot in slots if slot.inner is not None}
+
+    @functools.cache
+    def weight(value: ir.Value) -> int:
+        """How many times the value holds the carried integers; 2 stands for more than once."""
+        node = value.producer()
+        if node is None:
+            return int(value in counters)
+        if node.op_type == "If":
+            return max(weight(body.outputs[value.index() or 0]) for body in bodies(node))
+        parts = (
+            [weight(source) for source in node.inputs if source is not None]
+            if node.op_type in _GROWING
+            else []
+        )
+        return min(2, sum(parts) * (2 if node.op_type in ("Mul", "Pow") else 1))
+
+    return any(isinstance(s.result, Traced) and weight(s.result.ir_value) > 1 for s in slots)

@@ -17,13 +17,22 @@ from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager, engine
 from onnxscript_ext.language.engines import running
-from onnxscript_ext.language.flow.effects import Watch, read_cell
+from onnxscript_ext.language.flow.effects import Watch
+from onnxscript_ext.language.flow.snapshots import read_cell
 from onnxscript_ext.language.known import collapsed
 from onnxscript_ext.language.lists import stacked
-from onnxscript_ext.language.operands import NUMERIC, adapt, common_dtype, operand
+from onnxscript_ext.language.operands import (
+    NUMERIC,
+    adapt,
+    common_dtype,
+    is_list_of_numbers,
+    operand,
+)
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.language.tracer import Plan, Restart, Tracer
+
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
 
 
 def has_numbers(tree: Any) -> bool:
@@ -43,8 +52,29 @@ def _empty_lists(functions: Iterable[Any]) -> list[Rows]:
     cells = (
         cell for function in functions for cell in getattr(function, "__closure__", None) or ()
     )
-    lists = (value for cell in cells if isinstance(value := read_cell(cell, None), Rows))
-    return [rows for rows in lists if not rows.raw() and rows.when_empty is None]
+    level = [read_cell(cell, None) for cell in cells]
+    found = []
+    for _ in range(_SEARCH_DEPTH):
+        found += [x for x in level if isinstance(x, Rows) and not x.raw() and x.when_empty is None]
+        level = [part for value in level for part in _few_parts(value)]
+    return found
+
+
+def _few_parts(value: Any) -> Iterable[Any]:
+    """This runs at every step, so it does not go through the list that the steps are filling."""
+    held = vars(value) if hasattr(value, "__dict__") and not isinstance(value, list) else value
+    if not isinstance(held, list | tuple | dict) or callable(value):
+        return ()
+    size = list.__len__(held) if isinstance(held, list) else len(held)
+    if size > _SEARCH_WIDTH:
+        return ()
+    return (
+        held.values()
+        if isinstance(held, dict)
+        else list.copy(held)
+        if isinstance(held, list)
+        else held
+    )
 
 
 def _kind(leaf: Any) -> Kind:
@@ -113,6 +143,8 @@ def like(actual: Any, traced: Any) -> Any:
 
 
 def _like_leaf(actual: Any, traced: Any) -> Any:
+    if is_list_of_numbers(actual) and isinstance(traced, Tensor):
+        actual = operand(actual)
     if not isinstance(actual, NUMERIC) or not isinstance(traced, NUMERIC):
         return actual
     given, wanted = operand(actual), operand(traced)

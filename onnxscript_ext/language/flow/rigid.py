@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.builder.refusals import Mismatch
+from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.carried import (
     Carried,
@@ -19,7 +20,7 @@ from onnxscript_ext.language.flow.carried import (
 from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, firm, is_float, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import compute_shape
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.dims import equal
 from onnxscript_ext.shapes.types import Dims, TensorType
@@ -67,12 +68,41 @@ class Rigid(Carried):
         if start is None or start == end:
             return True
         if end is None:
+            wider = self._in_one_arm(result, start)
+            if wider is not None and may_grow:
+                return self._expand(slot, wider)
+            if wider is not None:
+                raise _changes_shape(slot.path, slot.start, wider)
             return not (may_grow and is_number and self._broadcasts) or self._expand(slot, result)
         if may_grow and _is_smaller(start, end):
             return self._expand(slot, result)
         if len(start) != len(end) or any(map(_differ, start, end)):
             raise _changes_shape(slot.path, slot.start, result)
         return True
+
+    def _in_one_arm(self, result: Tensor, start: Dims) -> Tensor | None:
+        """If the rank is unknown because only some paths broadcast the state, what they make it."""
+        pending = [result.ir_value] if isinstance(result, Traced) else []
+        seen = set(pending)
+        while pending:
+            unranked = pending.pop()
+            node = unranked.producer()
+            is_if = node is not None and node.op_type == "If"
+            arms = (
+                [body.outputs[unranked.index() or 0] for body in bodies(node)]
+                if node and is_if
+                else []
+            )
+            for value in arms or (node.inputs if node else ()):
+                if value is None or value in seen:
+                    continue
+                seen.add(value)
+                tensor = self.tracer.tensor_for(value)
+                if tensor.dims is None:
+                    pending.append(value)
+                elif arms and len(tensor.dims) > len(start):
+                    return tensor
+        return None
 
     def _expand(self, slot: Slot, result: Tensor) -> bool:
         """Broadcast the start. If no value in scope has the sizes, a step outside shows them."""

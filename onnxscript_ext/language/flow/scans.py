@@ -124,7 +124,7 @@ class Scan:
 
         while len(steps) < length:
             try:
-                after, outputs = self.step(state, self._slices(len(steps)))
+                after, outputs = self.step(trees.copied(state), self._slices(len(steps)))
             except Exception:
                 if mismatch is None or steps:
                     raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from onnxscript_ext.language.flow.effects import read_cell, write_cell
+from onnxscript_ext.language.flow.snapshots import read_cell, write_cell
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.tensor import Traced

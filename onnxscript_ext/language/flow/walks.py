@@ -119,6 +119,8 @@ def as_walk(iterable: Any) -> Walk | None:
     """None for what only Python can go over."""
     if isinstance(iterable, Once):
         return iterable.take()
+    if isinstance(iterable, Backwards):
+        iterable = iterable.take()
     if isinstance(iterable, range):
         return Walk(len(iterable), (Column(None, iterable.start, iterable.step),))
     if isinstance(iterable, Tensor | np.ndarray):
@@ -142,7 +144,7 @@ def walk_range(*args: Any) -> Walk | range:
 
 def _can_walk(iterable: Any) -> bool:
     fresh = not isinstance(iterable, Once) or iterable._items is None
-    return fresh and (is_run_time(iterable) or isinstance(iterable, range | np.ndarray))
+    return fresh and (is_run_time(iterable) or isinstance(iterable, range | Backwards | np.ndarray))
 
 
 def walk_zip(*iterables: Any, strict: bool = False) -> Any:
@@ -192,6 +194,11 @@ class Backwards:
             raise StopIteration
         first, self.steps = self.steps[0], self.steps[1:]
         return first
+
+    def take(self) -> range:
+        """All that is left."""
+        steps, self.steps = self.steps, range(0)
+        return steps
 
 
 def clamped_length(walk: Walk) -> Number:

@@ -31,6 +31,9 @@ class _Loop:
     unskipped: str  # The same flag, unless the loop has a `continue`.
 
 
+_MAX_NESTED_JUMPS = 8
+
+
 def lower_jumps(function: ast.FunctionDef) -> Flags:
     """Rewrite the function's body in place."""
     lowering = _Lowering()
@@ -84,6 +87,16 @@ class _Lowering:
         self._serial = itertools.count()
 
     def block(self, block: list[ast.stmt], loops: tuple[_Loop, ...]) -> list[ast.stmt]:
+        # What follows a jump is nested under it, so a long row of jumps is cut into pieces.
+        jumping = [index + 1 for index, statement in enumerate(block) if _jumps([statement])]
+        cuts = [0, *jumping[_MAX_NESTED_JUMPS - 1 : -2 : _MAX_NESTED_JUMPS], len(block)]
+        first, *others = (block[start:end] for start, end in itertools.pairwise(cuts))
+        lowered = self._piece(first, loops)
+        return lowered + [
+            s for piece in others for s in self._guarded(_flag_in(loops), piece, loops)
+        ]
+
+    def _piece(self, block: list[ast.stmt], loops: tuple[_Loop, ...]) -> list[ast.stmt]:
         lowered: list[ast.stmt] = []
         for index, statement in enumerate(block):
             if not _jumps([statement]):

@@ -10,9 +10,13 @@ import ast
 from dataclasses import dataclass
 
 from onnxscript_ext.language.rewrite.jumps import Flags
-from onnxscript_ext.language.rewrite.nodes import blocks_of
+from onnxscript_ext.language.rewrite.nodes import blocks_of, callee_name
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_CALL_AT_ONCE = {
+    "If", "Loop", "Scan", "SequenceMap", "all", "any", "cond", "list", "max", "min", "scan",
+    "stack", "sum", "tuple", "while_loop",
+}  # fmt: skip
 _NAMING = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_FUNCTIONS)
 
 
@@ -136,13 +140,12 @@ def _plain(root: ast.AST) -> Effects:
 def _read_by_closures(function: ast.FunctionDef) -> set[str]:
     """Names that a nested function may read at any later time.
 
-    A decorated one takes their values when it is made, and a lambda that is an argument is
-    nearly always called at once.
+    A decorated one takes their values when it is made.
     """
     names: set[str] = set()
     arguments: set[ast.AST] = set()
     for node in ast.walk(function):
-        if isinstance(node, ast.Call):
+        if isinstance(node, ast.Call) and callee_name(node) in _CALL_AT_ONCE:
             arguments.update(node.args, (keyword.value for keyword in node.keywords))
         is_plain = isinstance(node, ast.FunctionDef) and not node.decorator_list
         is_closure = is_plain or isinstance(node, ast.Lambda | ast.GeneratorExp)

@@ -58,3 +58,8 @@ def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield statement
         for inner in blocks_of(statement):
             yield from statements_in(inner)
+
+
+def callee_name(call: ast.Call) -> str | None:
+    """``f`` for both ``f(x)`` and ``module.f(x)``."""
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", None)

@@ -18,6 +18,7 @@ from onnxscript_ext.language.rewrite.nodes import (
     Position,
     assign,
     at,
+    callee_name,
     constant,
     hook,
     load,
@@ -27,6 +28,13 @@ from onnxscript_ext.language.rewrite.nodes import (
 _BOUND_TO_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop)
 _FLOW = (ast.If, ast.For, ast.While)
+_TESTS: dict[type, tuple[str, bool]] = {
+    ast.Is: ("is", False),
+    ast.IsNot: ("is", True),
+    ast.In: ("in", False),
+    ast.NotIn: ("in", True),
+}
+_READ_WHOLE = ("list", "stack", "sum")
 _EAGER_ONLY = ("print", "breakpoint")
 
 
@@ -153,6 +161,13 @@ class _Rewriter:
                 hook("fatal", [], where), None, [ast.Raise(**where)], **where
             )
             node.handlers.insert(0, passed_on)
+            node.body.insert(0, ast.Expr(hook("trying", [], where), **where))
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        self.visit_parts(node)
+        first, last = (ast.withitem(hook(name, [], at(node))) for name in ("revealing", "hiding"))
+        node.items = [first, *node.items, last]
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
@@ -200,9 +215,10 @@ class _Rewriter:
         self.visit_parts(node)
         where, last = at(node), node.comparators[-1]
         is_none = isinstance(last, ast.Constant) and last.value is None
-        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and not is_none:
-            same = hook("is", [node.left, last], where)
-            return same if isinstance(node.ops[0], ast.Is) else hook("not", [same], where)
+        if len(node.ops) == 1 and type(node.ops[0]) in _TESTS and not is_none:
+            name, negated = _TESTS[type(node.ops[0])]
+            test = hook(name, [node.left, last], where)
+            return hook("not", [test], where) if negated else test
         if not chained:
             return node
         names = constant(tuple(type(op).__name__ for op in node.ops), where)
@@ -242,7 +258,10 @@ class _Rewriter:
         return assign(name, named, where)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        node.left, node.right = self.visit(node.left), self.visit(node.right)
+        link = node
+        while isinstance(link.left, ast.BinOp):  # No recursion, however long the sum.
+            link.right, link = self.visit(link.right), link.left
+        link.left, link.right = self.visit(link.left), self.visit(link.right)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
@@ -278,6 +297,9 @@ class _Rewriter:
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         where, called = at(node), node.func
+        first = node.args[0] if node.args else None
+        if isinstance(first, ast.GeneratorExp) and callee_name(node) in _READ_WHOLE:
+            node.args[0] = ast.ListComp(first.elt, first.generators, **at(first))
         node.args = [self.visit(arg) for arg in node.args]
         for keyword in node.keywords:
             keyword.value = self.visit(keyword.value)

@@ -1,0 +1,56 @@
+"""Keeping `except` and `with` from swallowing an error that no run of the program would raise."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from onnxscript_ext.errors import Error
+from onnxscript_ext.language.engines import active_engine
+from onnxscript_ext.language.flow.effects import was_traced_anyway
+from onnxscript_ext.language.tracer import Tracer
+
+
+class _Hidden(BaseException):
+    """Carries an error, as its cause, past the user's context managers."""
+
+
+def _is_fatal(error: BaseException | None) -> bool:
+    tracer = active_engine()
+    if isinstance(error, NameError) and isinstance(tracer, Tracer):
+        return any(f"'{variable}'" in str(error) for variable in tracer.unbound)
+    return error is not None and (isinstance(error, Error) or was_traced_anyway(error))
+
+
+def fatal() -> Any:
+    """What the first `except` of every `try` passes on."""
+    return BaseException if _is_fatal(sys.exception()) else ()
+
+
+def trying() -> None:
+    """A handler may be waiting for an error that only Python's own numbers raise."""
+    tracer = active_engine()
+    if isinstance(tracer, Tracer):
+        tracer.python_only += 1
+
+
+@contextlib.contextmanager
+def hiding() -> Iterator[None]:
+    """The last item of every `with`."""
+    try:
+        yield
+    except Exception as error:
+        if _is_fatal(error):
+            raise _Hidden from error
+        raise
+
+
+@contextlib.contextmanager
+def revealing() -> Iterator[None]:
+    """The first item of every `with`."""
+    try:
+        yield
+    except _Hidden as hidden:
+        raise hidden.__cause__ or hidden from None

@@ -56,7 +56,7 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
         value.shape = None if shape is None else ir.Shape(list(map(spell, shape)))
 
         data = type_.data if isinstance(type_, TensorType) else None
-        if data and value.producer() is not None and value.dtype != ir.DataType.BOOL:
+        if data and not value.is_initializer() and value.dtype != ir.DataType.BOOL:
             spelled = ["?" if element is None else spell(element) for element in data]
             value.metadata_props[SYM_DATA] = json.dumps(spelled)
         else:

@@ -96,6 +96,7 @@ class State:
         self._assumed = list(initial)
         self._recurrences: dict[str, Recurrence] = {}
         self._solved: dict[str, Dim] = {}
+        self._infer: Callable[[Sequence[Type]], Outcome]  # Given to `settle`.
         self.mark = op.inferencer.mark()
         self.step = op.inferencer.fresh("step")
 

@@ -12,7 +12,7 @@ import numpy as np
 from onnxscript import opset13
 
 from onnxscript_ext import Error, inline
-from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of
+from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of, numpy_dtype
 
 op: Any = opset13  # The converter adapts these operators to the opset of the user's model.
 
@@ -89,14 +89,16 @@ class GRUCell:
     @inline
     def __call__(self, h: Any, x: Any) -> tuple[Any, Any]:
         check_operands(self, h, x)
-        x_r, x_z, x_n = op.Split(_linear(x, self.weight_ih, self.bias_ih), axis=-1)
+        sizes = [2 * self.hidden_size, self.hidden_size]
+        x_rz, x_n = op.Split(_linear(x, self.weight_ih, self.bias_ih), sizes, axis=-1)
         if self.reset_after:
-            h_r, h_z, h_n = op.Split(_linear(h, self.weight_hh, self.bias_hh), axis=-1)
-            recalled = op.Sigmoid(x_r + h_r) * h_n
+            h_rz, h_n = op.Split(_linear(h, self.weight_hh, self.bias_hh), sizes, axis=-1)
+            r, z = op.Split(op.Sigmoid(x_rz + h_rz), axis=-1)
+            recalled = r * h_n
         else:
-            h_r, h_z = op.Split(_linear(h, self.weight_hrz, self.bias_hrz), axis=-1)
-            recalled = _linear(op.Sigmoid(x_r + h_r) * h, self.weight_hn, self.bias_hn)
-        z = op.Sigmoid(x_z + h_z)
+            h_rz = _linear(h, self.weight_hrz, self.bias_hrz)
+            r, z = op.Split(op.Sigmoid(x_rz + h_rz), axis=-1)
+            recalled = _linear(r * h, self.weight_hn, self.bias_hn)
         n = op.Tanh(x_n + recalled)
         h = n + z * (h - n)
         return h, h
@@ -177,4 +179,4 @@ def _cut(weight: Any, row: int) -> tuple[Any, Any]:
 
 @inline
 def _zeros(batch: Any, size: int, dtype: Any) -> Any:
-    return op.Expand(np.dtype(dtype).type(0), [batch, size])
+    return op.Expand(numpy_dtype(dtype).type(0), [batch, size])

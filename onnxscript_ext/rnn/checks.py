@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from onnxscript_ext import Error, ShapeError
 
 
@@ -42,7 +44,20 @@ def check_operands(cell: Any, h: Any, x: Any) -> None:
         if isinstance(shape[-1], int) and isinstance(wanted, int) and shape[-1] != wanted:
             raise ShapeError(f"`{name}` takes {wanted} features, but the {role} has {shape[-1]}")
     if isinstance(h.ndim, int) and isinstance(x.ndim, int) and x.ndim < h.ndim:
-        raise ShapeError("the state of this cell has an axis for the batch, but its input has none")
+        raise ShapeError(
+            f"the state of this cell has {h.ndim} axes, and its input only {x.ndim}; "
+            "at each step both should be [batch, features]"
+        )
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """From a dtype of NumPy or of a tensor, or from a type such as ``FLOAT``."""
+    code: Any = getattr(dtype, "dtype", None)
+    try:
+        found: np.dtype[Any] = np.dtype(code.numpy() if hasattr(code, "numpy") else dtype)
+    except (TypeError, ValueError):
+        raise Error(f"{dtype!r} is not a dtype of NumPy or ONNX; use NumPy arrays") from None
+    return found
 
 
 def as_array(name: str, tensor: Any) -> Any:

@@ -12,6 +12,7 @@ import onnx
 import onnxscript
 
 from onnxscript_ext import ConversionError, Error, ShapeError, inline, scan
+from onnxscript_ext.rnn.checks import numpy_dtype
 
 op: Any = onnxscript.opset13
 
@@ -74,7 +75,7 @@ class RNN(Layer):
     def _run(self, xs: Any, state: Any, **options: Any) -> tuple[Any, Any]:
         if state is None:
             first = _first_tensor(xs)
-            is_float = np.dtype(first.dtype).kind == "f"
+            is_float = numpy_dtype(first.dtype).kind == "f"
             state = self.initial_state(first.shape[1], first.dtype if is_float else np.float32)
         return scan(self.cell, state, xs, reverse=self.reverse, **options)
 
@@ -86,7 +87,7 @@ class RNN(Layer):
 
     @inline
     def initial_state(self, batch: Any, dtype: Any = np.float32) -> Any:
-        return _initial_state_of(self.cell, batch, np.dtype(dtype))
+        return _initial_state_of(self.cell, batch, numpy_dtype(dtype))
 
 
 class Bidirectional(Layer):

@@ -27,6 +27,10 @@ def from_torch(module: Any, *, initial_state: bool = False, lengths: bool = Fals
         lengths: Add the input ``lengths``, which does what packing the sequences does.
     """
     _check(module)
+    if not isinstance(initial_state, bool) or not isinstance(lengths, bool):
+        raise Error(
+            "`initial_state` and `lengths` are True or False; give the values to the script"
+        )
     batch_first, directions = module.batch_first, 2 if module.bidirectional else 1
     suffixes = [
         f"_l{layer}{side}"

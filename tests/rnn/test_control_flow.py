@@ -202,6 +202,17 @@ def test_a_step_that_cannot_take_a_scalar_asks_for_the_shape():
     assert_refused(scanning(lambda h, x: (h @ U + x, None), 0.0), [X], "shape")
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_number_as_state_is_broadcast_though_only_some_steps_change_it(sign):
+    def add_if_positive(total, x):
+        return cond(x[0, 0] > 0, lambda: total + x, lambda: total), total
+
+    given = sign * X
+    totals = (given * (given[:, :1, :1] > 0)).cumsum(0)
+    before = np.concatenate([0 * X[:1], totals[:-1]])
+    check(scanning(add_if_positive, 0.0), [given], (totals[-1], before))
+
+
 def test_scans_nest():
     def row_sums(total, row):
         total, running = scan(add, total, row)
@@ -269,6 +280,18 @@ def test_lengths_mask_parts_of_any_rank_and_dtype():
     seen = np.logical_or.accumulate(kept[:, :, 0] > 0)
     state = {"seen": seen[-1], "outer": np.einsum("tbi,tbj->bij", kept, kept), "count": lengths}
     check(f, [X, lengths], (state, (seen & active, np.arange(5)[:, None] * active)))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_lengths_out_of_range_are_clamped(reverse):
+    f = scanning(decay, 1.0, lengths=[-1, 9, 3], reverse=reverse)
+    check(f, [X], each_sample_alone(decay, 1.0, X, [0, 5, 3], reverse))
+
+
+@pytest.mark.parametrize(("batch", "lengths"), [(1, [1, 2, 3]), (3, [2])])
+def test_lengths_and_the_batch_are_not_broadcast(batch, lengths):
+    f = scanning(add, 0.0, FLOAT["T", batch, 2], lengths=lengths)
+    assert_refused(f, [X[:, :batch]], "`lengths`")
 
 
 def test_lengths_give_each_sample_its_own_counter():

@@ -3,8 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+from onnxscript import FLOAT
 
-from onnxscript_ext import Error, rnn
+from onnxscript_ext import Error, rnn, script
 from onnxscript_ext.runtime import Session
 from tests.rnn.helpers import assert_same, check, checked_model, leaves, normal, shapes_of
 
@@ -96,6 +97,20 @@ def test_names_and_shapes():
     assert {w.name for w in graph.initializer} == {f"torch_{name}" for name in module.state_dict()}
 
 
+@pytest.mark.parametrize("inline", [False, True])
+def test_two_modules_serve_one_script(inline):
+    modules = torch.nn.GRU(3, 3), torch.nn.GRU(3, 3)
+    first, second = map(rnn.from_torch, modules)
+
+    @script()
+    def both(X: FLOAT["T", "B", 3]):
+        return second(first(X)[0])
+
+    X = normal(4, 2, 3)
+    want = run_torch(modules[1], run_torch(modules[0], X)[0])
+    assert_same(both.compile(inline=inline)(X), want)
+
+
 def test_a_module_in_double():
     module, X = module_of("lstm").double(), normal(4, 2, 3, dtype=np.float64)
     check(rnn.from_torch(module), [X], run_torch(module, X), 1e-12)
@@ -103,9 +118,9 @@ def test_a_module_in_double():
 
 def test_later_training_does_not_change_the_script():
     module, X = module_of("gru"), normal(4, 2, 3)
-    script, want = rnn.from_torch(module), run_torch(module, X)
+    converted, want = rnn.from_torch(module), run_torch(module, X)
     module.reset_parameters()
-    check(script, [X], want)
+    check(converted, [X], want)
 
 
 def test_a_parametrized_weight_is_the_one_that_torch_uses():
@@ -118,8 +133,8 @@ def test_a_parametrized_weight_is_the_one_that_torch_uses():
 def test_dropout_is_left_out_with_a_warning_while_training():
     module, X = module_of("gru", num_layers=2, dropout=0.5), normal(4, 2, 3)
     with pytest.warns(UserWarning, match="dropout"):
-        script = rnn.from_torch(module)
-    check(script, [X], run_torch(module.eval(), X))
+        converted = rnn.from_torch(module)
+    check(converted, [X], run_torch(module.eval(), X))
 
 
 def test_the_weights_of_a_torch_cell_fit_ours():
@@ -151,6 +166,13 @@ def test_what_would_differ_from_torch_is_refused():
 def test_a_state_for_more_layers_is_refused():
     with pytest.raises(Error, match=r"\[1, batch, size\]"):
         rnn.from_torch(module_of("gru"), initial_state=True)(normal(4, 2, 3), normal(2, 2, 4))
+
+
+def test_torchs_tensors_are_refused_as_arguments():
+    with pytest.raises(Error, match="use NumPy arrays"):
+        rnn.from_torch(module_of("gru"))(torch.zeros(4, 2, 3))
+    with pytest.raises(Error, match="True or False"):
+        rnn.from_torch(module_of("gru"), lengths=torch.tensor([4, 2]))
 
 
 def test_the_package_does_not_import_torch():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnxscript import FLOAT, INT64
+from onnxscript import DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import Error, rnn, script
@@ -157,6 +157,13 @@ def test_the_state_type_follows_initial_state():
     assert [value.type.tensor_type.elem_type for value in inputs[1:3]] == [INT64.dtype, FLOAT.dtype]
 
 
+@pytest.mark.parametrize("dtype", [DOUBLE, np.float64])
+def test_a_stream_in_double(dtype):
+    chunk = run.specialize(NET, DOUBLE["T", "B", 3], NET.state_type(dtype=dtype))
+    given = X.astype(float)
+    check(chunk, [given, NET.initial_state(2, dtype)], numpy_net(given), 1e-12)
+
+
 class RunningSum:
     def initial_state(self, batch):
         return op.Expand(0.0, [batch, 3])
@@ -191,7 +198,8 @@ def test_an_initial_state_made_by_numpy_gets_advice():
         (lambda: rnn.RNN(GRU)(X, LSTM.initial_state(2)), "state of this cell must be one tensor"),
         (lambda: rnn.RNN(GRU)(X, normal(2, 5)), "`weight_hh` takes 4 features"),
         (lambda: rnn.RNN(GRU)(X[0, 0]), "an axis for time and one for the batch"),
-        (lambda: rnn.RNN(GRU)(X[:, 0]), "an axis for the batch, but its input has none"),
+        (lambda: rnn.RNN(GRU)(X[:, 0]), "2 axes, and its input only 1"),
+        (lambda: rnn.RNN(GRU)(X, normal(1, 2, 4)), "3 axes, and its input only 2"),
         (lambda: rnn.RNN(GRU, reverse=True).step(None, X[0]), "needs the whole sequence"),
         (lambda: rnn.Stacked(rnn.Bidirectional(GRU, GRU)).step(None, X[0]), "whole sequence"),
         (lambda: rnn.Bidirectional(leaky, leaky)(X[:, :, 0], (0.0, 0.0)), "axis of features"),

@@ -14,7 +14,7 @@ from onnxscript_ext.builder.refusals import Refusal
 
 Array = npt.NDArray[Any]
 
-_SAMPLE_SIZE = 4096
+SAMPLE_SIZE = 1024
 
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:
@@ -55,7 +55,7 @@ class Weights:
         key = (memory_key(source), array.dtype) if name else content_key(array)
         if key not in self._values:
             self._values[key] = ir.Value(name=name or "weight", const_value=as_ir_tensor(array))
-            self._sources.append((name or "weight", source, _sample(source)))
+            self._sources.append((name or "weight", source, sample_of(source)))
         return self._values[key]
 
     def overlaps(self, array: Array) -> bool:
@@ -65,9 +65,10 @@ class Weights:
     def check_unchanged(self) -> None:
         """An initializer shares its array's memory, so a later change would reach back in time."""
         for name, source, sample in self._sources:
-            if _sample(source) != sample:
+            if sample_of(source) != sample:
                 raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
 
 
-def _sample(array: Array) -> bytes:
-    return array.flat[:: array.size // _SAMPLE_SIZE + 1].tobytes()
+def sample_of(array: Array) -> bytes:
+    """All of a small array, and enough of a large one to notice that it was computed anew."""
+    return array.flat[:: array.size // (SAMPLE_SIZE + 1) + 1].tobytes()

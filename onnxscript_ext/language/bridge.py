@@ -203,6 +203,11 @@ def routing() -> Iterator[None]:
 # Our scripts, called from theirs
 
 
+def onnxscript_asks() -> bool:
+    """Whether our caller's caller is onnxscript's converter."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("onnxscript._internal.")
+
+
 def plain_array(value: Any) -> Any:
     """The array in a tensor of onnxscript's eager mode; anything else as it is."""
     return value.value if isinstance(value, onnxscript_tensor.Tensor) else value

@@ -31,6 +31,10 @@ class Compiled:
         formals = [formal for name, formal in signature.parameters.items() if name in self._inputs]
         self.__signature__ = inspect.Signature(formals)
         self._names = [str(value.name) for value in exported.model.graph.inputs]
+        self._shapes = [
+            [getattr(size, "value", size) for size in value.shape or ()]
+            for value in exported.model.graph.inputs
+        ]
         self._session = _load(exported.model)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -42,10 +46,21 @@ class Compiled:
                 for name, declared in self._inputs.items()
                 for feed in _feeds(declared, bound.arguments[name], (name,))
             ]
+            self._check_symbols(feeds)
         except (TypeError, Refusal) as error:
             raise Error(f"the compiled model is called wrongly: {error}") from None
         results = iter(self._session.run(dict(zip(self._names, feeds, strict=True))))
         return trees.map_leaves(lambda leaf: None if leaf is None else next(results), self._outputs)
+
+    def _check_symbols(self, feeds: list[Any]) -> None:
+        """The model takes sizes of one name to be equal, and onnxruntime does not check that."""
+        seen: dict[str, int] = {}
+        for name, shape, feed in zip(self._names, self._shapes, feeds, strict=True):
+            for symbol, size in zip(shape, getattr(feed, "shape", ()), strict=False):
+                if isinstance(symbol, str) and seen.setdefault(symbol, size) != size:
+                    raise Refusal(
+                        f"`{symbol}` is {size} in `{name}`, but was {seen[symbol]} before"
+                    )
 
 
 def _load(model: ir.Model) -> Session:

@@ -32,8 +32,8 @@ class Eager:
     """The engine of one call of a script from Python."""
 
     def __init__(self) -> None:
-        self.nothing_to_learn: set[Hashable] = set()
-        """Branches and loops whose rehearsal changed nothing, so that it need not be repeated."""
+        self.rehearsed: dict[Hashable, Any] = {}
+        """What the rehearsals of branches and loops gave, so that they are not repeated."""
 
     def version_for(self, domain: str, version: int | None) -> int:
         return DEFAULT_OPSET if version is None else version

@@ -8,6 +8,7 @@ import inspect
 import os
 import textwrap
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, overload
 
 import onnx
@@ -29,6 +30,7 @@ from onnxscript_ext.language.export_function import (
     record_in_other_graph,
 )
 from onnxscript_ext.language.export_model import Exported, Options, export_model
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.functions import Function
 
 
@@ -38,6 +40,7 @@ class Script(values.OnnxFunction[Any, Any]):
     def __init__(self, definition: Definition) -> None:
         # onnxscript's own constructor wants the function converted; here that waits for a use.
         self._definition = definition
+        self._compiled: tuple[Compiled, Snapshot] | None = None
         self.traceable = False
         python = definition.body
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -72,12 +75,14 @@ class Script(values.OnnxFunction[Any, Any]):
 
     def compile(self, /, **keywords: Any) -> Callable[..., Any]:
         """A callable that runs the whole exported model in one onnxruntime session."""
-        if keywords or "_compiled" not in vars(self):
-            compiled = Compiled(self._export(keywords), self._definition.signature)
-            if keywords:
-                return compiled
-            self._compiled = compiled
-        return self._compiled
+        if keywords:
+            return Compiled(self._export(keywords), self._definition.signature)
+        if self._compiled is None or not self._compiled[1].is_unchanged():
+            self._compiled = (
+                Compiled(self._export({}), self._definition.signature),
+                Snapshot([self]),
+            )
+        return self._compiled[0]
 
     def to_function_proto(self) -> onnx.FunctionProto:
         """The script as a function, for inputs of any type that it accepts."""
@@ -120,7 +125,7 @@ class Script(values.OnnxFunction[Any, Any]):
     @functools.cached_property
     def function_ir(self) -> ir.Function:  # type: ignore[override]
         function = self._definition.generic[0]
-        if self._definition.is_specialised:
+        if self._definition.is_specialised or self._is_from_factory:
             function = function.clone()
             function.meta["opset_version"] = self.opset.version
             name_by_contents(function)
@@ -129,10 +134,15 @@ class Script(values.OnnxFunction[Any, Any]):
     @property
     def name(self) -> str:
         """The function's name. Each specialisation that can be converted has its own."""
-        if self._definition.is_specialised:
+        if self._definition.is_specialised or (self._is_from_factory and bridge.onnxscript_asks()):
             with contextlib.suppress(ConversionError):
                 return self.function_ir.name
         return self._definition.name
+
+    @property
+    def _is_from_factory(self) -> bool:
+        """Then other scripts may have the same name, and onnxscript would keep only one."""
+        return bool(self.function.__closure__)
 
     @property
     def opset(self) -> values.Opset:
@@ -151,7 +161,7 @@ class Script(values.OnnxFunction[Any, Any]):
         return bridge.signature_of(self.opset, self.name, self.__signature__, self.__annotations__)
 
     @property
-    def function(self) -> Callable[..., Any]:  # type: ignore[override]
+    def function(self) -> FunctionType:  # type: ignore[override]
         """The Python function that was decorated."""
         return self._definition.body.function
 

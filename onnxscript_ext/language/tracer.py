@@ -232,7 +232,10 @@ class Tracer:
             and self.weight_names.find(base, frames)
         ):
             return self.builder.emit("", "Transpose", [self._weight(base, array.T)]).outputs[0]
-        return self.builder.weights.value_for(source, array, self.weight_names.find(source, frames))
+        name = self.weight_names.find(source, frames)
+        if name is None and isinstance(base, np.ndarray):
+            name = self.weight_names.find(base, frames)  # A part of that, such as `W[0]`.
+        return self.builder.weights.value_for(source, array, name)
 
     def _refer(self, attribute: ir.Attr, element: ir.DataType) -> ir.Value | None:
         """The attribute parameter as a tensor, if it has that dtype without loss."""

@@ -191,6 +191,19 @@ def test_their_scripts_call_our_specialised_ones():
     check(theirs, examples(lambda x: x.cumsum() - np.maximum.accumulate(x), (f32([1, 3, 2]),)))
 
 
+def test_their_scripts_keep_ours_from_one_factory_apart():
+    def make(gain):
+        return script(default_opset=op)(lambda x: x * gain)
+
+    two, five = make(2.0), make(5.0)
+
+    @onnxscript.script(default_opset=op)
+    def theirs(X: FLOAT["N"]) -> FLOAT["N"]:
+        return five(X) - two(X)
+
+    check(theirs, examples(lambda x: 3 * x, (rand(2),)))
+
+
 def test_a_torch_operator_exports_as_a_scan():
     torch = pytest.importorskip("torch")
 

@@ -325,3 +325,17 @@ def test_a_long_chain_of_scripts_that_call_the_last_one_twice():
     for _ in range(40):
         last = twice(last)
     assert len(last.specialize(FLOAT).to_model_proto().functions) == 40
+
+
+def test_compile_follows_the_weights_and_checks_shared_sizes():
+    weight = np.ones(2000, np.float32)
+
+    @script
+    def fn(X: FLOAT["N"], Y: FLOAT["N"]):
+        return op.ReduceSum(X + Y, keepdims=0) + op.ReduceSum(weight, keepdims=0)
+
+    assert fn.compile()([1], [1]) == 2002
+    weight *= 2
+    assert fn.compile()([1], [1]) == 4002
+    with pytest.raises(Error, match="`N` is 2 in `Y`, but was 1"):
+        fn.compile()([1], [1, 2])

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager, engine
@@ -49,10 +50,7 @@ def has_empty_list(functions: Iterable[Any]) -> bool:
 
 
 def _empty_lists(functions: Iterable[Any]) -> list[Rows]:
-    cells = (
-        cell for function in functions for cell in getattr(function, "__closure__", None) or ()
-    )
-    level = [read_cell(cell, None) for cell in cells]
+    level = [value for function in functions for value in _variables(function)]
     found = []
     for _ in range(_SEARCH_DEPTH):
         found += [x for x in level if isinstance(x, Rows) and not x.raw() and x.when_empty is None]
@@ -114,22 +112,39 @@ def learn(
     """``actual``, with the dtypes that ``trace`` gives. If it fails, no model can disagree."""
     current = engine()
     assert isinstance(current, Eager)
-    tensors = (leaf for _, leaf in trees.leaves(actual) if isinstance(leaf, Tensor))
-    key = (
-        tuple(id(getattr(root, "__code__", root)) for root in roots),
-        has_empty_list(roots),
-        *(t.element for t in tensors),
-    )
-    if key in current.nothing_to_learn:
-        return actual
     empty = _empty_lists(roots)
+    held = [part for root in roots for part in _variables(root)]
+    key = (bool(empty), *map(_role, (*held, *(leaf for _, leaf in trees.leaves(actual)))))
+    if key not in current.rehearsed:
+        try:
+            traced = rehearse(trace, roots, own)
+        except Exception:
+            traced = None
+        if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.
+            return _like_if_possible(actual, traced)
+        current.rehearsed[key] = traced, held
+    return _like_if_possible(actual, current.rehearsed[key][0])
+
+
+def _variables(function: Any) -> list[Any]:
+    cells = getattr(function, "__closure__", None) or ()
+    return [getattr(function, "__code__", function), *(read_cell(cell, None) for cell in cells)]
+
+
+def _role(value: Any) -> object:
+    """What a rehearsal's dtypes can depend on. `learn` keeps the value, and so its id."""
+    if isinstance(value, Tensor):
+        return value.element, value.kind
+    if isinstance(value, tuple | dict):
+        return tuple(map(_role, _few_parts(value)))
+    return type(value) if isinstance(value, int | float | Rows) else id(value)
+
+
+def _like_if_possible(actual: Any, traced: Any) -> Any:
     try:
-        result = like(actual, rehearse(trace, roots, own))
-    except Exception:
-        result = actual
-    if result is actual and len(empty) == len(_empty_lists(roots)):
-        current.nothing_to_learn.add(key)
-    return result
+        return like(actual, traced)
+    except Refusal:
+        return actual
 
 
 def like(actual: Any, traced: Any) -> Any:

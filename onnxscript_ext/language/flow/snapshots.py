@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxscript_ext import language
-from onnxscript_ext.builder.weights import Array
+from onnxscript_ext.builder.weights import SAMPLE_SIZE, Array, sample_of
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.language.rows import Rows
@@ -39,7 +39,6 @@ _LIBRARIES = {
     "_pytest",
 }
 _IMMUTABLE = (type(None), int, float, str, bytes, Tensor, ModuleType, np.generic)
-_LARGEST_SAVED_ARRAY = 1024
 _IMMUTABLE_TYPE_FLAG = 1 << 8  # Set for classes that are not written in Python.
 _EMPTY = object()
 
@@ -146,10 +145,8 @@ class Snapshot:
         )
 
     def _save_array(self, name: str, array: Array) -> Found:
-        if array.size > _LARGEST_SAVED_ARRAY:
-            return []
-        old = array.copy()
-        return self._track_state(name, array.tobytes, lambda: np.copyto(array, old))
+        old = array.copy() if array.size <= SAMPLE_SIZE else array  # A counter, not a weight.
+        return self._track_state(name, lambda: sample_of(array), lambda: np.copyto(array, old))
 
     def _save_generator(self, value: Any) -> Found:
         """Drawing at conversion would give every step the same numbers."""

@@ -1,0 +1,180 @@
+"""Runs one program in every way there is, and compares each with the oracle."""
+
+import contextlib
+import functools
+import linecache
+import re
+import traceback
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+import onnxscript_ext
+from onnxscript_ext.runtime import RunError, Session
+from tests.random_programs.claims import Claims
+from tests.random_programs.oracle import Oracle, Undefined, flattened
+
+STAGES = ("eager", "export", "shapes", "simplify", "optimize", "source")
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    cause: str
+    details: str
+
+    def __str__(self):
+        return f"{self.stage}: {self.cause}\n{self.details}"
+
+
+class Disagreement(Exception):
+    """A result is not the oracle's."""
+
+
+class OnnxruntimeRewrite(Exception):
+    """The model is right, but not after onnxruntime's own optimiser has rewritten it."""
+
+
+def compare(text, stages=STAGES):
+    """The failures of the program. Raises `Undefined` if it has no result to compare."""
+    comparison, failures = _Comparison(text), []
+    for stage in stages:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", onnxscript_ext.errors.ModelWarning)
+                getattr(comparison, stage)()
+        except Undefined:
+            raise
+        except Exception as error:
+            failures.append(_failure(stage, error))
+            if stage == "export":  # All that follows starts from the model.
+                break
+    return failures
+
+
+def _failure(stage, error):
+    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    is_ours = isinstance(error, onnxscript_ext.Error | Disagreement | OnnxruntimeRewrite)
+    details = str(error) if is_ours else "".join(traceback.format_exception(error, limit=-4))
+    return Failure(
+        stage, cause, details + "".join(f"\n{n}" for n in getattr(error, "__notes__", ()))
+    )
+
+
+def imported(text, name):
+    """The names that the text defines, with its source where the converter looks for it."""
+    file = f"<{name}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    names = {"__name__": name}
+    exec(compile(text, file, "exec"), names)
+    return names
+
+
+@dataclass(frozen=True)
+class _Case:
+    sizes: dict
+    feeds: dict
+    expected: list
+    shapeless: set
+
+
+def _empty_stack(error):
+    """The line, if this is the refusal to stack nothing. NumPy refuses that too."""
+    found = re.search(r"there is nothing to stack.*\n.*, line (\d+)", str(error))
+    return found and int(found[1])
+
+
+class _Comparison:
+    def __init__(self, text):
+        self._text, self._cases = text, []
+        oracle = Oracle(text)
+        for sizes in oracle.all_sizes:
+            with contextlib.suppress(Undefined):
+                expected = oracle.run(sizes)
+                self._cases.append(_Case(sizes, oracle.inputs(sizes), expected, oracle.shapeless))
+        self._filled = oracle.filled
+        if not self._cases:
+            raise Undefined("no result for any of the inputs")
+
+    @functools.cached_property
+    def _module(self):
+        return imported(self._text, "program")
+
+    @functools.cached_property
+    def _model(self):
+        module = self._module
+        script = module["main"].specialize(**module["BOUND"])
+        try:
+            return script.to_model_proto(inline=module["INLINE"])
+        except onnxscript_ext.ConversionError as error:
+            if _empty_stack(error) not in (None, *self._filled):
+                raise Undefined("a list is never appended to") from None
+            raise
+
+    def eager(self):
+        main, bound = self._module["main"], self._module["BOUND"]
+        for case in self._cases:
+            try:
+                _agree(lambda feeds: flattened(main(**bound, **feeds)), [case])
+            except onnxscript_ext.ConversionError as error:
+                if _empty_stack(error) not in case.shapeless:
+                    raise
+
+    def export(self):
+        self._runs_right(self._model)
+
+    def shapes(self):
+        strict = onnxscript_ext.infer_shapes(self._model, strict=True)
+        claims = Claims(self._model, self._model, strict)
+        for case in self._cases:
+            with _noting(case.sizes):
+                claims.check(case.feeds, case.sizes, (0, 1))
+
+    def simplify(self):
+        self._runs_right(onnxscript_ext.simplify(self._model))
+
+    def optimize(self):
+        self._runs_right(onnxscript_ext.optimize(self._model))
+
+    def source(self):
+        module = imported(onnxscript_ext.to_source(self._model), "printed")
+        script = [value for value in module.values() if hasattr(value, "to_model_proto")][-1]
+        self._runs_right(module.get("to_model_proto", script.to_model_proto)())
+
+    def _runs_right(self, model):
+        onnx.checker.check_model(model, full_check=True)
+        try:
+            _agree(Session(model, threads=1).run, self._cases)
+        except (Disagreement, RunError) as error:
+            _agree(Session(model, threads=1, optimize=False).run, self._cases)
+            raise OnnxruntimeRewrite(str(error)) from None
+
+
+def _agree(run, cases):
+    for case in cases:
+        with _noting(case.sizes):
+            results = run({name: value.copy() for name, value in case.feeds.items()})
+            for index, pair in enumerate(zip(results, case.expected, strict=True)):
+                _same(index, *pair)
+
+
+@contextlib.contextmanager
+def _noting(sizes):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"with {sizes}")
+        raise
+
+
+def _same(index, result, expected):
+    """Where Python gives a number, the dtype is the converter's to choose."""
+    result = np.asarray(result)
+    if hasattr(expected, "dtype") and result.dtype != expected.dtype:
+        raise Disagreement(f"dtype\nresult {index} is {result.dtype}, not {expected.dtype}")
+    if result.shape != np.shape(expected):
+        raise Disagreement(f"shape\nresult {index} is {result.shape}, not {np.shape(expected)}")
+    if not np.array_equal(result, expected):
+        raise Disagreement(f"values\nresult {index} is {result.tolist()}, not {expected}")

@@ -1,0 +1,130 @@
+"""Random programs agree with NumPy in every form, and the comparison sees a planted fault."""
+
+import contextlib
+import os
+import re
+
+import onnx
+import pytest
+from hypothesis import HealthCheck, Phase, given, reject, settings
+
+import onnxscript_ext
+from onnxscript_ext.language import arithmetic
+from onnxscript_ext.language.scripts import Script
+from tests import workers
+from tests.damaged.mutations import messages
+from tests.random_programs.comparison import compare
+from tests.random_programs.generator import program, programs
+from tests.random_programs.long_run import smallest
+from tests.random_programs.oracle import Undefined
+
+
+@settings(
+    max_examples=80,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],  # `smallest` shrinks many times as fast.
+    suppress_health_check=list(HealthCheck),
+)
+@given(programs())
+def test_every_form_agrees_with_numpy(text):
+    try:
+        failures = compare(text)
+    except Undefined:
+        reject()
+    if failures:
+        pytest.fail("\n".join(map(str, smallest(text, failures[0]))), pytrace=False)
+
+
+FEATURES = r"""
+    \bbreak \bcontinue \belif \n\s{8,}return while.True \bzip\( \benumerate\( \breversed\( unroll\(
+    \.append\( stack\(\[.*for \bscan\(
+    lengths= reverse=True while_loop\( \bcond\( op.Scan\( op.Loop\(
+    op.If\( @graph @inline lambda partial\( given\d Pair\(\w 'k0': op.Concat ::-1 \.\.\. DOUBLE\[
+    INT32\[ BOOL\[ np.float64 'T':.0 'B':.0 'T':.1
+"""
+
+
+def test_the_generator_covers_the_language():
+    text = "".join(map(program, range(300)))
+    assert [pattern for pattern in FEATURES.split() if not re.search(pattern, text)] == []
+
+
+def drop_identities(model):
+    """Let a body return its inputs, or one value twice."""
+    for body in messages(model.graph, onnx.GraphProto)[1:]:
+        own = {value.name for value in (*body.input, *body.output)}
+        for node in [n for n in body.node if n.op_type == "Identity" and n.input[0] in own]:
+            for output in [value for value in body.output if value.name == node.output[0]]:
+                output.name = node.input[0]
+
+
+def ignore_breaks(model):
+    for node in messages(model, onnx.NodeProto):
+        if node.op_type == "Loop" and all(node.input[:2]):
+            body = onnx.helper.get_node_attr_value(node, "body")
+            body.node.append(onnx.helper.make_node("Identity", [body.input[1].name], ["planted"]))
+            body.output[0].name = "planted"
+
+
+def scan_forwards(model):
+    for attribute in messages(model, onnx.AttributeProto):
+        if attribute.name == "scan_input_directions":
+            attribute.ints[:] = [0] * len(attribute.ints)
+
+
+def forget_growth(model):
+    """Claim that a size which only a run can tell is that of the input."""
+    for size in messages(model, onnx.TensorShapeProto.Dimension):
+        if size.dim_param not in ("", "T", "B"):
+            size.dim_param = "T"
+
+
+def first_failure(stage):
+    for seed in range(150):
+        with contextlib.suppress(Undefined):
+            if failures := compare(program(seed), [stage]):
+                return program(seed), failures[0]
+    pytest.fail("the planted fault was not found")
+
+
+@pytest.mark.parametrize(
+    ("stage", "owner", "name", "fault", "cause"),
+    [
+        ("export", Script, "to_model_proto", drop_identities, "Disagreement"),
+        ("shapes", onnxscript_ext, "infer_shapes", forget_growth, "FalseClaim"),
+        ("simplify", onnxscript_ext, "simplify", ignore_breaks, "Disagreement"),
+        ("optimize", onnxscript_ext, "optimize", scan_forwards, "Disagreement"),
+    ],
+)
+def test_a_planted_fault_in_a_model_is_found(monkeypatch, stage, owner, name, fault, cause):
+    sound = getattr(owner, name)
+
+    def faulty(*args, **kwargs):
+        fault(model := sound(*args, **kwargs))
+        return model
+
+    monkeypatch.setattr(owner, name, faulty)
+    assert first_failure(stage)[1].cause.startswith(cause)
+
+
+def test_a_planted_fault_in_printed_source_is_found(monkeypatch):
+    sound = onnxscript_ext.to_source
+    monkeypatch.setattr(onnxscript_ext, "to_source", lambda m: sound(m).replace(" + ", " - "))
+    assert first_failure("source")[1].cause.startswith("Disagreement")
+
+
+def test_a_planted_fault_in_eager_mode_is_found_and_shrunk(monkeypatch):
+    monkeypatch.setitem(arithmetic._ONE_NODE, "-", "Add")
+    text, failure = first_failure("eager")
+    failure, small = smallest(text, failure)
+    assert len(small) < len(text)
+    assert compare(small, ["eager"]) == [failure]
+    monkeypatch.undo()
+    assert compare(small, ["eager"]) == []
+
+
+def test_a_long_run_outlives_a_process_that_dies():
+    lost = [workers.Lost(f"the process ended with the code {code}") for code in (3, 4)]
+    assert list(workers.results(os._exit, [3, 4])) == [(3, lost[0]), (4, lost[1])]

@@ -1,5 +1,7 @@
 """The model in the README's drawing: one scan, used for two layers."""
 
+# ruff: noqa: F821
+
 import numpy as np
 from onnxscript import FLOAT
 from onnxscript import opset21 as op

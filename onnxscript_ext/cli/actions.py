@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -25,10 +26,13 @@ from onnxscript_ext.graphs.files import load, save
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.passes.report import Report
 from onnxscript_ext.reports.subject import equations
+from onnxscript_ext.reports.tables import tables_of
 from onnxscript_ext.reports.text import counted, shortened
 from onnxscript_ext.shapes import infer_shapes
 from onnxscript_ext.shapes.analysis import analysis_of
-from onnxscript_ext.shapes.inferencer import infer_model
+from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
+from onnxscript_ext.shapes.inputs import input_types
+from onnxscript_ext.shapes.types import dims_of
 
 _LONGEST_SOURCE_LINE = 300  # On a terminal. Only a packed weight is longer.
 
@@ -63,10 +67,23 @@ class Job:
         ranks = {v.name or "": None if v.shape is None else len(v.shape) for v in fed}
         self.inputs = parse_inputs(inputs or (), ranks) or None
 
-    @property
+    @functools.cached_property
     def premises(self) -> dict[str, Any]:
-        """The keywords that tell the package's functions about sizes."""
-        return {"inputs": self.inputs, "assume": [*equations(self.sizes), *self.assume]}
+        """The keywords that tell the package's functions about sizes.
+
+        ``--set`` goes into the shapes of the inputs, so that the result refuses any other size.
+        """
+        inputs = dict(self.inputs or {})
+        if self.sizes:
+            model, stated = working_copy(self.model), equations(self.sizes)
+            free = input_types(model, inputs, (), Inferencer({}))
+            fixed = input_types(model, None, stated, Inferencer({}, assume=stated))
+            for value, before, after in zip(model.graph.inputs, free, fixed, strict=True):
+                if before != after:
+                    inputs[value.name or ""] = [
+                        None if d is None else str(d) for d in dims_of(after)
+                    ]
+        return {"inputs": inputs or None, "assume": self.assume}
 
 
 def _check_output(output: Path | None, target: str) -> None:
@@ -161,7 +178,7 @@ def profile(job: Job, *, measure: bool, form: str) -> None:
     if form in ("json", "csv"):
         emit(found.to_json() if form == "json" else found.to_csv())
     else:
-        show(*found.tables(nodes=form == "table"))
+        show(*tables_of(found, nodes=form == "table"))
 
 
 def draw(job: Job, *, depth: int | None, shape_nodes: bool) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
@@ -63,19 +65,23 @@ def shape_trees(model: ir.Model, inferencer: Inferencer, *, nodes: bool) -> Iter
         yield fill(Tree(title, guide_style="dim"), function.graph)
 
 
-def findings(analysis: ShapeAnalysis) -> Iterator[Text]:
+def findings(analysis: ShapeAnalysis) -> Iterator[RenderableType]:
     """What the inferencer has to say, under a heading for each kind."""
     kinds: dict[str, Sequence[object]] = {
-        "Constraints": analysis.constraints,
-        "Nodes that cannot run": analysis.mismatches,
         "Stale annotations": analysis.stale_annotations,
+        "Nodes that cannot run": analysis.mismatches,
+        "Constraints": analysis.constraints,
     }
     for heading, found in kinds.items():
         if found:
             yield Text(f"\n{heading} ({len(found):,})", "bold yellow")
-            yield from (plain(f"  {finding}") for finding in found[:_MAX_FINDINGS])
+            yield from (Padding.indent(plain(each), 2) for each in found[:_MAX_FINDINGS])
         if len(found) > _MAX_FINDINGS:
             yield Text(f"  and {len(found) - _MAX_FINDINGS:,} more, which --json lists")
+    if analysis.constraints and all(each.implied_by for each in analysis.constraints):
+        facts = sorted({fact for each in analysis.constraints for fact in each.implied_by})
+        yield Text("\nEvery constraint holds with", "bold")
+        yield from (plain(f'  --assume "{fact}"') for fact in facts)
     if not any(kinds.values()):
         yield Text("\nNo constraints and no stale annotations.")
 

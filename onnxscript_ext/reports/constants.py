@@ -21,7 +21,8 @@ def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
     if attribute is None or attribute.is_ref():
         return None
     if attribute.type == ir.AttributeType.TENSOR:
-        return attribute.as_tensor()
+        tensor: ir.TensorProtocol = attribute.value  # `as_tensor` checks a protocol, slowly.
+        return tensor
     if name.removesuffix("s") in _DTYPES:
         return ir.Tensor(np.array(attribute.value, _DTYPES[name.removesuffix("s")]))
     return None

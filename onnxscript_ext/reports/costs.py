@@ -1,4 +1,4 @@
-"""What `profile` returns, and its forms as a table, JSON and CSV."""
+"""What `profile` returns, and its forms as JSON and CSV."""
 
 from __future__ import annotations
 
@@ -6,22 +6,18 @@ import csv
 import dataclasses
 import io
 import json
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from onnxscript_ext.reports.text import counted, printable, shortened, spelt
+from onnxscript_ext.reports.text import printable
 from onnxscript_ext.shapes.dims import Dim
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-    from rich.table import Table
 
 NOT_COUNTED = "not counted"
 
 _TEXT_WIDTH = 120
-_NAME_WIDTH = 40
-_FORMULA_WIDTH = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,27 +96,12 @@ class Profile(Cost):
             writer.writerow(map(_cell, [len(node.path), *names, *cells, node.seconds, node.note]))
         return text.getvalue()
 
-    def tables(self, *, nodes: bool = True) -> Iterator[RenderableType]:
-        """What to print with Rich: the nodes, the operators with their total, and remarks."""
-        from rich.text import Text
-
-        if nodes:
-            yield self._table(["Node", "Operator"], map(self._node_row, self.nodes))
-            yield Text()
-        operators = self.operators.items()
-        rows = [([name, spelt(cost.nodes)], cost, "") for name, cost in operators]
-        total = spelt(sum(cost.nodes for _, cost in operators))
-        yield self._table(["Operator", "Nodes"], [*rows, (["Total", total], self, "bold")])
-        for name, reason in self.not_counted.items():
-            where = f"{name}, {counted(self.operators[name].nodes, 'node')}"
-            yield Text(printable(f"Not counted: {where}: {reason}"), "yellow")
-        for name, meaning in self.symbols.items():
-            yield Text(printable(f"{name} is {meaning}"))
-
     def __rich__(self) -> RenderableType:
         from rich.console import Group
 
-        return Group(*self.tables())
+        from onnxscript_ext.reports.tables import tables_of  # Rich loads only when it is needed.
+
+        return Group(*tables_of(self))
 
     def __repr__(self) -> str:
         from rich.console import Console
@@ -128,37 +109,6 @@ class Profile(Cost):
         text = io.StringIO()
         Console(file=text, width=_TEXT_WIDTH, color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
-
-    @staticmethod
-    def _node_row(node: NodeCost) -> tuple[list[str], Cost, str]:
-        name = "  " * len(node.path) + shortened(node.name, _NAME_WIDTH)
-        remark = f" ({node.note})" if node.note and None not in _counts(node) else ""
-        return [name, (node.operator + remark).strip()], node, "dim" if node.is_shape else ""
-
-    def _table(self, heads: list[str], rows: Iterable[tuple[list[str], Cost, str]]) -> Table:
-        from rich import box
-        from rich.table import Table
-        from rich.text import Text
-
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        timed = self.seconds is not None
-        for head in [*heads, "MACs", "Parameters", "Activation bytes", *["Time (ms)"] * timed]:
-            is_text = head in ("Node", "Operator")
-            table.add_column(head, justify="left" if is_text else "right", overflow="fold")
-        for labels, cost, style in rows:
-            counts = [NOT_COUNTED if count is None else spelt(count) for count in _counts(cost)]
-            if cost is not self:
-                counts = [shortened(count, _FORMULA_WIDTH) for count in counts]
-            time = "" if cost.seconds is None else f"{cost.seconds * 1000:,.3f}"
-            if cost is self:
-                table.add_section()
-            cells = [*labels, *counts, *[time] * timed]
-            table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
-        return table
-
-
-def _counts(cost: Cost) -> tuple[Dim | None, ...]:
-    return cost.macs, cost.parameters, cost.activation_bytes
 
 
 def _cell(value: Any) -> Any:

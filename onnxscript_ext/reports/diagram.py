@@ -142,7 +142,7 @@ class _Diagram:
     ) -> str:
         """A box in ``graph`` that reads ``inputs``. Those that are constants are written in it."""
         name = f"n{next(self._ids)}"
-        lines = [_text(detail) for detail in details]
+        lines = []
         for value in dict.fromkeys(filter(None, inputs)):
             if value in self._formulas:
                 lines.append(_text(self._formulas[value]))
@@ -158,6 +158,7 @@ class _Diagram:
                 weight = f"{shortened(value.name, _WIDTH // 2)} {_literal(tensor.shape.numpy())}"
                 text = _literal(tensor.numpy().tolist()) if is_literal else weight
                 lines.append(_text(text, colour=_CAPTURE if captured else ""))
+        lines += map(_text, details)
         if len(lines) > _MAX_DETAILS:
             lines[_MAX_DETAILS - 1 :] = [_text(f"and {len(lines) - _MAX_DETAILS + 1} more")]
         label = "<br/>".join([_title(title), *lines])

@@ -114,7 +114,7 @@ def _attention(op: Sized) -> Dim:
 
 def _projecting_attention(op: Sized) -> Dim:
     """com.microsoft's Attention, which computes queries, keys and values from its input."""
-    batch, length, _ = op.input(0)[:1] + op.input(0)[-2:]
+    batch, length = op.input(0)[0], op.input(0)[1]
     weights, result = op.input(1), op.output()
     width = (weights[1] - result[-1]) // 2
     projection = batch * length * product(weights)

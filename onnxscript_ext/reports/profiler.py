@@ -144,8 +144,9 @@ class _Counter:
         outputs = [value for value in node.outputs if value.name]
         is_shape = self._shapes.is_shape(node)
         runs = self._total(1, loops)
-        for value in outputs if all(loop.trips in (0, 1) for loop in loops) else ():
-            self._note_symbols(value, f"{operator} {name}")
+        if all(loop.trips in (0, 1) for loop in loops):  # Else a size may differ between trips.
+            for value in outputs:
+                self._note_symbols(value, f"{operator} {name}")
         macs, written, problem = (0, 0, "") if is_shape or runs == 0 else self._own(node, loops)
         if problem:
             self._not_counted.setdefault(operator, problem)
@@ -240,9 +241,9 @@ class _Counter:
 
     def _claim_weight(self, value: ir.Value | None) -> int:
         """The number of parameters in a value, for the first node that asks."""
-        tensor = (
-            None if value is None or value in self._shapes.shape_tensors else constant_of(value)
-        )
+        if value is None or value in self._shapes.shape_tensors:
+            return 0
+        tensor = constant_of(value)
         if tensor is None or id(tensor) in self._weights_seen or not len(tensor.shape):
             return 0
         if tensor.dtype in _INDEX_TYPES and tensor.size <= MAX_CONTENTS:
@@ -252,7 +253,7 @@ class _Counter:
 
     def _note_symbols(self, value: ir.Value, maker: str) -> None:
         for axis, dim in enumerate(dims_of(self._shapes.inferencer.type_of(value))):
-            for name in sorted(symbols_of(dim)):
+            for name in sorted(symbols_of(dim) - self._shapes.replaced_symbols):
                 self._origins.setdefault(name, maker and f"a size on axis {axis} of {maker}")
 
 

@@ -85,6 +85,8 @@ class Shapes:
         self._values: dict[str, Dim] = {n: sizes[n] for n in sizes if n not in self.input_symbols}
         self.trip_symbols: dict[str, ir.Node] = {}
         """The loop that each symbol for an unknown trip count belongs to."""
+        self.replaced_symbols: set[str] = set()
+        """The inferencer's own symbols for those counts."""
         self._trips: dict[ir.Node, Dim] = {}
         names = NameSupply()
         for value in model.graph.inputs:
@@ -129,6 +131,7 @@ class Shapes:
         # The inferencer writes the trips of a loop that surely starts as 1 plus a symbol.
         if loop is not None and len(own := symbols_of(loop.steps)) == 1:
             (inferred,) = own
+            self.replaced_symbols.add(inferred)
             self._values[inferred] = trips - (loop.steps - symbol(inferred))
         return trips
 

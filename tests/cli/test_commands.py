@@ -16,7 +16,7 @@ from benchmarks.loop_models import feeds
 from onnxscript_ext.cli import main
 from onnxscript_ext.runtime import Session
 from tests.cli.support import command
-from tests.reports.support import assert_same_results, run_source
+from tests.reports.support import assert_same_results, hostile_model, run_source
 
 COMMANDS = ["export", "infer", "simplify", "optimize", "profile", "draw", "source"]
 
@@ -52,7 +52,7 @@ def test_infer_with_an_input():
 
 
 def test_infer_with_assumptions(run):
-    assert "holds if DynamicDimension.1 % 32 == 0" in run("infer", "det.onnx").out
+    assert '--assume "DynamicDimension.1 % 32 == 0"' in run("infer", "det.onnx").out
     fixed = ["--set", "DynamicDimension.0=1", "--assume", "DynamicDimension.1 % 32 == 0"]
     out = succeed("infer", "det.onnx", *fixed)
     assert "Conv small: FLOAT[1,3,DynamicDimension.1//32,DynamicDimension.2]" in out
@@ -95,15 +95,12 @@ def test_a_failure_is_one_message():
     assert command("profile", "absent.onnx") == (1, "", "error: absent.onnx does not exist\n")
 
 
-def test_output_does_not_depend_on_hashing_or_on_the_locale(folder):
-    text = (
-        '<ir_version: 10, opset_import: ["": 21]> m (float[N] "größe") => (y) { y = Neg ("größe") }'
-    )
-    (folder / "m.onnxtxt").write_text(text, "utf-8")
-    assert "größe" in command("source", "m.onnxtxt", PYTHONIOENCODING="ascii").out
-    assert "gr\\xf6\\xdfe" in command("infer", "m.onnxtxt", PYTHONIOENCODING="ascii").out
-    first, second = (command("draw", "in.onnx", PYTHONHASHSEED=seed) for seed in "12")
-    assert first == second
+def test_output_does_not_depend_on_hashing_or_on_the_locale(run):
+    onnx.save(hostile_model("größe"), "m.onnx")
+    out = command("source", "m.onnx", PYTHONIOENCODING="ascii", PYTHONHASHSEED="1").out
+    assert out == run("source", "m.onnx").out
+    assert "def größe(" in out
+    assert "gr\\xf6\\xdfe" in command("infer", "m.onnx", PYTHONIOENCODING="ascii").out
 
 
 def test_help_loads_no_heavy_package():

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from benchmarks.loop_models import feeds, gru
-from onnxscript_ext import load, passes
+from onnxscript_ext import load, passes, save
 from onnxscript_ext.runtime import Session
 from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model, ones
@@ -39,7 +39,7 @@ def assert_refused(run, arguments, message, status=1):
 @pytest.mark.parametrize("way", SAVED)
 @pytest.mark.parametrize("extension", ["onnxtxt", "textproto", "json"])
 def test_a_text_model_however_it_is_saved(run, way, extension):
-    onnx.save(gru(2, 3), clean := f"clean.{extension}")
+    save(gru(2, 3), clean := f"clean.{extension}")
     Path(odd := f"mön modèle 模型.{extension.upper()}").write_bytes(
         SAVED[way](Path(clean).read_text())
     )
@@ -149,7 +149,7 @@ def test_bad_model_files(run, name, contents, message):
         ("export models.py:cumulativ_sum -o out.onnx", "did you mean 'cumulative_sum'"),
         ("export models.py:np -o out.onnx", "is not a script"),
         ("export models.py:cumulative_sum -o out.onnx", "body_graph"),
-        ("export models.py:cumulative_sum --bind body=Body -o out.onnx", "'body'"),
+        ("export models.py:cumulative_sum --bind body=Body -o out.onnx", "body_graph"),
         (
             "export models.py:cumulative_sum --bind body_graph=Bdy -o out.onnx",
             "did you mean 'Body'",
@@ -197,6 +197,13 @@ def test_a_failed_check_writes_nothing(run, monkeypatch):
     onnx.save(wrong, "wrong.onnx")
     monkeypatch.setattr(passes, "simplify", lambda *_, **__: load("wrong.onnx"), raising=False)
     assert_refused(run, ["simplify", "in.onnx", "-o", "in.onnx", "--check"], "h_last")
+
+
+@pytest.mark.parametrize("name", ["infer", "simplify", "optimize"])
+def test_a_size_that_is_set_is_declared_by_the_result(run, name):
+    check = ["--check"] * (name != "infer")
+    assert run(name, "in.onnx", "--set", "B=5", "-o", "out.onnx", *check).status == 0
+    assert [str(value.shape) for value in load("out.onnx").graph.inputs] == ["[5,16]", "[T,5,8]"]
 
 
 def test_given_feeds(run):

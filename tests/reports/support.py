@@ -83,9 +83,10 @@ def run_source(file, *, plain=False):
     return last.to_model_proto()
 
 
-def assert_same_results(original, other, feeds):
-    expected, actual = (Session(m, threads=1, optimize=False).run(feeds) for m in (original, other))
-    assert_same(actual, expected)
+def assert_same_results(original, other, *all_feeds):
+    first, second = (Session(model, threads=1, optimize=False) for model in (original, other))
+    for feeds in all_feeds:
+        assert_same(second.run(feeds), first.run(feeds))
 
 
 def assert_same(actual, expected):

@@ -10,6 +10,7 @@ import pytest
 from benchmarks.loop_models import MODELS
 from onnxscript_ext import Error, draw
 from onnxscript_ext.reports import drawing
+from tests.examples.gallery import GALLERY
 from tests.reports.support import HOSTILE, hostile_model, parse
 
 needs_graphviz = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
@@ -141,6 +142,12 @@ def test_a_notebook_gets_svg():
     drawn = draw(parse(NESTED))
     assert "<svg" in drawn._repr_mimebundle_()["image/svg+xml"]
     assert drawn._repr_mimebundle_(exclude=["image/svg+xml"]) == {"text/plain": drawn.dot}
+
+
+@needs_graphviz
+def test_a_script_shows_itself_in_a_notebook():
+    svg = GALLERY["stacked_bidirectional"].script._repr_mimebundle_()["image/svg+xml"]
+    assert svg.count(">T trips<") == 4
 
 
 def test_without_graphviz_there_is_dot_text(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections import Counter
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from benchmarks.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
 from onnxscript_ext import Error, ShapeError, profile
 from onnxscript_ext.reports.sums import Repeat, add_all, over_trips
+from onnxscript_ext.runtime import Session
 from onnxscript_ext.shapes.dims import substitute, symbol
 from tests.reports.support import HOSTILE, hostile_model, ones, parse
 
@@ -123,6 +125,20 @@ def test_a_growing_state_is_summed_over_its_trips():
         assert substitute(found.macs, sizes) == sum(3 * 7 * (5 + i + 1) for i in range(steps))
 
 
+def test_activation_bytes_are_those_that_onnxruntime_writes(tmp_path):
+    model = parse(DECODER.format(condition="Identity (c)", row="query"))
+    for node in model.graph.node[-1].attribute[0].g.node:
+        node.name = node.output[0]
+    session = Session(model, optimize=False, profile_prefix=str(tmp_path / "profile"))
+    session.run({"x": ones(6, 2, 1, 3), "past": ones(2, 4, 3), "stop": np.array(0)})
+    written = Counter()
+    for event in session.end_profile():
+        size = int(event.get("args", {}).get("output_size", 0))
+        written[event["name"].removesuffix("_kernel_time")] += size
+    body = [n for n in profile(model, sizes={"T": 6, "B": 2, "P": 4, "D": 3}).nodes if n.path]
+    assert [node.activation_bytes for node in body] == [written[node.name] for node in body] != []
+
+
 def test_an_unknown_trip_count_is_a_symbol_that_can_be_set():
     model = parse(DECODER.format(condition="Less (i, stop)", row="query"))
     found = profile(model, assume=["T >= 1"])
@@ -230,7 +246,7 @@ def test_an_operator_with_no_rule_is_not_counted_as_zero():
     assert "no rule" in found.not_counted["Det"]
     assert "no rule" in found.not_counted["custom.Thing"]
     assert found.not_counted["MatMul"] == "a size is not known"
-    assert "Not counted: Det, 1 node" in str(found)
+    assert "Not counted: Det: there is no rule" in str(found)
     assert json.loads(found.to_json())["operators"]["Det"]["macs"] is None
     assert next(csv.DictReader(io.StringIO(found.to_csv())))["macs"] == "not counted"
 
@@ -245,6 +261,14 @@ def test_a_size_that_depends_on_data_is_explained_and_can_be_set():
 def test_elements_smaller_than_a_byte():
     model = parse("m (float[5] x) => (y) { y = Cast <to = 22> (x) }")
     assert profile(model).activation_bytes == 3
+
+
+def test_a_table_shortens_long_symbols():
+    text = "m (float[batch_size,B,4] x) => (y) { y = MatMul (x, w) }"
+    found = profile(parse(text, w=ones(4, 2)))
+    assert found.macs == 8 * B * symbol("batch_size")
+    assert "8*B*B_1" in str(found)
+    assert str(found).endswith("B_1 is batch_size")
 
 
 def test_the_forms_agree():

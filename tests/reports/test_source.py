@@ -14,6 +14,7 @@ from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
 from benchmarks.loop_models import MODELS, NATIVE_TWINS, feeds
+from benchmarks.shapes import CASES
 from onnxscript_ext import Error, graph, script, to_source
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.reports.source import syntax
@@ -27,6 +28,8 @@ from tests.reports.support import (
     parse,
     run_source,
 )
+from tests.shapes.oracle import make_feeds
+from tests.shapes.test_cases import ENTRIES
 
 X = np.linspace(-2, 3, 6, dtype=np.float32).reshape(3, 2)
 
@@ -38,11 +41,10 @@ def round_trip(tmp_path):
     def check(model, *all_inputs, plain=True):
         text = to_source(model, file := tmp_path / "printed.py")
         assert text == file.read_text("utf-8")
-        for converter in {False, plain}:
-            with warnings.catch_warnings(action="ignore", category=ModelWarning):
-                again = run_source(file, plain=converter)
-            for inputs in all_inputs:
-                assert_same_results(model, again, inputs)
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # Of unknown ranks.
+            models = [run_source(file, plain=converter) for converter in {False, plain}]
+        for again in models:
+            assert_same_results(model, again, *all_inputs)
         return text
 
     return check
@@ -57,6 +59,13 @@ def test_recurrent_models(round_trip, build):
 @pytest.mark.parametrize("name", GALLERY)
 def test_examples(round_trip, name):
     round_trip(GALLERY[name].script.to_model_proto(), *GALLERY[name].feeds())
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_control_flow_cases(round_trip, name):
+    model = onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text())
+    runs = ENTRIES[name]["feeds"]
+    round_trip(model, *(make_feeds(model, run["symbols"], run["values"]) for run in runs))
 
 
 def test_plain_onnxscript_gives_a_model_that_passes_the_checker(tmp_path):
@@ -201,7 +210,7 @@ def test_weights_keep_their_bits(tmp_path, dtype, size, beside):
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(*tensors), weight, strict=True)
 
 
-@pytest.mark.parametrize("text", HOSTILE)
+@pytest.mark.parametrize("text", [*HOSTILE, "model", "names", "script", "locals", "self", "größe"])
 def test_names_and_strings_stay_text(round_trip, text):
     model = hostile_model(text)
     words = onnx.numpy_helper.from_array(np.array([text, ""], object))
@@ -254,6 +263,14 @@ def test_a_failure_leaves_both_old_files(tmp_path, monkeypatch):
     with pytest.raises(Error, match="No space left"):
         to_source(MODELS["lstm"](3, 4), tmp_path / "a.py")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_scan_with_a_batch_axis_is_refused():
+    text = """m (float[1,T,2] x) => (y) {
+        y = Scan <num_scan_inputs = 1, body = b (r) => (n) { n = Neg (r) }> ("", x)
+    }"""
+    with pytest.raises(Error, match="opset 8's Scan"):
+        to_source(parse(text, opset=8))
 
 
 def test_weights_that_are_not_at_hand_are_refused(tmp_path):

@@ -48,7 +48,7 @@ _IMPORTS = {
     "Op": "from onnxscript.values import Op",
     "Opset": "from onnxscript.values import Opset",
 }
-_OWN_NAMES = "op graph script weights to_model_proto complex dict object tuple zip"
+_OWN_NAMES = "op graph script weights to_model_proto complex dict object tuple zip output_types"
 _RESERVED = [*_OWN_NAMES.split(), *_STANDARD_IMPORTS, *_IMPORTS, *TYPE_NAMES.values()]
 
 _DECORATORS = """\
@@ -61,10 +61,11 @@ _RENAMING = '''\
 def to_model_proto():
     """The model, with the names of its inputs and outputs that no variable can have."""
 {names}
-    model = ir.from_proto({script}.to_model_proto())
-    for value, name in zip([*model.graph.inputs, *model.graph.outputs], names):
+    result = ir.from_proto({script}.to_model_proto())
+    for value, name in zip([*result.graph.inputs, *result.graph.outputs], names):
         value.name = name
-    return ir.to_proto(model)'''
+    return ir.to_proto(result)'''
+_RENAMING_LOCALS = ["names", "result", "value", "name"]  # Which the script's name must not be.
 
 
 def to_source(model: ModelOrScript, path: str | os.PathLike[str] | None = None) -> str:
@@ -134,7 +135,7 @@ class _ModuleWriter:
         functions = _called(model)
         graphs = [*(function.graph for function in functions), model.graph]
         names = NameSupply()
-        for name in _RESERVED:
+        for name in [*_RESERVED, *_RENAMING_LOCALS]:
             names.take(name)
         self._version = opset_version(model.opset_imports) or _DEFAULT_OPSET
         self._opsets = {"": ("op", self._version)} if self._version > _LAST_NAMED_OPSET else {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,10 @@ _KERNEL_TIME = "_kernel_time"  # How the profiler's event for a node ends.
 
 class RunError(Error):
     """onnxruntime refused a model, or failed while running it."""
+
+
+class TooSlow(RunError):
+    """A run was stopped at its time limit."""
 
 
 class Session:
@@ -53,10 +58,28 @@ class Session:
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
         self.output_names: list[str] = [value.name for value in self._session.get_outputs()]
 
-    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        """Every output: an array, a list of arrays for a sequence, None for an empty optional."""
+    def run(self, feeds: Mapping[str, Any], *, seconds: float | None = None) -> list[Any]:
+        """Every output: an array, a list of arrays for a sequence, None for an empty optional.
+
+        With ``seconds``, a run that takes longer is stopped, as a Loop that never ends must be.
+        """
+        if seconds is None:
+            return self._run(feeds, None)
+        options = onnxruntime.RunOptions()
+        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+        timer.start()
         try:
-            results: list[Any] = self._session.run(self.output_names, feeds)
+            return self._run(feeds, options)
+        except RunError:
+            if options.terminate:
+                raise TooSlow(f"it was stopped after {seconds:g} s; a Loop may not end") from None
+            raise
+        finally:
+            timer.cancel()
+
+    def _run(self, feeds: Mapping[str, Any], options: Any) -> list[Any]:
+        try:
+            results: list[Any] = self._session.run(self.output_names, feeds, options)
         except Exception as error:
             raise RunError(f"onnxruntime failed: {error}") from None
         return results
@@ -81,6 +104,7 @@ def node_times(
     *,
     runs: int = 3,
     threads: int | None = None,
+    seconds: float | None = None,
 ) -> dict[str, float]:
     """Mean seconds per run of each node, by name, from onnxruntime's profiler after a warm-up.
 
@@ -93,14 +117,14 @@ def node_times(
         session = Session(model, threads=threads, optimize=False, profile_prefix=prefix)
         try:
             for _ in range(runs + 1):
-                session.run(feeds)
+                session.run(feeds, seconds=seconds)
         finally:
             events = session.end_profile()
     starts = sorted(event["ts"] for event in events if event.get("name") == "model_run")
     if len(starts) <= runs:
         raise RunError("onnxruntime's profiler dropped events: try smaller inputs or fewer runs")
-    seconds: dict[str, float] = defaultdict(float)
+    times: dict[str, float] = defaultdict(float)
     for event in events:
         if event.get("name", "").endswith(_KERNEL_TIME) and event["ts"] >= starts[1]:
-            seconds[event["name"].removesuffix(_KERNEL_TIME)] += event["dur"] / 1e6 / runs
-    return dict(seconds)
+            times[event["name"].removesuffix(_KERNEL_TIME)] += event["dur"] / 1e6 / runs
+    return dict(times)

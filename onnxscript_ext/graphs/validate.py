@@ -35,7 +35,9 @@ def check_structure(model: ir.Model) -> None:
     calls = {}
     for key, graph in [(None, model.graph), *((k, f.graph) for k, f in model.functions.items())]:
         checker = _Checker({**model.opset_imports, **graph.opset_imports}, model.functions)
-        checker.check(graph)
+        _check_names(key or ())
+        _check_names(graph.opset_imports)
+        checker.check(graph, is_function=key is not None)
         calls[key] = checker
     depths: dict[ir.OperatorIdentifier | None, int] = {}
     for key in calls:
@@ -44,6 +46,12 @@ def check_structure(model: ir.Model) -> None:
 
 def _damaged(reason: str) -> Error:
     return Error(f"the model is damaged: {reason}")
+
+
+def _check_names(names: Iterable[object]) -> None:
+    for name in names:
+        if isinstance(name, bytes):  # What protobuf makes of a string that it cannot decode.
+            raise _damaged(f"the name {name!r} is not valid UTF-8")
 
 
 def _label(node: ir.Node) -> str:
@@ -64,8 +72,10 @@ class _Checker:
         self._visible: set[ir.Value] = set()
         self._ready: set[ir.Value] = set()
         self._sorted = True
+        self._is_function = False
 
-    def check(self, root: ir.Graph) -> None:
+    def check(self, root: ir.Graph, *, is_function: bool) -> None:
+        self._is_function = is_function
         self._check_graph(root, 0)
         if not self._sorted:
             try:
@@ -85,6 +95,9 @@ class _Checker:
             _check_tensor(value.const_value)
         given = [*graph.inputs, *graph.initializers.values()]
         local = [*given, *(value for node in graph for value in node.outputs)]
+        _check_names([graph.name, *(value.name for value in local)])
+        if depth > 0 and not graph.outputs:
+            raise _damaged(f"the body {graph.name!r} has no outputs")
         self._visible.update(local)
         self._ready.update(given)
         for node in graph:
@@ -96,12 +109,15 @@ class _Checker:
         self._visible.difference_update(local)
 
     def _check_node(self, node: ir.Node, depth: int) -> None:
+        _check_names([node.name, *node.op_identifier(), *node.attributes])
         for value in node.inputs:
             if value is not None and value not in self._visible:
                 raise _damaged(f"{_label(node)} reads {value.name!r}, which is not defined")
             if value is not None and value not in self._ready:
                 self._sorted = False
         for attribute in node.attributes.values():
+            if attribute.is_ref() and not self._is_function:
+                raise _damaged(f"{_label(node)} refers to an attribute, but is in no function")
             if attribute.value is None and not attribute.is_ref():
                 raise _damaged(f"attribute {attribute.name!r} of {_label(node)} has no value")
             if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():

@@ -19,13 +19,15 @@ from onnxscript_ext.graphs.files import load, save
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import is_readable, tensor_slots
+from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.passes.trial_inputs import Feeds, trial_inputs
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime import RunError, Session, TooSlow
 from onnxscript_ext.shapes.inputs import InputShapes
 
 Source: TypeAlias = onnx.ModelProto | ir.Model | str | os.PathLike[str]
 
 _TRIALS = 4
+_LOOP_SECONDS = 30.0  # A Loop that ends on real inputs need not end on made-up ones.
 _RERUNS = 8  # To see whether an output is random.
 
 
@@ -53,9 +55,11 @@ def verify(
     """
     first, second = _opened(original), _opened(result)
     _check_interface(first.graph, second.graph)
+    loops = any(n.op_type == "Loop" for root in root_graphs(first) for n in all_nodes(root))
+    limit = _LOOP_SECONDS if loops and feeds is None else None
     with _session(first, "the original") as session:
         if feeds is None:
-            trials = _runnable(session, trial_inputs(second, inputs, assume))
+            trials = _runnable(session, trial_inputs(second, inputs, assume), limit)
         else:
             trials = [(f, _run(session, f, "the original")) for f in _listed(feeds, first.graph)]
         noisy = _random_outputs(first, session, trials)
@@ -66,7 +70,7 @@ def verify(
     largest = 0.0
     with _session(second, "the result") as session:
         for trial, expected in trials:
-            actual = _run(session, trial, "the result")
+            actual = _run(session, trial, "the result", limit and 10 * limit)
             for name, want, got in zip(session.output_names, expected, actual, strict=True):
                 try:
                     if name not in noisy:
@@ -110,11 +114,11 @@ def _session(model: ir.Model, role: str) -> Iterator[Session]:
             yield session
 
 
-def _run(session: Session, feeds: Feeds, role: str) -> list[Any]:
+def _run(session: Session, feeds: Feeds, role: str, limit: float | None = None) -> list[Any]:
     try:
-        return session.run(feeds)
+        return session.run(feeds, seconds=limit)
     except RunError as error:
-        raise RunError(f"{role} cannot run{_described(feeds)}: {error}") from None
+        raise type(error)(f"{role} cannot run{_described(feeds)}: {error}") from None
 
 
 def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
@@ -135,12 +139,18 @@ def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
     return [{name: as_input(name, value) for name, value in trial.items()} for trial in trials]
 
 
-def _runnable(session: Session, candidates: Iterable[Feeds]) -> list[tuple[Feeds, list[Any]]]:
+def _runnable(
+    session: Session, candidates: Iterable[Feeds], limit: float | None
+) -> list[tuple[Feeds, list[Any]]]:
     """The first few candidates that the original accepts, and its outputs for them."""
-    trials, failure = [], None
+    trials = []
+    failure: RunError | None = None
     for feeds in candidates:
         try:
-            trials.append((feeds, _run(session, feeds, "the original")))
+            trials.append((feeds, _run(session, feeds, "the original", limit)))
+        except TooSlow as error:
+            failure = error
+            break
         except RunError as error:
             failure = failure or error
         if len(trials) == _TRIALS:

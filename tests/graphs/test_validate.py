@@ -25,6 +25,8 @@ def parse(text):
         ("{ y = Add (x) }", "cannot have 1 inputs"),
         ('{ y = Add (x, "") }', "lacks input 1"),
         ("{ y, z = Neg (x) }", "cannot have 2 outputs"),
+        ("{ y = Elu <alpha: float = @a> (x) }", "is in no function"),
+        ("{ y = f.Wrap <body = b () => () { z = Neg (x) }> () }", "'b' has no outputs"),
         ("{ y = Cast (x) }", "lacks the attribute 'to'"),
         ('{ y = Softmax <axis = "0"> (x) }', "needs 'axis' to be INT"),
         ("<float[3] w = {1, 2}> { y = Add (x, w) }", r"does not fill FLOAT\[3\]"),
@@ -40,6 +42,14 @@ def parse(text):
 def test_damage(text, message):
     with pytest.raises(Error, match=message):
         working_copy(parse(text))
+
+
+@pytest.mark.parametrize("name", [b"Elu", b"alpha", b"inner", b"label", b"size"])
+def test_names_that_are_not_utf_8(name):
+    proto = parse("<float[size] inner> { [label] inner = Elu <alpha = 1.0> (x) y = Neg (inner) }")
+    data = proto.SerializeToString().replace(name, b"\xff" + name[1:])
+    with pytest.raises(Error, match="damaged"):
+        working_copy(onnx.ModelProto.FromString(data))
 
 
 def test_long_chains_of_calls():

@@ -6,6 +6,7 @@ import pytest
 
 from onnxscript_ext import Error, save, verify
 from onnxscript_ext.errors import ModelWarning
+from onnxscript_ext.passes import verification
 from tests.passes.helpers import floats, ints, parse
 
 HEAD = "(float[B,T] x) => (float[?,?] y)"
@@ -78,6 +79,15 @@ def test_random_outputs_are_named_and_the_others_compared():
     first, second = (model(f"y = RandomNormalLike (x) z = {op} (x)", head) for op in ("Abs", "Neg"))
     with pytest.warns(ModelWarning, match="'y' are random"), pytest.raises(Error, match="'z'"):
         verify(first, second)
+
+
+def test_a_loop_that_does_not_end_is_stopped(monkeypatch):
+    monkeypatch.setattr(verification, "_LOOP_SECONDS", 0.05)
+    text = """y = Loop ("", yes, x) <body = b (int64 t, bool c, h) => (d, g)
+        { d = Identity (c) g = Sin (h) }>"""
+    endless = model(text, yes=True)
+    with pytest.raises(Error, match="a Loop may not end"):
+        verify(endless, endless)
 
 
 def test_sequences_and_strings():

@@ -27,7 +27,7 @@ from onnxscript_ext.language.operands import (
     unify,
 )
 from onnxscript_ext.language.operators import OLDEST_OWN_OPSET, apply
-from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.dims import less_equal
 from onnxscript_ext.shapes.types import TensorType
@@ -114,6 +114,13 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
         result = remainder + y * cast(_signs_differ(remainder, y), x.element or DOUBLE)
     else:
         result = _lower(symbol, x, y)
+    if (
+        as_python
+        and symbol in ("/", "%")
+        and isinstance(tracer, Tracer)
+        and isinstance(result, Traced)
+    ):
+        tracer.divided[result.ir_value] = symbol
     return collapsed(result.of_kind(kind))
 
 

@@ -73,8 +73,18 @@ def translate(function: Any) -> Any:
 
 def bare_operator(name: str, default_opset: Any, function: Any) -> dict[str, Operator]:
     """As in onnxscript, a name that is defined nowhere may be an operator of the script's opset."""
+    if not find_schema("", name, onnx.defs.onnx_opset_version()):
+        return {}
     version = default_opset.version if default_opset else opset_near([function]) or DEFAULT_OPSET
-    return {name: Operator("", name, version)} if find_schema("", name, version) else {}
+    return {name: Operator("", name, version)}
+
+
+def opsets_named(function: FunctionType) -> list[values.Opset]:
+    """The opsets that a function may reach through the package, as in ``onnxscript.opset18``."""
+    names = global_names(function.__code__)
+    return [
+        getattr(onnxscript, n) for n in names if n.startswith("opset") and n in vars(onnxscript)
+    ]
 
 
 def opset_near(roots: Iterable[Any]) -> int | None:

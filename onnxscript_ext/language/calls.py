@@ -55,7 +55,10 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
 def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = False) -> Any:
     """What a script's parameter holds for this value. A bound number stays a Python number."""
     if isinstance(declared, Attribute):
-        return value
+        is_size = (
+            isinstance(value, Traced) and value.dims == () and declared.type == ir.AttributeType.INT
+        )
+        return value.of_kind(Kind.NUMBER) if is_size else value  # As torch passes `x.shape[0]`.
     if (parts := trees.matched(value, declared)) is not None:
         items = [argument(wanted, part, (*path, key)) for key, part, wanted in parts]
         return trees.rebuilt(value, items)

@@ -102,21 +102,36 @@ class Function:
         """What the function's free names and defaults hold."""
         late = (self.function.__globals__.get(name) for name in self._missing_globals)
         defaults = (self.function.__defaults__, self.function.__kwdefaults__)
-        return [*self._globals.values(), *late, *self._cells.values(), *defaults]
+        return [
+            *self._globals.values(),
+            *late,
+            *language.bridge.opsets_named(self.function),
+            *self._cells.values(),
+            *defaults,
+        ]
 
     @property
     def _missing_globals(self) -> list[str]:
         return [name for name in global_names(self.function.__code__) if name not in self._globals]
 
-    @functools.cached_property
+    @property
     def _runnable(self) -> FunctionType:
+        """The rewritten function. A global that was missing may have been defined by now."""
+        runnable, missing = self._prepared
+        defined = self.function.__globals__
+        for name in missing & defined.keys():
+            runnable.__globals__[name] = defined[name]
+            missing.discard(name)
+        return runnable
+
+    @functools.cached_property
+    def _prepared(self) -> tuple[FunctionType, set[str]]:
         original = self.function
         code = self.rewritten.code if self.rewritten else original.__code__
         scope = {"__builtins__": builtins, "__name__": original.__module__, **self._globals}
-        for name in global_names(code):
-            if name not in scope and name in original.__globals__:
-                scope[name] = original.__globals__[name]
-            elif name not in scope and not hasattr(builtins, name) and name[:1].isupper():
+        missing = global_names(code).keys() - scope.keys()
+        for name in missing:
+            if name[:1].isupper() and not hasattr(builtins, name):
                 scope |= language.bridge.bare_operator(name, self._default_opset, self)
         if self.rewritten or self._is_rewritten:
             scope |= language.hooks.GLOBALS
@@ -124,7 +139,7 @@ class Function:
         closure = tuple(self._cells[name] for name in code.co_freevars)
         runnable = FunctionType(code, scope, original.__name__, original.__defaults__, closure)
         runnable.__kwdefaults__ = original.__kwdefaults__
-        return runnable
+        return runnable, missing
 
     def expand(self, *args: Any, **kwargs: Any) -> Any:
         """Run the function's Python with the current engine."""

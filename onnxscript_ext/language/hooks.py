@@ -119,6 +119,16 @@ def update(kind: str, left: Any, right: Any) -> Any:
     return getattr(operator, f"__{in_place}{_UPDATES[kind]}__")(left, right)
 
 
+def update_item(kind: str, owner: Any, key: Any, right: Any) -> None:
+    """``owner[key] += right``."""
+    owner[key] = update(kind, owner[key], right)
+
+
+def update_attribute(kind: str, owner: Any, name: str, right: Any) -> None:
+    """``owner.name += right``."""
+    setattr(owner, name, update(kind, getattr(owner, name), right))
+
+
 def matched(subject: Any) -> Any:
     """The subject of a `match`, whose patterns need the numbers in it as Python's."""
 
@@ -174,6 +184,8 @@ _HOOKS = {
     "truth": conditions.truth,
     "unset": Missing.UNSET,
     "update": update,
+    "update_attribute": update_attribute,
+    "update_item": update_item,
     "while": run_while,
 }
 

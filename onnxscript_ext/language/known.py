@@ -17,6 +17,14 @@ _REWRITTEN_ONLY = (
     "To branch or loop on a tensor in a helper, add @inline to it. A comprehension's `if`, "
     "`match` and a generator cannot; use an `if` statement or `cond`."
 )
+_MAKE_IT_KNOWN = "Use an operator that takes it as a tensor, or make it known at conversion."
+_MAYBE_A_HELPER = f"{_MAKE_IT_KNOWN} For `range` or an array's index in a helper, add @inline."
+_ADVICE = {
+    "a Python condition": _REWRITTEN_ONLY,
+    "the length of a Python sequence": _REWRITTEN_ONLY,
+    "a Python index": _MAYBE_A_HELPER,
+    "a NumPy array": _MAYBE_A_HELPER,
+}
 
 
 def python_value(tensor: Tensor, use: str) -> Array:
@@ -25,13 +33,11 @@ def python_value(tensor: Tensor, use: str) -> Array:
     value = current.known(tensor)
     if value is not None:
         return value
-    advice = [_REWRITTEN_ONLY]
+    advice = [_ADVICE.get(use, _MAKE_IT_KNOWN)]
     if isinstance(current, Tracer) and isinstance(tensor, Traced):
         current.explain_unbound(tensor, f"used as {use}")
         if tensor.kind is not Kind.TENSOR:
             current.unroll_maker_of(tensor.ir_value)
-        if use not in ("a Python condition", "the length of a Python sequence"):
-            advice = ["Use an operator that takes it as a tensor, or make it known at conversion."]
         advice = current.missing_source() or advice
     what = "a tensor" if tensor.kind is Kind.TENSOR else "a size or number"
     raise Refusal(f"{what} known only at run time is used as {use}", *advice)

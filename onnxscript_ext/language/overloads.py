@@ -62,7 +62,7 @@ def _on_scalar(
 
 
 def _rounded(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: cast(apply(name, cast(x, DOUBLE)) if is_float(x.element) else x, INT64)
+    return lambda x: cast(x if is_integer(x.element) else apply(name, cast(x, DOUBLE)), INT64)
 
 
 def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:

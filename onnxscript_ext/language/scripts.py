@@ -100,7 +100,7 @@ class Script(values.OnnxFunction[Any, Any]):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Script:
         """As a method it is bound to its object. In onnxscript it has no `self`, and is not."""
-        is_method = next(iter(self._definition.signature.parameters), None) == "self"
+        is_method = next(iter(self._definition.signature.parameters), None) in ("self", "cls")
         return self.specialize(instance) if instance is not None and is_method else self
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:

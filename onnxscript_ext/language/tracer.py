@@ -79,6 +79,8 @@ class Tracer:
         """Containers that may or may not be one object, as a tensor decides, by their ids."""
         self.python_only = 0
         """Counts what works on Python's numbers, but may not on those of a Loop."""
+        self.divided: dict[ir.Value, str] = {}
+        """The results of a `/` or `%` between numbers, which on tensors could be another."""
         self.trials = Trials()
         self._entry = entry
         self._rehearsal = rehearsal

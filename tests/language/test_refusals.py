@@ -439,6 +439,23 @@ def changes_a_used_array(X, c, n):  # <- here
     return X
 
 
+def resumes_an_iterator(X, c, n):
+    pairs = zip(X, X)
+    for a, b in pairs:
+        if a > b:
+            break
+    for a, b in pairs:  # <- here
+        X = X + a
+    return X
+
+
+def divides_a_number_that_becomes_a_tensor(X, c, n):
+    k = 7
+    for _ in range(n):  # <- here
+        X, k = X + float(k / 2), n
+    return X
+
+
 def declares_a_global(X, c, n):
     global YES  # <- here
     return X
@@ -484,6 +501,8 @@ def never_ends(X, c, n):
         (suppresses_under_a_tensor, "whether or not it would run"),
         (advances_through_a_helper, "iterator `take` is changed"),
         (changes_a_used_array, "`weight` is changed after"),
+        (resumes_an_iterator, "looped over already"),
+        (divides_a_number_that_becomes_a_tensor, "Start it as a tensor"),
         (declares_a_global, "`global`"),
         (never_ends, "more than 100,000 times"),
     ],

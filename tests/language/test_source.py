@@ -5,7 +5,9 @@ import importlib.util
 import os
 import subprocess
 import sys
+import types
 
+import numpy as np
 import pytest
 from onnxscript import FLOAT
 
@@ -144,3 +146,27 @@ def test_methods_and_callable_objects():
 
     for fn in (Model().forward, Model.plain, Model().plain):
         check(fn, PAIRS)
+
+
+def test_a_name_that_is_defined_after_a_failed_export(monkeypatch):
+    @script
+    def fn(x: FLOAT):
+        return abs(x) + defined_later
+
+    with pytest.raises(ConversionError, match="defined_later"):
+        fn.to_model_proto()
+    monkeypatch.setitem(globals(), "defined_later", 8)
+    check(fn, PAIRS)
+
+
+def test_private_names_and_updated_members():
+    class Model:
+        @script
+        def forward(self, x: FLOAT):
+            __size, held = x, types.SimpleNamespace(items={"total": np.full((), 8.0)})
+            if x < 0:
+                __size = -x
+            held.items["total"] += __size
+            return held.items["total"]
+
+    check(Model().forward, PAIRS)

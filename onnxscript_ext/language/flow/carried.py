@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.graphs.source_lines import origin_of
+from onnxscript_ext.graphs.walk import all_nodes, bodies, reads
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.language.locations import describe
@@ -18,6 +19,7 @@ from onnxscript_ext.language.operands import (
     adapt,
     adapt_like,
     common_dtype,
+    is_integer,
     is_list_of_numbers,
     operand,
 )
@@ -167,6 +169,8 @@ class Carried:
 
     def _fit(self, scope: Scope, slot: Slot, result: Tensor) -> bool:
         fits = not self._promote(slot, result)
+        if not fits and slot.start.kind is Kind.TENSOR:
+            self._check_division(scope, slot)
         if result.kind is not Kind.TENSOR and slot.inner is not None and fits:
             with self.tracer.builder.inside(scope):
                 result = adapt_like(result, slot.inner)
@@ -194,6 +198,21 @@ class Carried:
         slot.promotions += 1
         self._restart(slot, promoted)
         return True
+
+    def _check_division(self, scope: Scope, slot: Slot) -> None:
+        """Python would divide a number in the first step, and a tensor, otherwise, in the rest."""
+        symbol = "/" if is_integer(slot.start.element) else "%"
+        reached = {slot.inner.ir_value} if slot.inner is not None and self.tracer.divided else set()
+        for top in scope.nodes if reached else ():
+            for node in (*(inner for body in bodies(top) for inner in all_nodes(body)), top):
+                if not reached.isdisjoint(reads(node)):
+                    reached.update(node.outputs)
+        if any(self.tracer.divided.get(value) == symbol for value in reached):
+            raise Refusal(
+                f"`{trees.label(slot.path)}` starts as a Python number and becomes a tensor, "
+                f"and `{symbol}` means something else for each",
+                "Start it as a tensor.",
+            )
 
     def _restart(self, slot: Slot, start: Tensor) -> None:
         slot.start = start

@@ -22,7 +22,7 @@ from onnxscript_ext.language.flow.rehearsal import has_empty_list
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
-from onnxscript_ext.language.flow.walks import Backwards, Walk, as_walk, is_run_time
+from onnxscript_ext.language.flow.walks import Walk, as_walk, is_run_time, taken
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
@@ -35,8 +35,7 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
     current = engine()
     if isinstance(current, Tracer) and isinstance(iterable, Iterator):
         check_change(current, iterable)
-    if isinstance(iterable, Backwards):
-        iterable = iterable.take()
+    iterable = taken(iterable)
     is_range = isinstance(iterable, range)
     walk = as_walk(iterable) if is_range or is_run_time(iterable) else None
     if walk is None:

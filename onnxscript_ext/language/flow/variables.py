@@ -35,7 +35,10 @@ class Variables:
 
     def __init__(self, block: Block, names: Iterable[str]) -> None:
         cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
-        self.cells = {name: cells[name] for name in names}
+        self.cells = {  # In a class, Python has put the class's name before one like `__total`.
+            name: cells.get(name) or next(cells[key] for key in cells if key.endswith(name))
+            for name in names
+        }
 
     def __getitem__(self, name: str) -> Any:
         return read_cell(self.cells[name], Missing.UNBOUND)

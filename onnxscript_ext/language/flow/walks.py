@@ -89,10 +89,10 @@ class Walk:
 
 
 class Once:
-    """The result of `zip`, `enumerate` or `reversed`: an iterator, which a loop uses up."""
+    """The result of `zip`, `enumerate` or `reversed`: an iterator that a loop can take whole."""
 
-    def __init__(self, walk: Walk) -> None:
-        self._walk = walk
+    def __init__(self, whole: Walk | range) -> None:
+        self.whole: Walk | range | None = whole
         self._items: Iterator[Any] | None = None
 
     def __iter__(self) -> Once:
@@ -100,27 +100,36 @@ class Once:
 
     def __next__(self) -> Any:
         if self._items is None:
-            self._items = iter(self._walk)
+            self._items = iter(self.take())
         return next(self._items)
 
-    def take(self) -> Walk | None:
-        """The whole walk, if nothing has been taken from it yet."""
-        walk = self._walk if self._items is None else None
-        self._items = self._items or iter(())
-        return walk
+    def take(self) -> Walk | range:
+        """All the items, which must still be there."""
+        if self.whole is None:  # How many the first loop left is not known here.
+            raise Refusal("this iterator has been looped over already", "Make a new one.")
+        whole, self.whole = self.whole, None
+        return whole
 
 
 def is_run_time(iterable: Any) -> bool:
     """Whether a loop over this is a loop of the model."""
-    return isinstance(iterable, Tensor | Walk | Once)
+    return isinstance(_whole(iterable), Tensor | Walk)
+
+
+def _whole(iterable: Any) -> Any:
+    return iterable.whole if isinstance(iterable, Once) else iterable
+
+
+def taken(iterable: Any) -> Any:
+    """What a loop goes over: the walk or range in an iterator that is still whole."""
+    return (
+        iterable.take() if isinstance(iterable, Once) and iterable.whole is not None else iterable
+    )
 
 
 def as_walk(iterable: Any) -> Walk | None:
     """None for what only Python can go over."""
-    if isinstance(iterable, Once):
-        return iterable.take()
-    if isinstance(iterable, Backwards):
-        iterable = iterable.take()
+    iterable = taken(iterable)
     if isinstance(iterable, range):
         return Walk(len(iterable), (Column(None, iterable.start, iterable.step),))
     if isinstance(iterable, Tensor | np.ndarray):
@@ -142,17 +151,11 @@ def walk_range(*args: Any) -> Walk | range:
     return Walk(span if _is(step, 1) else -(-span // step), (Column(None, start, step),))
 
 
-def _can_walk(iterable: Any) -> bool:
-    fresh = not isinstance(iterable, Once) or iterable._items is None
-    return fresh and (is_run_time(iterable) or isinstance(iterable, range | Backwards | np.ndarray))
-
-
 def walk_zip(*iterables: Any, strict: bool = False) -> Any:
     """``zip``."""
-    distinct = len({id(i) for i in iterables if isinstance(i, Once)}) == sum(
-        isinstance(i, Once) for i in iterables
-    )
-    if not (distinct and any(map(is_run_time, iterables)) and all(map(_can_walk, iterables))):
+    iterators = [id(iterable) for iterable in iterables if isinstance(iterable, Once)]
+    can_walk = all(isinstance(_whole(i), Tensor | Walk | range | np.ndarray) for i in iterables)
+    if not (can_walk and any(map(is_run_time, iterables))) or len(set(iterators)) < len(iterators):
         return zip(*iterables, strict=strict)
     walks = [walk for iterable in iterables if (walk := as_walk(iterable)) is not None]
     lengths = [walk.length for walk in walks]
@@ -175,30 +178,9 @@ def walk_enumerate(iterable: Any, start: Any = 0) -> Any:
 def walk_reversed(iterable: Any) -> Any:
     """``reversed``."""
     if isinstance(iterable, range):
-        return Backwards(iterable[::-1])
+        return Once(iterable[::-1])
     walk = as_walk(iterable) if isinstance(iterable, Tensor | Walk) else None
     return reversed(iterable) if walk is None else Once(walk.reversed())
-
-
-class Backwards:
-    """``reversed(range(...))``: an iterator that a loop can still see the range in."""
-
-    def __init__(self, steps: range) -> None:
-        self.steps = steps
-
-    def __iter__(self) -> Backwards:
-        return self
-
-    def __next__(self) -> int:
-        if not self.steps:
-            raise StopIteration
-        first, self.steps = self.steps[0], self.steps[1:]
-        return first
-
-    def take(self) -> range:
-        """All that is left."""
-        steps, self.steps = self.steps, range(0)
-        return steps
 
 
 def clamped_length(walk: Walk) -> Number:

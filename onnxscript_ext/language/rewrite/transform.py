@@ -250,10 +250,17 @@ class _Rewriter:
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.visit_parts(node)
-        if not isinstance(node.target, ast.Name):
-            return node
-        where, name = at(node), node.target.id
-        args = [constant(type(node.op).__name__, where), load(name, where), node.value]
+        where, target = at(node), node.target
+        kind = constant(type(node.op).__name__, where)
+        if isinstance(target, ast.Subscript):
+            args = [kind, target.value, target.slice, node.value]
+            return ast.Expr(hook("update_item", args, where), **where)
+        if isinstance(target, ast.Attribute):
+            args = [kind, target.value, constant(target.attr, where), node.value]
+            is_mangled = target.attr.startswith("__")
+            return node if is_mangled else ast.Expr(hook("update_attribute", args, where), **where)
+        name = target.id
+        args = [kind, load(name, where), node.value]
         named = hook("name", [hook("update", args, where), constant(name, where)], where)
         return assign(name, named, where)
 

@@ -9,6 +9,7 @@ from tests.random_programs.scopes import (
     NUMERIC,
     NUMPY,
     Accumulator,
+    Closure,
     Nest,
     Number,
     Tensor,
@@ -18,6 +19,10 @@ from tests.random_programs.scopes import (
 
 COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 INT = Number()
+
+
+def _is_shorter(size, other):
+    return isinstance(size, int) and isinstance(other, int) and size < other
 
 
 class Expressions:
@@ -145,6 +150,7 @@ class Expressions:
         if depth == 0:
             return self._leaf(kind)
         makers = {lambda kind, _: self._leaf(kind): 3, self._chosen: 1, self._joined: 1}
+        makers[self._called] = 12
         if kind.is_ragged:
             makers |= {self._joined: 8, self._cut: 4}
         if kind.dtype == "BOOL":
@@ -225,7 +231,7 @@ class Expressions:
                 index += ["None"] * gap + [self.dice.pick([":", ":", "::-1"])]
                 kept += [1] * gap + [size]
                 wanted = wanted[gap + 1 :]
-            elif wanted and isinstance(wanted[0], int) and wanted[0] < size:
+            elif wanted and _is_shorter(wanted[0], size):
                 kept.append(wanted.pop(0))
                 index.append(self.dice.pick([f":{kept[-1]}", f"{size - kept[-1]}:"]))
             else:
@@ -244,9 +250,9 @@ class Expressions:
         for axis, size in enumerate(source.shape):
             if size in wanted:
                 wanted = wanted[wanted.index(size) + 1 :]
-            elif isinstance(size, str) or size == 0 or self.dice.one_in(4):
+            elif (isinstance(size, str) and size not in self.scope.positive) or self.dice.one_in(4):
                 axes.append(axis)
-            elif wanted and isinstance(wanted[0], int) and wanted[0] < size:
+            elif wanted and _is_shorter(wanted[0], size):
                 wanted.pop(0)
         if not axes:
             return text, source
@@ -257,6 +263,8 @@ class Expressions:
         return f"op.ReduceSum({text}{which}, keepdims=0)", replace(source, shape=rest)
 
     def _position(self, size):
+        if is_symbol(size):  # Each would fail if it were moved out of its loop.
+            return self.dice.pick(["0", "-1", f"{self.integer(0)} % {self.size(size)}"])
         if not self.dice.one_in(3):
             return str(self.dice.between(-size, size - 1))
         scalars = [v for v in self.scope.values(Tensor) if v[1] == Tensor("INT64")]
@@ -321,6 +329,14 @@ class Expressions:
             index = self.dice.pick(["-1", "0", f"{self.integer(0)} % len({rows})"])
             return f"({rows}[{index}] if len({rows}) > 0 else {otherwise})"
         return f"({then} if {self.condition(0)} else {otherwise})"
+
+    def _called(self, kind, depth):
+        closures = self.scope.values(Closure)
+        if not closures:
+            return None
+        name, closure = self.recent(closures)
+        call = f"{name}({self.tensor(closure.parameter, depth - 1)})"
+        return self.converted(call, closure.result, kind)
 
     def _joined(self, kind, depth):
         if kind.shape[:1] == (2,):

@@ -1,7 +1,7 @@
 """Random functions, and the statements that call them or take them as bodies."""
 
 from tests.random_programs.expressions import INT
-from tests.random_programs.scopes import ANY, Nest, Scope, Tensor, symbols
+from tests.random_programs.scopes import ANY, Closure, Nest, Scope, Tensor, symbols
 from tests.random_programs.statements import Statements, indented, rows_note
 
 _BOOL, _INT64 = Tensor("BOOL"), Tensor("INT64")
@@ -27,7 +27,7 @@ class Function(Statements):
 
     def compound(self):
         calls = {self._call: 5, self._scan: 4, self._while_loop: 2, self._cond: 2}
-        return super().compound() | calls | {self._op_scan: 2, self._op_loop: 2}
+        return super().compound() | calls | {self._op_scan: 2, self._op_loop: 2, self._closure: 3}
 
     def parameter(self, kind):
         name = self.scope.declare(self.dice, kind)
@@ -77,14 +77,14 @@ class Function(Statements):
         inner = Function(self.module, Scope(depth=self.scope.depth + 1))
         names = [inner.parameter(kind) for kind in parameters]
         body = inner.body(result)
-        decorators = ["@inline", "@graph()"]
-        if INT not in parameters:  # To a script, a number is a tensor.
-            decorators += ["@script(default_opset=op)"] * 2
+        decorator = self.dice.pick(["@inline", "@graph()", *["@script(default_opset=op)"] * 2])
+        if "script" in decorator:  # Without the annotation, a number would be a tensor.
+            names = [name + ": int" * (inner.scope.variables[name] == INT) for name in names]
         passed, name = inner.passed, self.module.fresh("function")
         if self.dice.one_in(3):
             names, passed = [*names, *(f"{key}={value}" for key, value in passed.items())], {}
         header = f"def {name}({', '.join([*names, *passed])}):"
-        self.module.lines += [self.dice.pick(decorators), header, *body]
+        self.module.lines += [decorator, header, *body]
         return name, passed
 
     # Statements
@@ -118,6 +118,18 @@ class Function(Statements):
             lines, function = [], self._passed_in(self._module_function(parameters, result))
         arguments = ", ".join(self.value(kind, 0) for kind in parameters)
         return [*lines, f"{self.target(result)} = {function}({arguments})"]
+
+    def _closure(self):
+        """A definition, and then a statement that may change what it reads before it is called."""
+        kind = Closure(self.any_tensor(), self.any_tensor())
+        inner = Function(self.module, self.scope.closure(self.dice), self.passed)
+        parameter, name = inner.parameter(kind.parameter), self.module.fresh("closure")
+        if self.dice.one_in(2):
+            lines = [f"{name} = lambda {parameter}: {inner.value(kind.result)}"]
+        else:
+            lines = [f"def {name}({parameter}):", *inner.body(kind.result)]
+        self.scope.variables[name] = kind
+        return lines + self.dice.first_of(Statements.compound(self))
 
     def _scan(self):
         init, state = self._state(ragged=False)

@@ -6,7 +6,7 @@ import random
 from hypothesis import strategies
 
 from tests.random_programs.functions import Function
-from tests.random_programs.scopes import NUMERIC, Dice, Nest, Scope, Tensor, leaves
+from tests.random_programs.scopes import NUMERIC, Closure, Dice, Nest, Scope, Tensor, leaves
 from tests.random_programs.statements import indented
 
 HEADER = """\
@@ -39,7 +39,7 @@ class _Module:
     def __init__(self, dice):
         self.dice = dice
         self.dtype = dice.pick(["FLOAT", "FLOAT", *NUMERIC])
-        self.fuel = dice.pick([1, 2, 2, 2, 3, 3, 3, 4, 7])
+        self.fuel = dice.pick([2, 2, 3, 3, 3, 3, 3, 4, 4, 6])
         """How many more statements may come before all are simple."""
         self.lines = []
         self.weights = {}
@@ -101,6 +101,6 @@ class _Module:
             text
             for name, kind in main.scope.variables.items()
             for text, _ in leaves(name, kind)
-            if kind is not None and name not in main.scope.fixed
+            if not isinstance(kind, Closure | None) and name not in main.scope.fixed
         ]
         return [*lines, f"return ({', '.join(results)},)"]

@@ -192,15 +192,15 @@ class Oracle:
         note = self._calling_line().partition("# rows: ")[2]
         return (eval(text, _TYPES | self._sizes) for text in note.split("; ") if text)
 
-    def _stack_of_list(self, rows):
+    def _stack_of_list(self, rows, axis=0):
         line = sys._getframe(1).f_lineno
         if rows:
             self.filled.add(line)
-        elif name := re.search(r"stack\((\w+)\)", self._lines[line - 1]):
+        elif name := re.search(r"stack\((\w+)", self._lines[line - 1]):
             made = max(k for k in range(line) if self._lines[k].endswith(f" {name[1]} = []"))
             if self._python_tests.intersection(range(made, line)):
                 self.shapeless.add(line)
-        return self._stack(rows, self._noted_rows())
+        return self._stack(rows, self._noted_rows(), axis)
 
     def _stack(self, rows, noted, axis=0):
         if len(rows):

@@ -57,6 +57,14 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Closure:
+    """A nested function, which reads outer variables as they are when it is called."""
+
+    parameter: Tensor
+    result: Tensor
+
+
+@dataclass(frozen=True)
 class Nest:
     form: str
     parts: tuple
@@ -126,6 +134,8 @@ class Scope:
     """Not assigned here: captures, and what a loop needs in order to end."""
     pinned: set = field(default_factory=set)
     """Never hidden: the variables that tell the symbolic sizes."""
+    positive: frozenset = frozenset()
+    """The symbols that cannot be 0 here, as a loop over an axis of that size is running."""
     unread: list = field(default_factory=list)
     in_loop: bool = False
     depth: int = 0
@@ -135,6 +145,7 @@ class Scope:
             dict(self.variables),
             set(self.fixed),
             set(self.pinned),
+            self.positive,
             in_loop=self.in_loop or is_loop,
             depth=self.depth + 1,
         )
@@ -146,7 +157,7 @@ class Scope:
             for name, kind in self.variables.items()
             if name in self.pinned or not (isinstance(kind, Rows) or dice.one_in(4))
         }
-        return Scope(seen, set(seen), set(self.pinned), depth=self.depth + 1)
+        return Scope(seen, set(seen), set(self.pinned), self.positive, depth=self.depth + 1)
 
     def declare(self, dice, kind):
         name = dice.pick(_NAMES)

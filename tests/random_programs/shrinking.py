@@ -27,7 +27,7 @@ def shrunk(text, still_fails):
 
 
 def _stacks_are_filled(text):
-    return all(f"{name}.append(" in text for name in re.findall(r"stack\((\w+)\)", text))
+    return all(f"{name}.append(" in text for name in re.findall(r"stack\((\w+)", text))
 
 
 def _notes_as_code(text):

@@ -12,6 +12,7 @@ from tests.random_programs.scopes import (
     Number,
     Rows,
     Tensor,
+    is_symbol,
     leaves,
 )
 
@@ -193,7 +194,9 @@ class Statements(Expressions):
             lines.append(f"{name}.append({self.tensor(row)})")
         self.scope.variables[name] = None  # The list stays as it is from here on.
         target = self.target(Tensor(row.dtype, (ANY, *row.shape)))
-        return [*lines, f"{target} = stack({name}){rows_note(row)}"]
+        turned = len(row.shape) == 1 and self.dice.one_in(4)
+        call = f"stack({name}, axis={self.dice.pick([1, -1])}).T" if turned else f"stack({name})"
+        return [*lines, f"{target} = {call}{rows_note(row)}"]
 
     def _comprehension(self, row):
         rows, kind = self.sequence()
@@ -247,8 +250,14 @@ class Statements(Expressions):
     def _for(self):
         if self.dice.one_in(8):
             return self._by_index
-        iterable, item = self._iterable(2)
-        return lambda: [f"for {self._pattern(item, [])} in {iterable}:"]
+        lengths = []
+        iterable, item = self._iterable(2, lengths)
+
+        def head():
+            self.scope.positive |= set(filter(is_symbol, lengths))
+            return [f"for {self._pattern(item, [])} in {iterable}:"]
+
+        return head
 
     def _by_index(self):
         text, kind = self.sequence()
@@ -264,11 +273,12 @@ class Statements(Expressions):
         taken.append(self.scope.declare(self.dice, item) if is_new else self.target(item, taken))
         return taken[-1]
 
-    def _iterable(self, depth):
-        """Its text, and the type of an item or a tuple of them."""
+    def _iterable(self, depth, lengths):
+        """Its text, and the type of an item or a tuple of them. Adds to ``lengths``."""
 
         def rows():
             text, kind = self.sequence()
+            lengths.append(kind.shape[0])
             return text, kind.row
 
         def backwards():
@@ -276,11 +286,11 @@ class Statements(Expressions):
             return f"reversed({text})", item
 
         def numbered():
-            text, item = self._iterable(depth - 1)
+            text, item = self._iterable(depth - 1, lengths)
             return f"enumerate({text}{self.dice.pick(['', '', ', 1'])})", (INT, item)
 
         def zipped():
-            (a, first), (b, second) = self._iterable(depth - 1), self._iterable(0)
+            (a, first), (b, second) = (self._iterable(k, lengths) for k in (depth - 1, 0))
             return f"zip({a}, {b})", (first, second)
 
         def copies():

@@ -64,8 +64,8 @@ def ignore_breaks(model):
     for node in messages(model, onnx.NodeProto):
         if node.op_type == "Loop" and all(node.input[:2]):
             body = onnx.helper.get_node_attr_value(node, "body")
-            body.node.append(onnx.helper.make_node("Identity", [body.input[1].name], ["planted"]))
-            body.output[0].name = "planted"
+            body.output[0].name = going = f"{body.output[0].name}_planted"
+            body.node.append(onnx.helper.make_node("Identity", [body.input[1].name], [going]))
 
 
 def scan_forwards(model):

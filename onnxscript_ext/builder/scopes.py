@@ -12,12 +12,10 @@ from onnxscript_ext.builder.refusals import LimitReached, Mismatch
 from onnxscript_ext.builder.weights import Array, Weights, as_ir_tensor, content_key
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.source_lines import Frames, set_origin
+from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import Type
-
-MAX_DEPTH = 30
-"""Bodies within bodies. Protobuf reads messages 100 deep, and a body takes three of those."""
 
 MAX_NODES = 500_000
 """Nodes made in one conversion, counting those of discarded trials."""
@@ -171,9 +169,9 @@ class Builder:
 
 
 def _check_depth(depth: int) -> None:
-    if depth > MAX_DEPTH:
+    if depth > MAX_BODY_DEPTH:
         raise LimitReached(
-            f"branches and loops on tensors are nested more than {MAX_DEPTH} deep",
+            f"branches and loops on tensors are nested more than {MAX_BODY_DEPTH} deep",
             "Each `elif`, `and` and `or` on a tensor is a level too. Write a long chain as "
             "separate statements, and recursion on a tensor as a loop.",
         )

@@ -18,6 +18,7 @@ from onnxscript_ext.language.annotations import Declared, read_annotation
 from onnxscript_ext.language.entry import convert
 from onnxscript_ext.language.interface import Outputs, add_inputs, collect_outputs, value_parameters
 from onnxscript_ext.language.tracer import Plan, Tracer
+from onnxscript_ext.runtime import MAX_OPSET
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type
 
 if TYPE_CHECKING:
@@ -96,6 +97,9 @@ def export_model(script: Definition, options: Options) -> Exported:
 
 
 def _trace(tracer: Tracer, script: Definition, options: Options) -> Exported:
+    opset = tracer.plan.opset
+    if not isinstance(opset, int) or not 1 <= opset <= MAX_OPSET:
+        raise Refusal(f"the opset is {opset!r}, but onnxruntime has opsets 1 to {MAX_OPSET}")
     defaults = script.defaults
     for name in script.attributes:
         if name not in defaults:

@@ -534,3 +534,10 @@ def test_a_keyword_is_a_parameter_or_an_option():
         fn.to_model_proto(bodi=None)
     with refused("bound already"):
         fn.specialize(inline=True).specialize(inline=False)
+
+
+@pytest.mark.parametrize("version", [99, "18"])
+def test_an_opset_that_cannot_be_loaded(version):
+    fn = script(lambda x: x + 1).specialize(FLOAT)  # <- here
+    with refused("onnxruntime has opsets 1 to"):
+        fn.to_model_proto(opset_version=version)

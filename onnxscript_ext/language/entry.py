@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager
@@ -41,19 +40,6 @@ def convert(plan: Plan, work: Callable[[Tracer], T], definition: SourceLine | No
             failure = located(error, definition, tracer.unbound)
             cause = None if isinstance(error, Error | NameError | RecursionError) else error
         raise failure from cause
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """A conversion makes many objects and frees few, so collecting would only scan them again."""
-    if not gc.isenabled():  # By the user, or by another conversion, which will resume it.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def run_eagerly(

@@ -20,6 +20,7 @@ import numpy as np
 from tests.random_programs.scopes import NUMPY
 
 _LARGEST, _FINEST, _MOST_ELEMENTS, _MOST_STEPS = 2**13, 2**7, 400, 3000
+_TEST = re.compile(r" *(if|elif|while) ")
 
 
 class Undefined(Exception):
@@ -117,11 +118,11 @@ _OPERATORS = {
 class Oracle:
     def __init__(self, text):
         self._lines = text.splitlines()
-        self._sizes, self._steps, self._python_tests = {}, 0, set()
+        self._sizes, self._steps, self._tests_tensor = {}, 0, {}
         self.filled = set()
         """The lines that have stacked a list with rows in it, in any run."""
         self.shapeless = set()
-        """The lines of the last run that stacked a list left empty by a test on Python values.
+        """The lines of the last run that stacked a list that a test on Python values may empty.
 
         Code that such a test skips is never converted, so nothing tells the shape of the rows.
         """
@@ -157,15 +158,14 @@ class Oracle:
 
     def run(self, sizes):
         """The results, flat."""
-        self._sizes, self._steps, self._python_tests, self.shapeless = sizes, 0, set(), set()
+        self._sizes, self._steps, self._tests_tensor, self.shapeless = sizes, 0, {}, set()
         return flattened(self._main(**self._bound, **self.inputs(sizes)))
 
     def _test(self, value, line):
         self._steps += 1
         if self._steps > _MOST_STEPS:  # A shrunk program may never end.
             raise Undefined("too long")
-        if isinstance(value, bool):
-            self._python_tests.add(line)
+        self._tests_tensor[line] = self._tests_tensor.get(line, True) and hasattr(value, "dtype")
         return value
 
     def _binary(self, name, left, right):
@@ -198,7 +198,8 @@ class Oracle:
             self.filled.add(line)
         elif name := re.search(r"stack\((\w+)", self._lines[line - 1]):
             made = max(k for k in range(line) if self._lines[k].endswith(f" {name[1]} = []"))
-            if self._python_tests.intersection(range(made, line)):
+            tests = [k + 1 for k in range(made, line) if _TEST.match(self._lines[k])]
+            if not all(self._tests_tensor.get(test) for test in tests):
                 self.shapeless.add(line)
         return self._stack(rows, self._noted_rows(), axis)
 

@@ -13,6 +13,7 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types, symbols_in
@@ -77,7 +78,7 @@ class Shapes:
         sizes = _checked(sizes)
         self.input_symbols = input_symbols(model, inputs) if sizes else set()
         stated = equations({n: size for n, size in sizes.items() if n in self.input_symbols})
-        assume = [*([assume] if isinstance(assume, str) else assume), *stated]
+        assume = [*listed(assume), *stated]
         self.inferencer, self.failure = attempt_model(model, inputs=inputs, assume=assume)
         if self.failure is not None and not lenient:
             raise self.failure.error()

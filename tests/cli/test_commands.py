@@ -1,5 +1,6 @@
 """Each command as a process."""
 
+import contextlib
 import json
 import os
 import re
@@ -125,8 +126,11 @@ def test_a_terminal_shows_progress():
     reader, writer = os.openpty()
     arguments = [sys.executable, "-m", "onnxscript_ext", "simplify", "in.onnx"]
     environment = {**os.environ, "TERM": "xterm"}
-    subprocess.run(arguments, stdout=subprocess.DEVNULL, stderr=writer, env=environment, check=True)
-    os.write(writer, b"\n")
-    assert b"Simplifying" in os.read(reader, 4096)
+    shown = b""
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=writer, env=environment):
+        os.close(writer)
+        with contextlib.suppress(OSError):  # How Linux says that the terminal was closed.
+            while chunk := os.read(reader, 4096):
+                shown += chunk
     os.close(reader)
-    os.close(writer)
+    assert b"Simplifying" in shown

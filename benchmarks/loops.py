@@ -7,14 +7,13 @@
     python -m benchmarks.loops --memory
 
 Each cell is the speed-up over the textbook model and, in brackets, over the model written by hand
-with native operators. Times are the least of many interleaved runs. On a busy machine a cell can
+with native operators. Each is the median of many interleaved rounds. On a busy machine a cell can
 still be off by 10% or more; ``--peer none`` shows the noise.
 """
 
 import argparse
 import importlib
 import importlib.util
-import math
 import multiprocessing
 import random
 import statistics
@@ -36,7 +35,7 @@ PEERS = {
     "none": lambda model: model,
 }
 SECONDS_PER_CASE = 0.8
-MIN_ROUNDS = 12
+MIN_ROUNDS = 15
 
 
 def load(serialized, threads):
@@ -47,17 +46,18 @@ def load(serialized, threads):
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
 
 
-def least_times(sessions, inputs, clock):
-    best, order = [math.inf] * len(sessions), list(range(len(sessions)))
-    deadline, rounds = clock() + SECONDS_PER_CASE, 0
-    while rounds < MIN_ROUNDS or clock() < deadline:
-        random.Random(rounds).shuffle(order)  # A run is slower after one that emptied the cache.
+def speed_ups(sessions, inputs, clock):
+    """How many times as long as the first session each other takes: the median over rounds."""
+    rounds, order, deadline = [], list(range(len(sessions))), clock() + SECONDS_PER_CASE
+    while len(rounds) < MIN_ROUNDS or clock() < deadline:
+        random.Random(len(rounds)).shuffle(order)  # A run suffers from the one before it.
+        rounds.append(times := {})
         for index in order:
             start = clock()
             sessions[index].run(None, inputs)
-            best[index] = min(best[index], clock() - start)
-        rounds += 1
-    return best
+            times[index] = clock() - start
+    others = range(1, len(sessions))
+    return [statistics.median(times[index] / times[0] for times in rounds) for index in others]
 
 
 def measure(name, size, args):
@@ -77,8 +77,7 @@ def measure(name, size, args):
     for got, want in zip(*(session.run(None, inputs) for session in sessions[:2]), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
     clock = time.process_time if args.threads == 1 else time.perf_counter
-    ours, *others = least_times(sessions, inputs, clock)
-    return [other / ours for other in others]
+    return speed_ups(sessions, inputs, clock)
 
 
 def print_speeds(args):

@@ -54,6 +54,15 @@ def test_each_batch_takes_its_own_branch():
     assert not {"RNN", "MatMul"} & operators_run(optimized, {"T": 2, "B": 256})
 
 
+def test_the_weights_of_a_scan_in_a_branch_are_constants_of_that_branch():
+    """onnxruntime prepacks no others."""
+    optimized = optimize(MODELS["gru_loop"](64, 64), typical={"T": 50, "B": 256})
+    nodes = list(ir.serde.deserialize_model(optimized).graph.all_nodes())
+    (scan,) = (node for node in nodes if node.op_type == "Scan")
+    assert {node.inputs[1].graph for node in nodes if node.op_type == "Gemm"} == {scan.graph}
+    assert "Concat" not in operators_run(optimized, {"T": 2, "B": 2})
+
+
 def test_typical_sizes_steer_the_choice_and_fix_nothing():
     optimized, report = checked(MODELS["elman"](256, 256), typical={"T": 50, "B": 64})
     assert not {"RNN", "If"} & set(operators(optimized))

@@ -16,6 +16,7 @@ from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.passes.loops.context import FINISHED, Context, Declined, holds_loop, is_loop
 from onnxscript_ext.passes.loops.inlining import inline_around_loops
+from onnxscript_ext.passes.loops.packing import bring_weights_near
 from onnxscript_ext.passes.loops.rewrite import Settings, rewrite_loop
 from onnxscript_ext.passes.loops.tuning import Stopwatch
 from onnxscript_ext.passes.report import Report, subject_of
@@ -62,9 +63,7 @@ def optimize(
     has_loops = holds_loop(copy.graph)
     simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
 
-    inferencer = infer_model(copy, assume=assume, strict=True)
-    purity = Purity(copy.opset_imports, copy.functions)
-    context = Context(inferencer, purity, opset_version(copy.opset_imports) or 0, notes)
+    context = _context(copy, assume, notes)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
     settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
     for node, depth in list(_loops(copy.graph)):
@@ -78,7 +77,14 @@ def optimize(
         make_names_unique(copy.graph)
         copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
         simplify_in_place(copy, assume=assume)  # Its notes would be of nodes the user never saw.
+        bring_weights_near(_context(copy, assume, notes), copy.graph)
     return same_kind(copy, model)
+
+
+def _context(model: ir.Model, assume: Iterable[str], report: Report) -> Context:
+    inferencer = infer_model(model, assume=assume, strict=True)
+    purity = Purity(model.opset_imports, model.functions)
+    return Context(inferencer, purity, opset_version(model.opset_imports) or 0, report)
 
 
 def _is_whole(number: object, least: int, most: int) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import random
+import statistics
+import sys
 import time
 from collections.abc import Sequence
 
@@ -12,17 +14,17 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import to_proto
-from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.loops.context import Context, Declined, require
 from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.packing import bring_weights_near
 from onnxscript_ext.passes.loops.steps import evaluate
 from onnxscript_ext.runtime import Session
 from onnxscript_ext.shapes.dims import substitute
 
 _SECONDS_EACH = 0.15
-_MIN_ROUNDS = 8
+_MIN_ROUNDS = 11
 _MAX_ROUNDS = 500
 _MAX_WEIGHT_BYTES = 2**30
 _MAX_INPUT_ELEMENTS = 2**28
@@ -33,26 +35,31 @@ class Stopwatch:
 
     def __init__(self, context: Context, model: ir.Model, threads: int) -> None:
         self._context, self._model, self._threads = context, model, threads
+        # CPU time leaves out other programs, but Windows counts it in steps of 16 ms.
+        alone = threads == 1 and sys.platform != "win32"
+        self._clock = time.thread_time if alone else time.perf_counter
 
     def times(self, fragments: Sequence[Fragment], sizes: dict[str, int]) -> list[float]:
-        """The least time of each in seconds, taking them in turn. Raises ``Declined``."""
+        """The median time of each in seconds, taking them in turn. Raises ``Declined``."""
         arrays: dict[ir.Value, np.ndarray] = {}
         try:
             runs = [self._load(fragment, sizes, arrays) for fragment in fragments]
-            best, order = [math.inf] * len(runs), list(range(len(runs)))
-            deadline = time.perf_counter() + _SECONDS_EACH * len(runs)
+            samples: list[list[float]] = [[] for _ in runs]
+            order = list(range(len(runs)))
+            deadline = self._clock() + _SECONDS_EACH * len(runs)
             for finished in range(_MAX_ROUNDS):
-                if finished >= _MIN_ROUNDS and time.perf_counter() > deadline:
+                if finished >= _MIN_ROUNDS and self._clock() > deadline:
                     break
                 random.Random(finished).shuffle(order)  # A run suffers from the one before it.
                 for index in order:
                     session, feeds = runs[index]
-                    start = time.perf_counter()
+                    start = self._clock()
                     session.run(feeds)
-                    best[index] = min(best[index], time.perf_counter() - start)
+                    samples[index].append(self._clock() - start)
         except Error as error:
             raise Declined(str(error)) from None
-        return best
+        # On a busy machine the least time would favour whoever had one quiet moment.
+        return list(map(statistics.median, samples))
 
     def _load(
         self, fragment: Fragment, sizes: dict[str, int], arrays: dict[ir.Value, np.ndarray]
@@ -89,7 +96,7 @@ class Stopwatch:
             opset_imports=dict(self._model.opset_imports),
             name="trial",
         )
-        make_names_unique(graph)
+        bring_weights_near(context, graph)
         functions = list(self._model.functions.values())
         model = ir.Model(graph, ir_version=self._model.ir_version, functions=functions)
         return Session(to_proto(model), threads=self._threads), feeds

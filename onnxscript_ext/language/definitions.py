@@ -27,7 +27,7 @@ from onnxscript_ext.language.flow import rehearsal
 from onnxscript_ext.language.functions import Function, bind
 from onnxscript_ext.language.interface import add_inputs, with_declared_dtypes
 from onnxscript_ext.language.tensor import Tensor
-from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.tracer import Tracer, current_tracer
 
 
 @dataclass(eq=False)
@@ -193,8 +193,7 @@ class Definition:
 
     def _symbolic(self, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments as an export sees them: with the annotation's sizes, not this call's."""
-        tracer = active_engine()
-        assert isinstance(tracer, Tracer)
+        tracer = current_tracer()
         typed = {
             name: self.declared.get(name)
             for name, value in given.items()

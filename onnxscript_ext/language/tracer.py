@@ -17,6 +17,7 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import Array, memory_key
 from onnxscript_ext.graphs.source_lines import Frames, origin_of
 from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.locations import current_frames, user_frames
 from onnxscript_ext.language.references import Reference
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
@@ -251,6 +252,13 @@ class Tracer:
         if stored != element:
             value = self.builder.emit("", "Cast", [value], [ir.AttrInt64("to", element)]).outputs[0]
         return value
+
+
+def current_tracer() -> Tracer:
+    """The engine, in code that runs only during a conversion."""
+    tracer = active_engine()
+    assert isinstance(tracer, Tracer)
+    return tracer
 
 
 def _large_array(attributes: Sequence[ir.Attr]) -> Array | None:

@@ -15,7 +15,7 @@ from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
 from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
 from onnxscript_ext.language.tensor import Concrete, Tensor
-from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.tracer import Tracer, current_tracer
 
 Arm = Callable[[], Any]
 
@@ -50,8 +50,7 @@ def _run_eagerly(condition: Tensor, taken: Block, arms: tuple[Block, Block], fac
 
 def trace_if(condition: Tensor, arms: tuple[Arm, Arm], variables: Variables, facts: Facts) -> None:
     """Leave each live variable with the value that the condition chooses."""
-    tracer = engine()
-    assert isinstance(tracer, Tracer)
+    tracer = current_tracer()
     branches = Branches(tracer, condition, Watch(tracer, arms, variables.cells.values()))
     before = variables.read()
     results = []

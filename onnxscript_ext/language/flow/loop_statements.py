@@ -13,20 +13,21 @@ from typing import Any
 
 from onnxscript_ext.builder.refusals import LimitReached, Refusal
 from onnxscript_ext.language.eager import engine
-from onnxscript_ext.language.flow import conditions, rehearsal
+from onnxscript_ext.language.flow import conditions
 from onnxscript_ext.language.flow.carried import FirstStepDiffers, State
 from onnxscript_ext.language.flow.effects import Watch, check_change
 from onnxscript_ext.language.flow.if_statement import trace_if
-from onnxscript_ext.language.flow.loops import BetterUnrolled, Loop
-from onnxscript_ext.language.flow.rehearsal import has_empty_list
+from onnxscript_ext.language.flow.loops import Loop
+from onnxscript_ext.language.flow.rehearsal import has_empty_list, has_numbers, learn
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
+from onnxscript_ext.language.flow.unrolling import BetterUnrolled
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
 from onnxscript_ext.language.flow.walks import Walk, as_walk, is_run_time, taken
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
-from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.tracer import Tracer, current_tracer
 
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:
@@ -138,8 +139,7 @@ class _Statement:
 
     def attempt(self, walk: Walk | None, steps: int, *, on_tensor: bool = False) -> bool:
         """Trace a loop that Python could also run. False, with nothing changed, if it should."""
-        tracer = engine()
-        assert isinstance(tracer, Tracer)
+        tracer = current_tracer()
         site = tracer.site()
         if site in tracer.plan.unrolled and steps <= MAX_UNROLL:
             return False
@@ -164,8 +164,7 @@ class _Statement:
         on_tensor: bool = False,
     ) -> None:
         """Add the loop to the model, and leave its variables as they are after it."""
-        tracer = engine()
-        assert isinstance(tracer, Tracer)
+        tracer = current_tracer()
         before = self._variables.read()
         try:
             self._trace(tracer, walk, condition, site, can_peel=True, on_tensor=on_tensor)
@@ -208,8 +207,7 @@ class _Statement:
 
     def _step(self, state: State, item: Any) -> tuple[State, Any]:
         self._variables.write(state)
-        tracer = engine()
-        assert isinstance(tracer, Tracer)
+        tracer = current_tracer()
         tracer.watches.append(Snapshot(state.values()))  # These containers are only copies.
         try:
             self._body(item)
@@ -220,7 +218,7 @@ class _Statement:
 
     def learn_dtypes(self, walk: Walk | None, condition: Any) -> None:
         """Before an eager run, give the numbers that it carries the dtypes they have in a model."""
-        if rehearsal.has_numbers(self._variables.read(self.facts.live)):
+        if has_numbers(self._variables.read(self.facts.live)):
             self._variables.write(self._variables.read() | self._rehearse(walk, condition))
 
     def learn_empty_stacks(self, walk: Walk | None) -> None:
@@ -237,6 +235,6 @@ class _Statement:
             return variables.read(self.facts.live)
 
         live = variables.read(self.facts.live)
-        learned: State = rehearsal.learn(live, trace, self._blocks, variables.cells.values())
+        learned: State = learn(live, trace, self._blocks, variables.cells.values())
         variables.write(before)
         return learned

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,17 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Scope
-from onnxscript_ext.graphs.walk import bodies, reads
 from onnxscript_ext.language.flow import conditions
 from onnxscript_ext.language.flow.carried import Carried, State
 from onnxscript_ext.language.flow.effects import Appended, Watch
 from onnxscript_ext.language.flow.emit import Body, count_input, emit, loop_inputs, row_input
 from onnxscript_ext.language.flow.stand_ins import no_rows
+from onnxscript_ext.language.flow.unrolling import (
+    BetterUnrolled,
+    has_tensor_work,
+    may_outgrow,
+    tensor_can_end,
+)
 from onnxscript_ext.language.flow.walks import Column, Walk
 from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import INT64, operand
@@ -25,14 +29,8 @@ from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType, TensorType
 
-_GROWING = ("Add", "Identity", "Mul", "Neg", "Pow", "Sub")
-
 Step = Callable[[State, Any], tuple[State, Any]]
 """From the state and an item to the next state and whether to go on."""
-
-
-class BetterUnrolled(Exception):
-    """A loop that Python could run has turned out to need no Loop."""
 
 
 @dataclass
@@ -67,11 +65,13 @@ class Loop:
                 break
             carried.needs_loop = True
         if self.site is not None:
-            if self.walk is not None and (
-                self.tracer.python_only > python_only or _may_outgrow(carried)
-            ):
+            is_counted = self.walk is not None  # A `while` is Python's, unless a tensor can end it.
+            useful = (is_counted and has_tensor_work(carried, appended)) or tensor_can_end(
+                carried, body
+            )
+            inexact = self.tracer.python_only > python_only or may_outgrow(carried)
+            if not useful or (is_counted and inexact):
                 raise BetterUnrolled
-            self._check_worth_a_loop(carried, body, appended)
 
         for _, items in appended:
             with self.tracer.builder.inside(scope):
@@ -108,17 +108,6 @@ class Loop:
             return count_input(self.tracer, "index").of_kind(Kind.NUMBER)
         return self.tracer.input("index", TensorType(INT64, ()), Kind.NUMBER)
 
-    def _check_worth_a_loop(self, carried: Carried, body: Body, appended: Appended) -> None:
-        values = [slot.given for slot in carried.slots.values() if isinstance(slot.given, Traced)]
-        kinds = [slot.start.kind for slot in carried.slots.values()]
-        items = [
-            item.rows if isinstance(item, Run) else item for _, new in appended for item in new
-        ]
-        on_tensors = values or Kind.TENSOR in kinds or any(_is_tensor(item) for item in items)
-        # A `while` on Python values is Python's to run, unless a tensor can end it.
-        if not (on_tensors and self.walk is not None) and not _tensor_can_end(carried, body):
-            raise BetterUnrolled
-
     def _collector(self, scope: Scope, rows: Tensor) -> tuple[Tensor, Traced, Tensor]:
         """A sequence that takes any number of rows a step. Its first item gives their shape."""
         start = apply("SequenceConstruct", no_rows(self.tracer, rows).of_kind(Kind.TENSOR))
@@ -150,14 +139,11 @@ class Loop:
             return [start.of_kind(Kind.TENSOR) for start in starts], empty
 
         # A Scan fails on an empty axis. A Loop gives 0 for each size that is not a constant.
-        shapes = [row.dims for row in body.stacked]
-        if any(row.element is None or row.dims is None for row in body.stacked):
-            if body.control is not None:
+        if body.control is not None:
+            is_typed = all(row.element and row.dims is not None for row in body.stacked)
+            is_fixed = all(isinstance(size, int) for row in body.stacked for size in row.dims or ())
+            if not is_typed or (is_fixed and self.starts() is not False):
                 return run()
-        elif body.control is not None and all(
-            isinstance(size, int) for s in shapes for size in s or ()
-        ):
-            return skip() if conditions.decided(conditions.truth(self.starts())) is False else run()
         result: tuple[list[Tensor], list[Tensor]] = conditions.choose(self.starts(), run, skip)
         return result
 
@@ -176,53 +162,3 @@ class Loop:
 
 def _is_one_row(items: list[Any]) -> bool:
     return len(items) == 1 and not isinstance(items[0], Run)
-
-
-def _is_tensor(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.kind is Kind.TENSOR
-
-
-def _tensor_can_end(carried: Carried, body: Body) -> bool:
-    """Whether the condition depends on more than the loop's own Python numbers."""
-    own = {t.ir_value for t in body.control or ()}
-    updates = {
-        slot.inner.ir_value: slot.result
-        for slot in carried.slots.values()
-        if slot.inner is not None and not isinstance(slot.given, Traced)
-    }
-    pending = [body.going.ir_value] if isinstance(body.going, Traced) else []
-    seen = set(pending)
-    while pending:
-        value = pending.pop()
-        node, update = value.producer(), updates.get(value)
-        if node is None and update is None and value not in own and value.const_value is None:
-            return True
-        sources = reads(node) if node else [update.ir_value] if isinstance(update, Traced) else []
-        pending += [source for source in sources if source not in seen]
-        seen.update(sources)
-    return False
-
-
-def _may_outgrow(carried: Carried) -> bool:
-    """Whether a Python integer can grow geometrically, and so past the 64 bits of a Loop's."""
-    slots = [
-        s for s in carried.slots.values() if (s.start.kind, s.start.element) == (Kind.NUMBER, INT64)
-    ]
-    counters = {slot.inner.ir_value for slot in slots if slot.inner is not None}
-
-    @functools.cache
-    def weight(value: ir.Value) -> int:
-        """How many times the value holds the carried integers; 2 stands for more than once."""
-        node = value.producer()
-        if node is None:
-            return int(value in counters)
-        if node.op_type == "If":
-            return max(weight(body.outputs[value.index() or 0]) for body in bodies(node))
-        parts = (
-            [weight(source) for source in node.inputs if source is not None]
-            if node.op_type in _GROWING
-            else []
-        )
-        return min(2, sum(parts) * (2 if node.op_type in ("Mul", "Pow") else 1))
-
-    return any(isinstance(s.result, Traced) and weight(s.result.ir_value) > 1 for s in slots)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from benchmarks.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
 from onnxscript_ext import Error, ShapeError, profile
 from onnxscript_ext.reports.sums import Repeat, add_all, over_trips
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime import Session, TooSlow
 from onnxscript_ext.shapes.dims import substitute, symbol
 from tests.reports.support import HOSTILE, hostile_model, ones, parse
 
@@ -301,6 +301,16 @@ def test_measured_time():
     assert profile(model, measure=feeds).macs == 6 * GATE
     with pytest.raises(Error, match="give a size to B"):
         profile(model, sizes={"T": 20}, measure=True)
+
+
+def test_measuring_stops_a_loop_that_never_ends(monkeypatch):
+    monkeypatch.setattr("onnxscript_ext.reports.timing.MAX_RUN_SECONDS", 0.05)
+    model = parse("""m (float[2] x) => (float[2] y) {
+        go = Constant <value = bool {1}> ()
+        y = Loop <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+            d = Identity (c) t = Neg (s) }> ("", go, x) }""")
+    with pytest.raises(TooSlow):
+        profile(model, measure=True)
 
 
 def test_the_argument_is_left_alone():

@@ -134,8 +134,6 @@ class FunctionWriter:
                 statements += self._statements(node)
             elif self._needs_variable(node.outputs[0]):
                 statements += self._constant(node.outputs[0])
-        if not graph.outputs:
-            raise Error(f"the body {graph.name!r} has no outputs, which a script cannot express")
         results = [self._use(value) for value in graph.outputs]
         return [*statements, ast.Return(ast.Tuple(results) if results[1:] else results[0])]
 

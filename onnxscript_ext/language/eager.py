@@ -17,7 +17,14 @@ from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.language.engines import Engine, active_engine
 from onnxscript_ext.language.tensor import Concrete, Tensor
 from onnxscript_ext.runtime import RunError, Session
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type, declared_type
+from onnxscript_ext.shapes.types import (
+    Dims,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    declared_type,
+)
 
 MAX_SESSIONS = 512
 
@@ -37,6 +44,9 @@ class Eager:
 
     def version_for(self, domain: str, version: int | None) -> int:
         return DEFAULT_OPSET if version is None else version
+
+    def shape_of_empty(self, tensor: Concrete) -> Dims:
+        return tuple(tensor.value.shape)
 
     def known(self, tensor: Tensor) -> Array | None:
         value = _concrete(tensor).value

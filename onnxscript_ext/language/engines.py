@@ -11,7 +11,8 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 if TYPE_CHECKING:
-    from onnxscript_ext.language.tensor import Tensor
+    from onnxscript_ext.language.tensor import Concrete, Tensor
+    from onnxscript_ext.shapes.types import Dims
 
 
 class Engine(Protocol):
@@ -28,6 +29,9 @@ class Engine(Protocol):
         outputs: int,
     ) -> list[Tensor]:
         """Carry out the operator, given as domain, name and version."""
+
+    def shape_of_empty(self, tensor: Concrete) -> Dims:
+        """The shape that a value with no elements is taken to have."""
 
     def known(self, tensor: Tensor) -> npt.NDArray[Any] | None:
         """The tensor's value, if it can be had now."""

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
 
 if TYPE_CHECKING:
@@ -250,7 +251,12 @@ class Concrete(Tensor):
 
     @property
     def type(self) -> Type:
-        return self._type or TensorType(self.element, self.value.shape)
+        if self._type is not None:
+            return self._type
+        shape = self.value.shape
+        if 0 in shape and (engine := active_engine()) is not None:
+            shape = engine.shape_of_empty(self)
+        return TensorType(self.element, shape)
 
     def of_kind(self, kind: Kind) -> Tensor:
         return self if kind is self.kind else Concrete(self.value, kind, self.source, self._type)

@@ -23,8 +23,12 @@ from onnxscript_ext.language.references import Reference
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.trials import Trials
 from onnxscript_ext.language.weight_names import WeightNames
+from onnxscript_ext.shapes.dims import symbol
 from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, without_shape
+from onnxscript_ext.shapes.types import Dims, SequenceType, TensorType, Type, without_shape
+
+EMPTY = "empty"
+"""In a rehearsal, the symbol for the sizes that are 0."""
 
 _LARGEST_CONSTANT = 64  # Elements. A Constant node is never moved to external data.
 _CONSTANT_ATTRIBUTES = {
@@ -96,6 +100,11 @@ class Tracer:
         """Start again at a later opset."""
         self.plan.opset = version
         raise Restart
+
+    def shape_of_empty(self, tensor: Concrete) -> Dims:
+        """A rehearsed body never runs on an empty axis, so it may index that and divide by it."""
+        opaque = self._is_opaque(tensor)
+        return tuple(size or (symbol(EMPTY) if opaque else 0) for size in tensor.value.shape)
 
     def known(self, tensor: Tensor) -> Array | None:
         if isinstance(tensor, Concrete):
@@ -201,7 +210,9 @@ class Tracer:
 
     def _is_opaque(self, tensor: Concrete) -> bool:
         """A rehearsal stands for every run, so of this run's values it sees only shapes."""
-        is_shape = tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1
+        is_shape = (
+            tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1 and tensor.value.size
+        )
         is_literal = tensor.source is not None and not isinstance(tensor.source, np.ndarray)
         return self._rehearsal and tensor.kind is Kind.TENSOR and not (is_shape or is_literal)
 

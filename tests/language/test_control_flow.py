@@ -570,3 +570,15 @@ def test_an_empty_list_in_a_dict():
         return stack(out["rows"])
 
     check(fn, examples(np.copy, (rand(0, 2),)))
+
+
+def test_a_body_that_never_runs_may_index_the_empty_axis():
+    @script
+    def fn(X: FLOAT["T", "D"]):
+        ys = []
+        for i, x in enumerate(X):
+            ys.append(op.Concat(x - X[0], X[(i + 1) % len(X)] * (1 / len(X)), axis=0))
+        total, _ = scan(lambda total, x: (total + x - X[-1], None), 0.0, X, allow_empty=True)
+        return stack(ys), stack([x - X[-1] for x in X]), total
+
+    check(fn, [((rand(0, d),), (rand(0, 2 * d), rand(0, d), rand(d) * 0)) for d in (2, 0)])

@@ -6,6 +6,7 @@ stack of no rows has a shape. The path that an eager run takes does not show eit
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterable
 from types import CellType
@@ -31,7 +32,9 @@ from onnxscript_ext.language.operands import (
 )
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.language.tracer import Plan, Restart, Tracer
+from onnxscript_ext.language.tracer import EMPTY, Plan, Restart, Tracer
+from onnxscript_ext.shapes.dims import Dim, substitute
+from onnxscript_ext.shapes.types import Dims
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
 
@@ -97,11 +100,22 @@ def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellT
         return result
 
 
+def actual_dims(tensor: Tensor) -> Dims | None:
+    """The shape that a rehearsed tensor has in this run, as far as it is known."""
+
+    def actual(size: Dim | None) -> Dim | None:
+        with contextlib.suppress(ZeroDivisionError):
+            return None if size is None else substitute(size, {EMPTY: 0})
+        return None
+
+    return tensor.dims and tuple(map(actual, tensor.dims))
+
+
 def emptied(stack: Tensor, axis: int) -> Tensor | None:
     """A rehearsed stack with no rows, as a value of eager mode."""
     if stack.element is None or stack.dims is None:
         return None
-    shape = [size if isinstance(size, int) else 0 for size in stack.dims]
+    shape = [size if isinstance(size, int) else 0 for size in actual_dims(stack) or ()]
     shape[axis] = 0
     return Concrete(np.zeros(shape, stack.element.numpy()), stack.kind)
 

@@ -17,6 +17,7 @@ from onnxscript_ext.language.flow.carried import (
     check_unchanged,
     enters_and_leaves,
 )
+from onnxscript_ext.language.flow.rehearsal import actual_dims
 from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, firm, is_float, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import compute_shape
@@ -134,7 +135,7 @@ def fitted(state: State, after: State, may_grow: Callable[[Tensor], bool]) -> St
             start = adapt(start, end.element)
         if end.kind is Kind.TENSOR and start.element != end.element:
             raise Mismatch(enters_and_leaves(trees.label(path), str(start.type), str(end.type)))
-        shape: Any = end.dims
+        shape: Any = actual_dims(end)
         if shape is not None and start.dims != shape and all(isinstance(n, int) for n in shape):
             if not (may_grow(given) and _is_smaller(start.dims or (), shape)):
                 raise _changes_shape(path, start, end)

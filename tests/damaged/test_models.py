@@ -1,0 +1,70 @@
+"""A damaged model gets an answer or our own error: never a raw exception, a hang or a crash."""
+
+import contextlib
+import functools
+
+import onnx
+import pytest
+
+import onnxscript_ext
+from tests import workers
+from tests.damaged import trials
+from tests.reports.support import parse
+
+BRANCH = """
+m (bool c, float[2] x) => (float[2] y) {
+    y = If (c) <then_branch = a () => (float[2] p) { p = Neg (x) },
+                else_branch = b () => (float[2] q) { q = Constant <value = float[2] {1, 2}> () }>
+}"""
+
+
+def test_mutated_models():
+    """In another process, which may crash. Odd seeds would first build all of ONNX's tests."""
+    uses = [use for use in trials.USES if use not in ("verify", "measure")]  # These may wait long.
+    outcomes = workers.results(functools.partial(trials.faults, uses=uses), range(0, 300, 2))
+    assert {seed: found for seed, found in outcomes if found} == {}
+
+
+def test_many_mutations_get_past_the_check_of_structure():
+    accepted = 0
+    for seed in range(0, 200, 2):
+        with contextlib.suppress(onnxscript_ext.Error):
+            onnxscript_ext.analyze_shapes(trials.damaged_model(seed)[0])
+            accepted += 1
+    assert 25 < accepted < 75
+
+
+def test_a_planted_raw_exception_is_found(monkeypatch):
+    monkeypatch.setattr(onnxscript_ext, "simplify", lambda model, report: model.graph.node[99])
+    assert "IndexError" in trials.faults(0, ["simplify"])[0]
+
+
+def attribute(graph, name):
+    return next(a for node in graph.node for a in node.attribute if a.name == name)
+
+
+def body_by_reference(model):
+    attribute(model.graph, "then_branch").ref_attr_name = "undeclared"
+
+
+def tensor_by_reference(model):
+    attribute(attribute(model.graph, "else_branch").g, "value").ref_attr_name = "undeclared"
+
+
+def body_without_outputs(model):
+    attribute(model.graph, "then_branch").g.CopyFrom(onnx.GraphProto(name="empty"))
+
+
+def name_that_is_not_text(model):
+    model.graph.name = "####"
+    model.ParseFromString(model.SerializeToString().replace(b"####", b"\xff" * 4))
+
+
+@pytest.mark.parametrize(
+    "damage", [body_by_reference, tensor_by_reference, body_without_outputs, name_that_is_not_text]
+)
+def test_damage_that_once_gave_a_raw_exception(damage, tmp_path):
+    damage(model := parse(BRANCH))
+    assert trials.raw_exceptions(model, tmp_path) == []
+    with pytest.raises(onnxscript_ext.Error, match="damaged"):
+        onnxscript_ext.to_source(model)

@@ -1,0 +1,43 @@
+"""The smallest example of each kind of fault that random programs have found."""
+
+import textwrap
+
+import pytest
+
+from tests.random_programs.comparison import compare
+from tests.random_programs.generator import HEADER
+
+FOOTER = """
+BOUND, INLINE = {}, False
+SIZES = [{"T": 3, "B": 2}, {"T": 1, "B": 1}, {"T": 0, "B": 2}, {"T": 2, "B": 0}]
+"""
+
+FOUND = {
+    "a comprehension that ignores its item": """
+        def main(X: INT64["T"]):
+            return stack([X for x in X])  # rows: INT64[T]
+    """,
+    "a reversed Python range beside a tensor": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            for i, x in zip(reversed(range(2)), X):
+                h = h + i * x
+            return h
+    """,
+    "a loop of no steps that indexes its own axis": """
+        def main(X: FLOAT["T", "B"]):
+            ys = []
+            for i, x in enumerate(X):
+                ys.append(x - X[0] + X[(i + 1) % len(X)])
+            return stack(ys)  # rows: FLOAT[B]
+    """,
+    "a comprehension of no steps that indexes its own axis": """
+        def main(X: FLOAT["T", "B"]):
+            return stack([x - X[-1] for x in X])  # rows: FLOAT[B]
+    """,
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_program(name):
+    text = HEADER.format(opset=21) + "@script()" + textwrap.dedent(FOUND[name]) + FOOTER
+    assert [str(failure) for failure in compare(text)] == []

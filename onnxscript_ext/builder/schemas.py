@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-_DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
+from onnxscript_ext.graphs.schemas import TENSOR_TYPES, lookup_schema
+
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 _SINGLE = onnx.defs.OpSchema.FormalParameterOption.Single
 
@@ -53,10 +54,8 @@ class Schema:
 
 def find_schema(domain: str, name: str, version: int) -> Schema | None:
     """The operator as that version of the domain defines it, if it does."""
-    try:
-        return _read(domain, name, version)
-    except onnx.defs.SchemaError:  # Not cached: a schema can be registered later.
-        return None
+    schema = lookup_schema(domain, name, version)
+    return None if schema is None else _read(schema)
 
 
 def first_version(name: str, after: int) -> int | None:
@@ -70,9 +69,8 @@ def operator_names(domain: str) -> list[str]:
     return sorted({s.name for s in onnx.defs.get_all_schemas() if s.domain == domain})
 
 
-@functools.cache
-def _read(domain: str, name: str, version: int) -> Schema:
-    schema = onnx.defs.get_schema(name, version, domain)
+@functools.lru_cache(maxsize=4096)
+def _read(schema: onnx.defs.OpSchema) -> Schema:
     attributes = {
         key: FormalAttribute(
             ir.AttributeType[str(a.type).rpartition(".")[2]], _default(a.default_value), a.required
@@ -80,7 +78,7 @@ def _read(domain: str, name: str, version: int) -> Schema:
         for key, a in schema.attributes.items()
     }
     return Schema(
-        name,
+        schema.name,
         schema.since_version,
         tuple(map(_formal, schema.inputs)),
         bool(schema.inputs) and schema.inputs[-1].option == _VARIADIC,
@@ -97,7 +95,7 @@ def _formal(parameter: Any) -> Formal:
     return Formal(
         parameter.name,
         parameter.type_str if shared else None,
-        frozenset(_DTYPES[text] for text in parameter.types if text in _DTYPES),
+        frozenset(TENSOR_TYPES[text] for text in parameter.types if text in TENSOR_TYPES),
         any(text.startswith("seq(") for text in parameter.types),
         parameter.option == _SINGLE,
     )

@@ -8,11 +8,17 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 
+TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
+"""The element types, by the names that schemas give to tensors of them."""
+
+# A miss raises, and so is not cached: a schema can be registered later.
+_get_schema = functools.lru_cache(maxsize=4096)(onnx.defs.get_schema)
+
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     """None if ONNX does not define the operator at the imported version."""
     version = opset_version(opsets, node.domain)
-    return None if version is None else _schema(node.op_type, version, node.domain)
+    return None if version is None else lookup_schema(node.domain, node.op_type, version)
 
 
 def opset_version(opsets: Mapping[str, int], domain: str = "") -> int | None:
@@ -20,9 +26,9 @@ def opset_version(opsets: Mapping[str, int], domain: str = "") -> int | None:
     return opsets.get(domain) if domain else opsets.get("", opsets.get("ai.onnx"))
 
 
-@functools.lru_cache(maxsize=4096)
-def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+def lookup_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
+    """The schema in force at that version of the domain."""
     try:
-        return onnx.defs.get_schema(op_type, version, domain)
+        return _get_schema(op_type, version, domain)
     except (onnx.defs.SchemaError, TypeError):  # TypeError: the version overflows a C int.
         return None

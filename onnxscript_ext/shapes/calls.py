@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.validate import MAX_CALL_DEPTH
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
 from onnxscript_ext.shapes.findings import CannotRun, Failure
 from onnxscript_ext.shapes.op import Op
@@ -17,8 +18,6 @@ from onnxscript_ext.shapes.types import UNKNOWN, Type, join
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
-
-MAX_CALL_DEPTH = 64
 
 _Bindings = Mapping[str, ir.Attr | None]
 _PLAIN = [ir.AttributeType[kind + s] for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")]

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.schemas import lookup_schema
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Undetermined, constants
-from onnxscript_ext.shapes.signatures import find_schema
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     OptionalType,
@@ -36,7 +36,7 @@ _Input: TypeAlias = tuple[Type, tuple[float, ...] | None] | None
 
 def ask_onnx(op: Op) -> list[Type]:
     """The types of the outputs, as far as onnx can tell."""
-    schema = find_schema(op.node.domain, op.node.op_type, op.version)
+    schema = lookup_schema(op.node.domain, op.node.op_type, op.version)
     if schema is None:
         raise Undetermined
     inputs: list[_Input] = []

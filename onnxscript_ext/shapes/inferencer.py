@@ -10,6 +10,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
+from onnxscript_ext.graphs.schemas import lookup_schema, opset_version
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
 from onnxscript_ext.shapes.annotate import annotate
 from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
@@ -28,7 +29,6 @@ from onnxscript_ext.shapes.signatures import (
     OPTIONAL,
     SEQUENCE,
     Kind,
-    find_schema,
     signature,
 )
 from onnxscript_ext.shapes.state import LoopFacts, Trials
@@ -190,14 +190,14 @@ class Inferencer:
                 kinds.append(SEQUENCE if isinstance(type_, SequenceType) else OPTIONAL)
 
         domain, op_type, outputs = node.domain, node.op_type, node.outputs
-        version = self.opsets.get(domain) or self.opsets.get(domain or "ai.onnx", _NEWEST)
+        version = opset_version(self.opsets, domain) or _NEWEST
         dtypes, problem = signature(domain, op_type, version, tuple(kinds), len(outputs))
         op = Op(self, node, version, inputs, dtypes)
         function = self.functions.get(node.op_identifier()) if self.functions else None
         since, rule = RULES.get((domain, op_type), (0, None))
         results: Type | Sequence[Type]
         try:
-            if function is not None and find_schema(domain, op_type, version) is None:
+            if function is not None and lookup_schema(domain, op_type, version) is None:
                 results = self.calls.infer(op, function)
             elif problem is not None:
                 op.fail(problem)
@@ -220,7 +220,7 @@ class Inferencer:
         node = op.node
         for body in bodies(node):
             self.infer_body(node, "body", body, [self._claimed(value) for value in body.inputs])
-        if find_schema(node.domain, node.op_type, op.version) is not None:
+        if lookup_schema(node.domain, node.op_type, op.version) is not None:
             return ask_onnx(op)
         self.opaque.add(node)
         return [self._claimed(value) for value in node.outputs]

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeAlias
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.schemas import TENSOR_TYPES, lookup_schema
+
 Kind: TypeAlias = ir.DataType | str | None
 """An input's element type if known, or one of the three words below."""
 
@@ -25,20 +27,11 @@ class Signature(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def find_schema(domain: str, op_type: str, version: int) -> _Schema | None:
-    """The schema in force at that version of the domain."""
-    try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):  # TypeError: the version is beyond a C int.
-        return None
-
-
-@functools.lru_cache(maxsize=4096)
 def signature(
     domain: str, op_type: str, version: int, inputs: tuple[Kind, ...], outputs: int
 ) -> Signature:
     """Check the inputs against the schema, if there is one."""
-    schema = find_schema(domain, op_type, version)
+    schema = lookup_schema(domain, op_type, version)
     unknown = (None,) * outputs
     if schema is None:
         return Signature(unknown)
@@ -66,13 +59,10 @@ def signature(
         formal = schema.outputs[min(index, len(schema.outputs) - 1)]
         options = allowed.get(formal.type_str, [formal.type_str])
         if len(options) == 1:
-            return _DTYPES.get(options[0])
+            return TENSOR_TYPES.get(options[0])
         return bound.get(formal.type_str) if formal.is_homogeneous else None
 
     return Signature(tuple(map(output_type, range(outputs))))
-
-
-_DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
 def _check(formal: _Schema.FormalParameter, kind: Kind, allowed: list[str]) -> str | None:
@@ -85,7 +75,7 @@ def _check(formal: _Schema.FormalParameter, kind: Kind, allowed: list[str]) -> s
     # onnxruntime takes a plain tensor for an optional one.
     if any(f"tensor({kind.name.lower()})" in o and not o.startswith(SEQUENCE) for o in allowed):
         return None
-    names = [_DTYPES[option].name if option in _DTYPES else option for option in allowed]
+    names = [TENSOR_TYPES[option].name if option in TENSOR_TYPES else option for option in allowed]
     if len(names) > 12:
         names[12:] = ["..."]
     return f"input `{formal.name}` cannot be {kind.name}; it takes {', '.join(names)}"

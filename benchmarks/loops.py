@@ -7,7 +7,7 @@
     python -m benchmarks.loops --memory
 
 Each cell is the speed-up over the textbook model and, in brackets, over the model written by hand
-with native operators. Each is the median of many interleaved rounds. On a busy machine a cell can
+with native operators. Each comes from many interleaved rounds. On a busy machine a cell can
 still be off by 10% or more; ``--peer none`` shows the noise.
 """
 
@@ -46,8 +46,9 @@ def load(serialized, threads):
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
 
 
-def speed_ups(sessions, inputs, clock):
-    """How many times as long as the first session each other takes: the median over rounds."""
+def speed_ups(sessions, inputs, threads):
+    """How many times as long as the first session each other takes."""
+    clock = time.process_time if threads == 1 else time.perf_counter
     rounds, order, deadline = [], list(range(len(sessions))), clock() + SECONDS_PER_CASE
     while len(rounds) < MIN_ROUNDS or clock() < deadline:
         random.Random(len(rounds)).shuffle(order)  # A run suffers from the one before it.
@@ -57,6 +58,9 @@ def speed_ups(sessions, inputs, clock):
             sessions[index].run(None, inputs)
             times[index] = clock() - start
     others = range(1, len(sessions))
+    if threads != 1:  # Only the best run is likely to have had all the cores to itself.
+        least = [min(times[index] for times in rounds) for index in range(len(sessions))]
+        return [least[index] / least[0] for index in others]
     return [statistics.median(times[index] / times[0] for times in rounds) for index in others]
 
 
@@ -76,8 +80,7 @@ def measure(name, size, args):
     inputs = feeds(textbook, steps, batch)
     for got, want in zip(*(session.run(None, inputs) for session in sessions[:2]), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
-    clock = time.process_time if args.threads == 1 else time.perf_counter
-    return speed_ups(sessions, inputs, clock)
+    return speed_ups(sessions, inputs, args.threads)
 
 
 def print_speeds(args):

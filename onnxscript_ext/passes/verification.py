@@ -20,8 +20,9 @@ from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import is_readable, tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
+from onnxscript_ext.isolation import IsolatedSession
 from onnxscript_ext.passes.trial_inputs import Feeds, trial_inputs
-from onnxscript_ext.runtime import RunError, Session, TooSlow
+from onnxscript_ext.runtime import RunError, TooSlow
 from onnxscript_ext.shapes.inputs import InputShapes
 
 Source: TypeAlias = onnx.ModelProto | ir.Model | str | os.PathLike[str]
@@ -102,19 +103,21 @@ def _check_interface(first: ir.Graph, second: ir.Graph) -> None:
 
 
 @contextlib.contextmanager
-def _session(model: ir.Model, role: str) -> Iterator[Session]:
+def _session(model: ir.Model, role: str) -> Iterator[IsolatedSession]:
     """Through a file, because a model of any size can go that way."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save(model, path := Path(folder, "model.onnx"))
         try:
-            session = Session(path, optimize=False)
+            session = IsolatedSession(path)
         except RunError as error:
             raise RunError(f"{role}: {error}".replace(str(path), "memory")) from None
         with contextlib.closing(session):
             yield session
 
 
-def _run(session: Session, feeds: Feeds, role: str, limit: float | None = None) -> list[Any]:
+def _run(
+    session: IsolatedSession, feeds: Feeds, role: str, limit: float | None = None
+) -> list[Any]:
     try:
         return session.run(feeds, seconds=limit)
     except RunError as error:
@@ -140,7 +143,7 @@ def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
 
 
 def _runnable(
-    session: Session, candidates: Iterable[Feeds], limit: float | None
+    session: IsolatedSession, candidates: Iterable[Feeds], limit: float | None
 ) -> list[tuple[Feeds, list[Any]]]:
     """The first few candidates that the original accepts, and its outputs for them."""
     trials = []
@@ -161,7 +164,7 @@ def _runnable(
 
 
 def _random_outputs(
-    model: ir.Model, session: Session, trials: list[tuple[Feeds, list[Any]]]
+    model: ir.Model, session: IsolatedSession, trials: list[tuple[Feeds, list[Any]]]
 ) -> list[str]:
     """The outputs on which the model disagrees with itself."""
     purity = Purity(model.opset_imports, model.functions)

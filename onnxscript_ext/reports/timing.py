@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,9 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.feeds import random_feeds
 from onnxscript_ext.graphs.files import save
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.isolation import IsolatedSession, isolated
 from onnxscript_ext.reports.subject import Shapes
-from onnxscript_ext.runtime import Session, node_times
+from onnxscript_ext.runtime import node_times
 from onnxscript_ext.shapes.inputs import symbols_in
 from onnxscript_ext.shapes.types import dims_of
 
@@ -35,8 +37,9 @@ def time_nodes(model: ir.Model, shapes: Shapes, given: Mapping[str, Any]) -> dic
             save(model, path := Path(folder, "model.onnx"))
             if feeds.keys() - given.keys() and any(is_standard(node, "Loop") for node in names):
                 # Without the profiler, which would fill the memory with an endless loop's events.
-                Session(path, optimize=False).run(feeds, seconds=MAX_RUN_SECONDS)
-            seconds = node_times(path, feeds)
+                with contextlib.closing(IsolatedSession(path)) as session:
+                    session.run(feeds, seconds=MAX_RUN_SECONDS)
+            seconds = isolated(node_times, path, feeds)
         return {node: seconds[node.name] for node in names if node.name in seconds}
     finally:
         for node, name in names.items():

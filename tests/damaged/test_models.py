@@ -3,6 +3,7 @@
 import contextlib
 import functools
 
+import numpy as np
 import onnx
 import pytest
 
@@ -37,6 +38,27 @@ def test_many_mutations_get_past_the_check_of_structure():
 def test_a_planted_raw_exception_is_found(monkeypatch):
     monkeypatch.setattr(onnxscript_ext, "simplify", lambda model, report: model.graph.node[99])
     assert "IndexError" in trials.faults(0, ["simplify"])[0]
+
+
+SPLIT = """
+m (float[6] x) => (float[2] a, float[2] b, float[2] c) { a, b, c = Split <num_outputs = 2> (x) }
+"""
+SCAN = """
+m (float[B,T] x) => (float[B,T] y) {
+    y = Scan (x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+                  body = step (float[B] row) => (float[B] out) { out = Neg (row) }>
+}"""
+
+
+def test_a_model_that_crashes_onnxruntime_is_an_error(tmp_path):
+    """One is damaged and crashes it on loading, and one is sound and crashes it at size 0."""
+    assert trials.raw_exceptions(parse(SPLIT), tmp_path) == []
+    model, empty = parse(SCAN), {"x": np.zeros((0, 2), np.float32)}
+    with pytest.raises(onnxscript_ext.Error, match="onnxruntime crashed"):
+        onnxscript_ext.verify(model, model, empty)
+    with pytest.raises(onnxscript_ext.Error, match="onnxruntime crashed"):
+        onnxscript_ext.profile(model, measure=empty)
+    assert onnxscript_ext.verify(model, model) == 0
 
 
 def attribute(graph, name):

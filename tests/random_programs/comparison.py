@@ -94,7 +94,7 @@ class _Comparison:
             with contextlib.suppress(Undefined):
                 expected = oracle.run(sizes)
                 self._cases.append(_Case(sizes, oracle.inputs(sizes), expected, oracle.shapeless))
-        self._filled = oracle.filled
+        self._filled = oracle.filled.difference(*(case.shapeless for case in self._cases))
         if not self._cases:
             raise Undefined("no result for any of the inputs")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnxscript_ext import optimize
 from onnxscript_ext.runtime import RunError, Session
 from tests.loops.support import (
     SIZES,
@@ -65,6 +66,12 @@ def test_a_trip_count_of_its_own(d):
     assert "Loop" not in operators(optimized)
     with pytest.raises(RunError):
         Session(optimized).run(feeds(model, {"T": 4, "B": 2, "n": 5}))
+
+
+def test_a_trip_count_of_several_elements_is_left_alone(d):
+    report = []
+    optimize(over_rows(d, lambda i: d.Gather("x", i), d.constant([2, 3])), report=report)
+    assert "one element" in reason(report, "optimize-loop")
 
 
 def test_a_condition_on_entry(d):

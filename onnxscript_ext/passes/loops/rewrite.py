@@ -48,6 +48,11 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
     owns_weights = any(graph.initializers for graph in all_graphs(view.body))
     require(not owns_weights, "its body has initializers, which its copies would repeat")
     if view.control is not None:
+        for value in filter(None, (view.control.trips, view.control.condition)):
+            single = all(
+                dim == 1 or not isinstance(dim, int) for dim in context.tensor(value).shape or ()
+            )
+            require(single, f"`{value.name}` must have one element to control it")
         view = with_equal_batches(context, view)
         try:
             view = loop_to_scan(context, view)

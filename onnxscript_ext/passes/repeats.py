@@ -35,12 +35,12 @@ class _Merger:
             twin = next((other for other in earlier if other.graph is not None), None)
             if twin is not None and self._merge(node, twin):
                 continue
-            visible.update(dict.fromkeys(keys, node))
             if keys and not any(True for _ in bodies(node)):
                 self._absorb_inner_twins(node, keys[0])
             for body in work.open_bodies(node):
                 self._owners[body] = node
                 self.visit(body, visible.new_child())
+            visible.update(dict.fromkeys(keys, node))  # Its own bodies cannot read its result.
 
     def _keys(self, node: ir.Node) -> list[Hashable]:
         # The Identity nodes that are left give outputs a node of their own.

@@ -34,6 +34,10 @@ FOUND = {
         def main(X: FLOAT["T", "B"]):
             return stack([x - X[-1] for x in X])  # rows: FLOAT[B]
     """,
+    "an If whose result is a known size": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            return len(X) if h > 0 else len(X + h)
+    """,
 }
 
 

@@ -31,9 +31,12 @@ def straight(count):
 
 
 def nested(depth):
-    """The state grows in the innermost loop, so that every loop has to be traced again."""
-    loops = [" " * level + f"for i{level} in range(n):" for level in range(depth)]
-    return [*loops, " " * depth + "x = op.Concat(x, y, axis=0)", "return x"]
+    """Each loop has a state of its own, and one state grows, so that each is traced again."""
+    lines = ["x = op.Concat(x, y, axis=0)"]
+    for k in range(depth):
+        body = [*lines, f"s{k} = s{k} + y", f"z = z + s{k}"]
+        lines = [f"s{k} = y", f"for i{k} in range(n):", *(f" {line}" for line in body)]
+    return ["z = y", *lines, "return x"]
 
 
 def many_loops(count):

@@ -582,3 +582,17 @@ def test_a_body_that_never_runs_may_index_the_empty_axis():
         return stack(ys), stack([x - X[-1] for x in X]), total
 
     check(fn, [((rand(0, d),), (rand(0, 2 * d), rand(0, d), rand(d) * 0)) for d in (2, 0)])
+
+
+def test_a_stack_keeps_the_sizes_of_its_rows_whatever_the_count():
+    @script
+    def fn(y: FLOAT["B"], n: INT64, X: FLOAT["T"]):
+        def step(state, x):
+            ys = []
+            for _ in range(n % 4):
+                ys.append(y)
+            return state, op.ReduceSum(stack(ys), [0], keepdims=0)
+
+        return scan(step, None, X, allow_empty=True)[1]
+
+    check(fn, [((rand(2), i64(1), rand(t)), np.tile(rand(2), (t, 1))) for t in (0, 2)])

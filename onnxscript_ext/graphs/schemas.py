@@ -11,6 +11,9 @@ import onnx_ir as ir
 TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 """The element types, by the names that schemas give to tensors of them."""
 
+PLAIN_ATTRIBUTES = [ir.AttributeType[k + s] for k in ("INT", "FLOAT", "STRING") for s in ("", "S")]
+"""The kinds of attribute that hold numbers or text."""
+
 # A miss raises, and so is not cached: a schema can be registered later.
 _get_schema = functools.lru_cache(maxsize=4096)(onnx.defs.get_schema)
 

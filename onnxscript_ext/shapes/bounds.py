@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from onnxscript_ext.shapes.expr import Atom, Dim, Expr, split_linear, terms_of
+from onnxscript_ext.shapes.expr import Atom, Dim, Expr, divide_exactly, split_linear, terms_of
 
 _MAX_STEPS = 48  # Splitting into cases is exponential, so a proof gives up early.
 _Interval = tuple[float, float]  # Integers, but for the infinities.
@@ -50,9 +50,14 @@ def _without_floor(atom: Atom, factor: Dim, rest: Dim, rising: bool) -> list[Dim
         # x - d + 1 <= d*(x//d) <= x, and an integer e is not negative if d*e + d - 1 is not.
         scaled = dividend - divisor + 1 if rising else dividend
         return [factor * scaled + divisor * rest + divisor - 1]
-    if _interval(dividend)[0] >= 0 and _interval(divisor)[0] >= 0:
-        return [rest if rising else factor * dividend + rest]
-    return []
+    if _interval(divisor)[0] < 0:
+        return []
+    weaker = []
+    if _interval(dividend)[0] >= 0:
+        weaker.append(rest if rising else factor * dividend + rest)
+    if (multiple := divide_exactly(factor, divisor)) is not None:  # As in a remainder.
+        weaker.append(multiple * (dividend - divisor + 1 if rising else dividend) + rest)
+    return weaker
 
 
 def _interval(dim: Dim) -> _Interval:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.schemas import PLAIN_ATTRIBUTES
 from onnxscript_ext.graphs.validate import MAX_CALL_DEPTH
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
 from onnxscript_ext.shapes.findings import CannotRun, Failure
+from onnxscript_ext.shapes.floats import Number, float_contents
 from onnxscript_ext.shapes.op import Op
 from onnxscript_ext.shapes.state import LoopFacts
 from onnxscript_ext.shapes.types import UNKNOWN, Type, join
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
 
 _Bindings = Mapping[str, ir.Attr | None]
-_PLAIN = [ir.AttributeType[kind + s] for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")]
 
 
 class Calls:
@@ -28,6 +29,8 @@ class Calls:
 
     def __init__(self, inferencer: Inferencer) -> None:
         self._inferencer = inferencer
+        self.arguments: Mapping[ir.Value, tuple[Number, ...] | None] = {}
+        """For each input of the running functions, its floats if known; None if it is left out."""
         self._active: list[ir.Function] = []
         # The graphs that several calls may use. A graph that is passed as an attribute has the
         # bindings of the place where it was written; a function's own has None.
@@ -51,12 +54,22 @@ class Calls:
         inputs = [type_ or UNKNOWN for type_ in op.inputs]
         inputs += [UNKNOWN] * (len(function.inputs) - len(inputs))
 
+        values = [*op.node.inputs, *[None] * (len(inputs) - len(op.inputs))]
+        arguments = {
+            formal: tuple(float_contents(inferencer, value) or ()) if op.has(index) else None
+            for index, (formal, value) in enumerate(zip(function.inputs, values, strict=True))
+        }
+
         # Functions that each call the next one twice would otherwise take exponential time.
         trial = inferencer.trials.postpone()
-        key = (function, tuple(inputs), _frozen(bindings), inferencer.facts, trial)
+        key = (function, *inputs, *arguments.values(), _frozen(bindings), inferencer.facts, trial)
         result = self._results.get(key)
         if result is None:
-            result = self._results[key] = self._run(op.node, function, bindings, inputs)
+            outer, self.arguments = self.arguments, {**self.arguments, **arguments}
+            try:
+                result = self._results[key] = self._run(op.node, function, bindings, inputs)
+            finally:
+                self.arguments = outer
         if not self._active:
             self._publish()
         if isinstance(result, Failure):
@@ -135,7 +148,7 @@ class Calls:
 
 def _frozen(bindings: _Bindings) -> Hashable:
     def key(attribute: ir.Attr | None) -> Hashable:
-        if attribute is None or attribute.type in _PLAIN:
+        if attribute is None or attribute.type in PLAIN_ATTRIBUTES:
             return attribute and repr(attribute.value)
         return object()  # Equal to nothing: what a passed graph captures may have changed.
 

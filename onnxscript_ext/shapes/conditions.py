@@ -68,3 +68,21 @@ def meaning(inferencer: Inferencer, condition: ir.Value | None) -> Relation | No
     """The one relation that holds exactly when the condition is true, if there is one."""
     yes, no = implied(inferencer, condition, True), implied(inferencer, condition, False)
     return yes[0] if len(yes) == 1 and no == [yes[0].negated()] else None
+
+
+def conjuncts(inferencer: Inferencer, condition: ir.Value) -> list[Relation] | None:
+    """Relations that all hold exactly when the condition is true, if there are such."""
+    relations = []
+    pending: list[ir.Value | None] = [condition]
+    for _ in range(_MAX_NODES):
+        value = pending.pop()
+        node = None if value is None else value.producer()
+        if (relation := meaning(inferencer, value)) is not None:
+            relations.append(relation)
+        elif node is not None and is_standard(node, "And", "Identity"):
+            pending += node.inputs
+        else:
+            return None
+        if not pending:
+            return relations
+    return None

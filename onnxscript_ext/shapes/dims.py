@@ -24,6 +24,7 @@ __all__ = [
     "MAX_FORMULA_LENGTH",
     "Dim",
     "Expr",
+    "alternatives",
     "broadcast",
     "equal",
     "extreme",
@@ -105,11 +106,11 @@ def extreme(kind: Kind, dims: Iterable[Dim], at_most: Callable[[Dim, Dim], bool 
 
     kept = contenders(dims)
     if len(kept) > 1:
-        kept = contenders(part for dim in kept for part in _alternatives(kind, dim))
+        kept = contenders(part for dim in kept for part in alternatives(kind, dim))
     return kept[0] if len(kept) == 1 else choice(kind, kept)
 
 
-def _alternatives(kind: Kind, dim: Dim) -> list[Dim]:
+def alternatives(kind: Kind, dim: Dim) -> list[Dim]:
     """Dimensions of which ``dim`` is the extreme: ``Max(a, b) + c`` is ``Max(a + c, b + c)``."""
     for monomial, coefficient in terms_of(dim):
         inner = monomial[0].kind if len(monomial) == 1 else None

@@ -15,6 +15,7 @@ from onnxscript_ext.shapes.expr import FormulaTooLarge, from_terms, split_linear
 
 _MAX_FACTS_TRIED = 3
 _MAX_FACTS_CHAINED = 2
+_MAX_CHOICES_SPLIT = 4  # The commas in a formula. Each may double the time of a proof.
 
 
 class Relation(NamedTuple):
@@ -202,6 +203,11 @@ def _follows(facts: Facts, gap: Dim, depth: int = _MAX_FACTS_CHAINED) -> bool:
             return True
     except (ZeroDivisionError, FormulaTooLarge):
         return False
-    return depth > 0 and any(
-        _follows(facts, rest, depth - 1) for rest in facts.remainders(gap, depth)
-    )
+    if depth == 0:
+        return False
+    if any(_follows(facts, rest, depth - 1) for rest in facts.remainders(gap, depth)):
+        return True
+    # Each part of a minimum may follow from another fact.
+    may_split = depth == _MAX_FACTS_CHAINED and str(gap).count(",") <= _MAX_CHOICES_SPLIT
+    parts = dims.alternatives("Min", gap) if may_split and facts.nonnegative else ()
+    return len(parts) > 1 and all(_follows(facts, part) for part in parts)

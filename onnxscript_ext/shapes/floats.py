@@ -17,7 +17,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.dims import Dim, Expr
 from onnxscript_ext.shapes.op import constants
-from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType
+from onnxscript_ext.shapes.types import MAX_CONTENTS, UNKNOWN, TensorType
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -38,7 +38,10 @@ _KEEPING = ("Identity", "Squeeze", "Unsqueeze", "Reshape", "Cast", "CastLike")
 
 
 class Scaled(NamedTuple):
-    """The number ``top / bottom``, where ``bottom`` is a small power of two."""
+    """The number ``top / bottom``, where ``bottom`` is small.
+
+    Unless that is a power of two, a float holds the number only so well that rounding it is exact.
+    """
 
     top: Dim
     bottom: int = 1
@@ -68,16 +71,19 @@ def float_contents(inferencer: Inferencer, value: ir.Value | None) -> list[Numbe
         if type_.dtype not in _FLOATS or shape is None or math.prod(shape) > MAX_CONTENTS:
             return None
         node = value.producer()
+        if node is None and value.is_graph_input():
+            return list(inferencer.calls.arguments.get(value) or ()) or None
         if node is None:
-            return None if value.is_graph_input() else _read(value.const_value)
+            return _read(value.const_value)
         if not is_standard(node):
             return None
         numbers: list[Number] | None = None
         if node.op_type == "Constant":
-            if not any(attribute.is_ref() for attribute in node.attributes.values()):
-                numbers = _read(ir.convenience.get_const_tensor(value))
+            numbers = _constant(inferencer, node)
         elif node.op_type in _KEEPING:
             numbers = evaluate(node.inputs[0], integers=True)
+        elif node.op_type in ("Gather", "Slice"):
+            numbers = _picked(inferencer, node, evaluate(node.inputs[0]))
         elif node.op_type in _ARITHMETIC or (node.op_type == "Concat" and len(shape) == 1):
             numbers = _combine(node.op_type, [evaluate(operand) for operand in node.inputs])
         assert type_.dtype is not None
@@ -89,7 +95,7 @@ def float_contents(inferencer: Inferencer, value: ir.Value | None) -> list[Numbe
 def as_scaled(number: Number) -> Scaled | None:
     """The number as a fraction, if it is one with which float32 computes exactly."""
     if isinstance(number, Scaled):
-        return number
+        return number if number.bottom.bit_count() == 1 else None
     if not math.isfinite(number):
         return None
     top, bottom = number.as_integer_ratio()
@@ -104,6 +110,33 @@ def _read(tensor: ir.TensorProtocol | None) -> list[Number] | None:
     if tensor is None or isinstance(tensor, ir.ExternalTensor):
         return None
     return [float(element) for element in tensor.numpy().ravel()]
+
+
+def _constant(inferencer: Inferencer, node: ir.Node) -> list[Number] | None:
+    attribute: ir.Attr | None = next(iter(node.attributes.values()))
+    if attribute is not None and attribute.is_ref():
+        attribute = inferencer.attributes.get(attribute.ref_attr_name or "")
+    if attribute is None or attribute.type == ir.AttributeType.SPARSE_TENSOR:
+        return None
+    if attribute.type == ir.AttributeType.TENSOR:
+        return _read(attribute.value)
+    return [float(number) for number in np.ravel(attribute.value)]
+
+
+def _picked(
+    inferencer: Inferencer, node: ir.Node, vector: list[Number] | None
+) -> list[Number] | None:
+    """What a Gather, or a Slice in steps of 1, takes from a vector."""
+    types = [inferencer.type_of(value) for value in node.inputs if value is not None]
+    source, *operands = (type_ if isinstance(type_, TensorType) else UNKNOWN for type_ in types)
+    numbers = [constants(operand.data) or () for operand in operands]
+    if vector is None or source.rank != 1 or not numbers or not all(numbers):
+        return None
+    if node.op_type == "Gather":
+        inside = all(-len(vector) <= index < len(vector) for index in numbers[0])
+        return [vector[index] for index in numbers[0]] if inside else None
+    has_steps = len(node.inputs) > 4 and node.inputs[4] is not None
+    return None if has_steps and numbers[-1] != (1,) else vector[numbers[0][0] : numbers[1][0]]
 
 
 def _rounded(numbers: list[Number], dtype: ir.DataType) -> list[Number] | None:
@@ -143,18 +176,18 @@ def _apply(op_type: str, numbers: list[Number]) -> Number | None:
     if all(isinstance(number, float) for number in numbers):
         with np.errstate(all="ignore"):
             return float(_ARITHMETIC[op_type](*(np.array(number) for number in numbers)))
+    if op_type in ("Floor", "Ceil") and isinstance(x := numbers[0], Scaled):
+        return Scaled(x.top // x.bottom if op_type == "Floor" else -(-x.top // x.bottom))
     a, b = as_scaled(numbers[0]), as_scaled(numbers[-1])
     if a is None or b is None:
         return None
     if op_type == "Neg":
         return Scaled(-a.top, a.bottom)
-    if op_type in ("Floor", "Ceil"):
-        return Scaled(a.top // a.bottom if op_type == "Floor" else -(-a.top // a.bottom))
     if op_type == "Div":
         if not isinstance(b.top, int) or b.top == 0:
             return None
         inverse = Fraction(b.bottom, b.top)
-        if inverse.denominator.bit_count() != 1:
+        if inverse.denominator.bit_count() != 1 and (a.bottom, b.bottom) != (1, 1):
             return None
         op_type, b = "Mul", Scaled(inverse.numerator, inverse.denominator)
     if op_type == "Mul":

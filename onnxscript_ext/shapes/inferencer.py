@@ -179,8 +179,11 @@ class Inferencer:
     def _infer(self, node: ir.Node, *, shapeless: bool = False) -> None:
         inputs: list[Type | None] = []
         kinds: list[Kind] = []
+        arguments = self.calls.arguments
         for value in node.inputs:
             type_ = None if value is None else self.types.get(value) or self.type_of(value)
+            if arguments and value is not None and arguments.get(value, ()) is None:
+                type_ = None
             inputs.append(without_shape(type_) if shapeless and type_ else type_)
             if isinstance(type_, TensorType):
                 kinds.append(type_.dtype)

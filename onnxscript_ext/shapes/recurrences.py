@@ -82,6 +82,10 @@ def _guesses(current: Expr, first: Dim, following: Dim, step: Expr) -> Iterator[
             for arg in atom.args
         ]
         yield (maximum if atom.kind == "Max" else minimum)(*moving)
+    chunk = atom_of(following - current)
+    if chunk is not None and chunk.kind == "Min" and len(chunk.args) == 2:  # The last one is short.
+        for size, left in (chunk.args, chunk.args[::-1]):
+            yield first + minimum(left + size * step, size * step)
 
 
 def _summed(first: Dim, change: Dim, step: Expr) -> Dim:
@@ -107,3 +111,22 @@ def step_through(
         }
         values = {n: dim for n, dim in after.items() if is_manageable(dim) and is_invariant(dim)}
     return values
+
+
+def back_after_two_steps(
+    recurrences: Mapping[str, Recurrence], step: Expr, is_invariant: Callable[[Dim], bool]
+) -> list[str]:
+    """The numbers that take two values in turn, as swapped states do."""
+    seconds, thirds = (step_through(recurrences, step, count, is_invariant) for count in (1, 2))
+    back = {n: r for n, r in recurrences.items() if n in seconds and thirds.get(n) == r.first}
+    # They go on so only if they depend on nothing else that changes.
+    for _ in range(_MAX_PASSES):
+        closed = {
+            name: recurrence
+            for name, recurrence in back.items()
+            if all(n in back or is_invariant(symbol(n)) for n in symbols_of(recurrence.following))
+        }
+        if len(closed) == len(back):
+            return list(closed)
+        back = closed
+    return []

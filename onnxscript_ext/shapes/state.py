@@ -13,12 +13,13 @@ from onnxscript_ext.shapes.carried import Slot, slots_of, widen, with_slots
 from onnxscript_ext.shapes.contents import fitted
 from onnxscript_ext.shapes.dims import Dim, Expr, substitute
 from onnxscript_ext.shapes.expr import FormulaTooLarge, name_of
-from onnxscript_ext.shapes.facts import Facts
+from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.op import Op
 from onnxscript_ext.shapes.recurrences import (
     MAX_STEPS_TAKEN,
     Recurrence,
     at,
+    back_after_two_steps,
     closed_forms,
     step_through,
 )
@@ -118,13 +119,27 @@ class State:
             outcome = self._widen_until_stable()
         if outcome.failure is not None:
             return outcome
-        with contextlib.suppress(ZeroDivisionError, FormulaTooLarge):
-            self._solved = closed_forms(
-                self._recurrences, self.step, self._op.facts, facts, self._is_invariant
-            )
+        self._solve(facts)
         if self._inside() == self._assumed and postponed == trials.postponed:
             return outcome
-        return outcome if trials.postpone() else self.repeat()
+        if trials.postpone():
+            return outcome
+        outcome = self.repeat()
+        if self._solved and not self.is_solved() and outcome.failure is None:
+            # With a counter in closed form, the body may tell how much a Slice at it takes.
+            count = len(self._solved)
+            self._record(self._updated(self._inside(), outcome.outputs))
+            self._solve(facts)
+            if len(self._solved) > count:
+                return self.repeat()
+        return outcome
+
+    def _solve(self, facts: Facts) -> None:
+        unsolved = {name: r for name, r in self._recurrences.items() if name not in self._solved}
+        with contextlib.suppress(ZeroDivisionError, FormulaTooLarge):
+            self._solved |= closed_forms(
+                unsolved, self.step, self._op.facts, facts, self._is_invariant
+            )
 
     def repeat(self) -> Outcome:
         """Infer the body with the settled types."""
@@ -132,6 +147,10 @@ class State:
 
     def _inside(self) -> list[Type]:
         return [self._filled(type_, self._solved, inside=True) for type_ in self._assumed]
+
+    def is_solved(self) -> bool:
+        """Whether every number that varies has a closed form."""
+        return len(self._solved) == len(self._recurrences)
 
     def at_step(self, dim: Dim) -> Dim:
         """A number in the body, with closed forms in the place of the state's symbols."""
@@ -142,21 +161,45 @@ class State:
         values: dict[str, Dim] = {}
         with contextlib.suppress(ZeroDivisionError, FormulaTooLarge):
             values = {name: at(form, self.step, trips) for name, form in self._solved.items()}
-            if len(values) < len(self._recurrences):
+            if not self.is_solved():
                 values = {**self._without_closed_form(trips), **values}
         return [self._filled(type_, values, inside=False) for type_ in self._assumed]
 
     def _without_closed_form(self, trips: Dim) -> dict[str, Dim]:
         if isinstance(trips, int) and trips <= MAX_STEPS_TAKEN:
             return step_through(self._recurrences, self.step, trips, self._is_invariant)
-        if not self._op.facts.less_equal(1, trips):
+        facts, recurrences = self._op.facts, self._recurrences
+        seconds = step_through(recurrences, self.step, 1, self._is_invariant)
+        later = {
+            name: Recurrence(current, seconds[name], at(following, self.step, self.step + 1))
+            for name, (current, _, following) in recurrences.items()
+            if name in seconds and following is not None
+        }
+        # The first step may be unlike the others: it cuts a window to size, or replaces the state.
+        forms = closed_forms(later, self.step, facts, facts, self._is_invariant)
+        values = {name: at(form, self.step, trips - 1) for name, form in forms.items()}
+        if facts.less_equal(1, trips):
+            return {**self._alternating(seconds, trips), **self._last(trips), **values}
+        if not self._is_invariant(trips):
             return {}
+        for name, dim in values.items():
+            first = recurrences[name].first
+            plain = facts.either(Relation(trips - 1), dim, first)
+            values[name] = _blend(first, dim, facts.minimum(trips, 1)) if plain is None else plain
+        return {**self._alternating(seconds, trips), **values}
+
+    def _last(self, trips: Dim) -> dict[str, Dim]:
+        """What the last step makes, where that does not depend on the state."""
         last = {
             name: at(self.at_step(following), self.step, trips - 1)
             for name, (_, _, following) in self._recurrences.items()
             if following is not None
         }
         return {name: dim for name, dim in last.items() if self._is_invariant(dim)}
+
+    def _alternating(self, seconds: dict[str, Dim], trips: Dim) -> dict[str, Dim]:
+        names = back_after_two_steps(self._recurrences, self.step, self._is_invariant)
+        return {n: _blend(self._recurrences[n].first, seconds[n], trips % 2) for n in names}
 
     def _is_invariant(self, dim: Dim) -> bool:
         return not self._inferencer.invented_since(self.mark, dim)
@@ -190,16 +233,19 @@ class State:
                 wider = [self._hasten(type_, rounds - _PATIENT_ROUNDS) for type_ in wider]
             self._assumed = wider
             memory.slots.update({k: list(self._varying_slots(wider[k])) for k in changed})
+        self._record(produced)
+        return outcome
 
+    def _record(self, produced: Sequence[Type]) -> None:
+        """Note how a step changes each number that varies and has no closed form yet."""
         for first, type_, following in zip(self._initial, self._assumed, produced, strict=True):
             firsts, followings = slots_of(first), slots_of(following)
             for slot, current in self._varying_slots(type_).items():
                 start = firsts.get(slot, 0)  # An empty sequence has no totals.
-                if start is not None:
+                if start is not None and str(current) not in self._solved:
                     self._recurrences[str(current)] = Recurrence(
                         current, start, followings.get(slot)
                     )
-        return outcome
 
     def _hasten(self, type_: Type, impatience: int) -> Type:
         if impatience == 0:
@@ -235,3 +281,8 @@ class State:
             else:
                 slots[slot] = values.get(str(current), current if inside else None)
         return with_slots(type_, slots) if slots else type_
+
+
+def _blend(off: Dim, on: Dim, switch: Dim) -> Dim:
+    """``on`` if ``switch`` is 1, and ``off`` if it is 0."""
+    return off + switch * (on - off)

@@ -61,9 +61,10 @@ class SequenceType:
 
 @dataclass(frozen=True, slots=True)
 class OptionalType:
-    """A value that may be absent."""
+    """A value that may be absent. ``present`` says whether it is there."""
 
     element: Type | None
+    present: bool | None = None
 
     def __str__(self) -> str:
         return f"Optional({self.element or '?'})"
@@ -111,7 +112,9 @@ def join_by(a: Type, b: Type, settle: Callable[[Dim, Dim], Dim | None]) -> Type:
         element = inner(a.element, b.element)
         return SequenceType(element, one(a.length, b.length), items, many(a.totals, b.totals))
     if isinstance(a, OptionalType) and isinstance(b, OptionalType):
-        return OptionalType(inner(a.element, b.element))
+        return OptionalType(
+            inner(a.element, b.element), a.present if a.present == b.present else None
+        )
     return UNKNOWN
 
 
@@ -138,7 +141,7 @@ def map_dims(type_: Type, change: Callable[[Dim], Dim | None]) -> Type:
         return TensorType(type_.dtype, many(type_.shape), informative(many(type_.data)))
     element = type_.element and map_dims(type_.element, change)
     if isinstance(type_, OptionalType):
-        return OptionalType(element)
+        return OptionalType(element, type_.present)
     length = None if type_.length is None else change(type_.length)
     items = type_.items and tuple(map_dims(item, change) for item in type_.items)
     return SequenceType(element, length, items, many(type_.totals))

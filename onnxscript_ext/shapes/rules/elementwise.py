@@ -10,12 +10,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.conditions import COMPARISONS, meaning
 from onnxscript_ext.shapes.contents import fitted, truncated_quotient
 from onnxscript_ext.shapes.dims import Dim, product
 from onnxscript_ext.shapes.facts import Relation, relate
 from onnxscript_ext.shapes.floats import Number, Scaled, float_contents
-from onnxscript_ext.shapes.op import Op, Undetermined, constants, flat, rule
+from onnxscript_ext.shapes.op import Elements, Op, Undetermined, constants, flat, rule
 from onnxscript_ext.shapes.types import INTEGER_RANGES, MAX_CONTENTS, UNKNOWN, TensorType, Type
 
 _BOOL = ir.DataType.BOOL
@@ -33,7 +34,7 @@ def identity(op: Op) -> Type:
     "Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN LeakyRelu "
     "Log Log1p LpNormalization MeanVarianceNormalization Mish PRelu Reciprocal Relu Round Selu "
     "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu "
-    "RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND TensorScatter"
+    "RegexFullMatch ReverseSequence RotaryEmbedding TensorScatter"
 )
 def same_shape(op: Op) -> Type:
     x = op.input(0)
@@ -133,11 +134,29 @@ def _power(op: Op, base: Dim, exponent: Dim) -> _Element:
     return product([base] * exponent) if exponent <= 2 else None
 
 
-def _where(op: Op, condition: _Element, a: _Element, b: _Element) -> _Element:
+def _where(op: Op, condition: _Element | Relation, a: _Element, b: _Element) -> _Element:
     if condition in (0, 1) or a == b:
         return b if condition == 0 else a
-    relation = meaning(op.inferencer, op.node.inputs[0])
-    return None if relation is None or a is None or b is None else op.facts.either(relation, a, b)
+    if not isinstance(condition, Relation) or a is None or b is None:
+        return None
+    return op.facts.either(condition, a, b)
+
+
+def _tests(op: Op, truths: Elements) -> Elements:
+    """Where's condition, with what an open element means, if that can be told."""
+    node = None if op.node.inputs[0] is None else op.node.inputs[0].producer()
+    meanings = [meaning(op.inferencer, op.node.inputs[0])] * truths.size
+    if truths.size > 1 and node is not None and is_standard(node, *COMPARISONS):
+        types = [value and op.inferencer.type_of(value) for value in node.inputs]
+        sides = [t.data or () if isinstance(t, TensorType) else () for t in types]
+        if all(len(side) in (1, truths.size) for side in sides):
+            pairs = zip(*(side * (truths.size // len(side)) for side in sides), strict=True)
+            sign = COMPARISONS[node.op_type]
+            meanings = [None if a is None or b is None else relate(a, sign, b) for a, b in pairs]
+    tests = truths.copy()
+    for index, relation in zip(np.ndindex(tests.shape), meanings, strict=True):
+        tests[index] = relation if tests[index] is None else tests[index]
+    return tests
 
 
 def _comparison(sign: str) -> Callable[..., _Element]:
@@ -188,6 +207,8 @@ def broadcasting(op: Op) -> Type:
     operands = [op.elements(index) for index in range(len(op.inputs))]
     if dtype not in INTEGER_RANGES or any(operand is None for operand in operands):
         return op.tensor(shape)
+    if op.node.op_type == "Where" and operands[0] is not None:
+        operands[0] = _tests(op, operands[0])
     columns = [
         flat(operand if operand.shape == sizes else np.broadcast_to(operand, sizes))
         for operand in operands

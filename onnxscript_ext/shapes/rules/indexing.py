@@ -44,8 +44,25 @@ def gather_elements(op: Op) -> Type:
         shape = op.shape(0)
         axis = op.axis(op.integer("axis", 0), len(shape))
         _check_indices(op, op.input(1).data or (), shape[axis], axis)
-        return op.tensor(op.shape(1, len(shape)))
+        if len(op.shape(1, len(shape))) == 1:
+            return gather(op)
     return op.tensor(op.shape(1))
+
+
+@rule("Scatter ScatterElements ScatterND")
+def scatter(op: Op) -> Type:
+    """Contents are followed for a vector, which is how exporters write ``sizes[k] = n``."""
+    shape, places, updates = op.input(0).shape, constants(op.input(1).data), op.input(2).data
+    elements = op.elements(0) if op.input(0).rank == 1 else None
+    if elements is None or places is None or updates is None or len(places) != len(updates):
+        return op.tensor(shape)
+    _check_indices(op, places, len(elements), 0)
+    is_distinct = len({place % len(elements) for place in places}) == len(places)
+    if not is_distinct or op.string("reduction", "none") != "none":
+        return op.tensor(shape)
+    for place, update in zip(places, updates, strict=True):
+        elements[place] = update
+    return op.tensor(shape, flat(elements))
 
 
 @rule("Slice")

@@ -30,9 +30,9 @@ def _is_small(shape: Dims) -> bool:
     )
 
 
-@rule("Reshape", since=5)
+@rule("Reshape")
 def reshape(op: Op) -> Type:
-    target = op.contents(1)
+    target: Dims = op.contents(1) if op.has(1) else op.integers("shape")
     problem = f"the input cannot take the shape {format_dims(target)}"
     if target.count(-1) > 1 or any(op.inferencer.less_equal(size, -2) for size in target):
         op.fail(problem)
@@ -163,7 +163,7 @@ def tile(op: Op) -> Type:
     return op.tensor(tiled, flat(np.tile(elements, counts)))
 
 
-@rule("Concat", since=4)
+@rule("Concat")
 def concat(op: Op) -> Type:
     indices = range(len(op.inputs))
     shapes = [op.shape(index) for index in indices if op.input(index).shape is not None]
@@ -171,7 +171,7 @@ def concat(op: Op) -> Type:
         raise Undetermined
     if any(len(shape) != len(shapes[0]) for shape in shapes):
         op.fail("the ranks differ")
-    axis = op.axis(op.integer("axis"), len(shapes[0]))
+    axis = op.axis(op.integer("axis", 1 if op.version < 4 else None), len(shapes[0]))
     length = sum(shape[axis] for shape in shapes) if len(shapes) == len(indices) else None
     shape = tuple(
         length if k == axis else functools.reduce(op.same, sizes)
@@ -237,6 +237,11 @@ def pad(op: Op) -> Type:
         sizes[axis] = None if before is None or after is None else shape[axis] + before + after
         if op.inferencer.less_equal(sizes[axis], -1):
             op.fail(f"the pads remove more than all of axis {axis}")
+    data, margins = op.input(0).data, constants(pads)
+    if data and len(shape) == 1 and margins and min(margins) >= 0 and _is_small(tuple(sizes)):
+        fill = op.scalar(2) if op.has(2) else 0
+        if op.string("mode", "constant") == "constant" and op.has(1):
+            return op.tensor(sizes, (*[fill] * margins[0], *data, *[fill] * margins[1]))
     return op.tensor(sizes)
 
 

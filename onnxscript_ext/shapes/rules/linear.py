@@ -84,7 +84,7 @@ def einsum(op: Op) -> Type:
     )
 
 
-@rule("RNN GRU LSTM", since=7)
+@rule("RNN GRU LSTM")
 def recurrent(op: Op) -> list[Type]:
     batch_first = op.integer("layout", 0)
     steps, batch, width = op.shape_or_unknown(0, 3)

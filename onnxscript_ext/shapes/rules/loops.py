@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.conditions import implied, meaning
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.conditions import conjuncts, implied, meaning
+from onnxscript_ext.shapes.dims import Dim, alternatives
 from onnxscript_ext.shapes.expr import split_linear
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import CannotRun
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Outcome
 
 _MAX_PEELED_STEPS = 8
+_NO_LIMIT = 2**63 - 1  # The trip count that PyTorch gives a `while`.
 
 
 class _Body:
@@ -41,14 +42,15 @@ class _Body:
         self.initial = [type_ or UNKNOWN for type_ in op.inputs[2:]]
         if len(self.initial) > len(op.node.outputs):
             op.fail("there must be an output for each state")
+        self.limit = op.scalar(0) if op.has(0) else None
         self.graph = body_of(op, "body", len(self.initial) + 2, len(op.node.outputs) + 1)
 
     def facts(self, step: Dim) -> Facts:
         """What holds because that step is taken."""
         op = self.op
         relations = implied(op.inferencer, op.node.inputs[1], True) if op.has(1) else []
-        if op.has(0) and (limit := op.scalar(0)) is not None:
-            relations += [Relation(limit - 1), Relation(limit - 1 - step)]
+        if self.limit is not None:
+            relations += [Relation(self.limit - 1), Relation(self.limit - 1 - step)]
         return op.facts.assuming(*relations)
 
     def infer(self, step: Dim, facts: Facts, state: Sequence[Type]) -> Outcome:
@@ -81,6 +83,12 @@ def loop(op: Op) -> list[Type]:
     count, first_finding = len(body.initial), len(inferencer.findings)
     state, facts, (outputs, failure) = body.settle(body.initial)
     trips = _trips(op, state, body.graph, facts)
+    is_news = trips not in (None, 0, body.limit) and not op.inferencer.less_equal(body.limit, trips)
+    if is_news and not state.is_solved() and not inferencer.trials.postpone():
+        # Knowing where a `while` ends tells more about its body: that a Slice is never empty.
+        del inferencer.findings[first_finding:]
+        body.limit = trips
+        state, facts, (outputs, failure) = body.settle(body.initial)
     steps = inferencer.fresh("trips") + int(_starts(op)) if trips is None else trips
     inferencer.loops[op.node] = LoopFacts(trips, steps, state.step)
     if trips == 0:
@@ -155,20 +163,24 @@ def _trips(op: Op, state: State, body: ir.Graph, facts: Facts) -> Dim | None:
     entry = meaning(op.inferencer, op.node.inputs[1]) if op.has(1) else Relation(0)
     if op.inferencer.less_equal(limit, 0) or (entry and op.facts.holds(entry) is False):
         return 0
-    going = meaning(op.inferencer, body.outputs[0])
-    if entry is None or going is None or (op.has(0) and limit is None):
+    tests = conjuncts(op.inferencer, body.outputs[0])
+    if entry is None or tests is None or (op.has(0) and limit is None):
         return None
     try:
-        going = Relation(state.at_step(going.gap), going.sign)
+        tests = [Relation(state.at_step(test.gap), test.sign) for test in tests]
     except ZeroDivisionError:
         return None
-    bounds = [] if limit is None else [op.facts.maximum(limit, 0)]
-    if not facts.holds(going):
+    bounds = []
+    for going in tests:
+        if facts.holds(going):
+            continue
         # The specification ignores the body's condition if the node has none; onnxruntime does not.
         steps = _steps_while(op, state, going, entry) if op.has(1) else None
         if steps is None:
             return None
         bounds.append(steps)
+    if limit is not None and not (bounds and limit == _NO_LIMIT):
+        bounds.append(op.facts.maximum(limit, 0))
     return op.facts.either(entry, op.facts.minimum(*bounds), 0) if bounds else None
 
 
@@ -176,10 +188,18 @@ def _steps_while(op: Op, state: State, going: Relation, entry: Relation) -> Dim 
     """The steps until a condition such as ``step + 1 < N`` fails, given that there is a first."""
     if isinstance(going.gap, int):
         return 1
+    if going.sign == ">=":  # A size that stops at 0 has failed such a test before.
+        options = [
+            gap for gap in alternatives("Max", going.gap) if not op.facts.less_equal(gap, -1)
+        ]
+        going = Relation(options[0]) if len(options) == 1 else going
     slope, margin = split_linear(going.gap, state.step.terms[0][0][0])
-    if going.sign != ">=" or not isinstance(slope, int) or slope >= 0:
+    if not isinstance(slope, int) or op.inferencer.invented_since(state.mark, margin):
         return None
-    if op.inferencer.invented_since(state.mark, margin):
+    if going.sign == "!=" and abs(slope) == 1:  # It counts to a target, unless it starts past it.
+        last = -slope * margin
+        return last + 1 if op.facts.assuming(entry).less_equal(0, last) else None
+    if going.sign != ">=" or slope >= 0:
         return None
     # Where the first test is the body's own, one step earlier, failing it also gives 0.
     same_test = entry == Relation(at(going.gap, state.step, -1))

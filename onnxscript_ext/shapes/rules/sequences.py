@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.dims import Dim, substitute, symbol
+from onnxscript_ext.shapes.expr import split_linear
 from onnxscript_ext.shapes.findings import CannotRun
 from onnxscript_ext.shapes.op import Op, replaced, rule
 from onnxscript_ext.shapes.rules.branches import body_of
@@ -21,7 +23,9 @@ from onnxscript_ext.shapes.types import (
     TensorType,
     Type,
     declared_type,
+    dims_of,
     join,
+    map_dims,
     without_shape,
 )
 
@@ -201,17 +205,61 @@ def map_(op: Op) -> list[Type]:
     if failure is not None and count != 0:
         raise CannotRun(failure)
     inferencer.loops[op.node] = LoopFacts(count, op.named([count])[0], inferencer.fresh("step"))
-    return [_of_copies(inferencer.outside(mark, output), count) for output in outputs]
+    sizes = {  # The symbols that stand for a size of the item at hand.
+        str(size): (sequence, axis)
+        for sequence, item in zip(op.inputs, inputs, strict=True)
+        if isinstance(sequence, SequenceType)
+        for axis, size in enumerate(dims_of(item))
+        if inferencer.invented_since(mark, size)
+    }
+    return [_mapped(op, output, count, sizes, mark) for output in outputs]
+
+
+def _mapped(
+    op: Op, result: Type, count: Dim | None, sizes: dict[str, tuple[SequenceType, int]], mark: int
+) -> SequenceType:
+    """The results of a SequenceMap, whose sizes may follow those of ragged items."""
+    outside = functools.partial(op.inferencer.outside, mark)
+
+    def item(index: int) -> Type:
+        own = {n: _size_at(s.items[index], axis) for n, (s, axis) in sizes.items() if s.items}
+        known = {name: size for name, size in own.items() if size is not None}
+        return outside(map_dims(result, lambda dim: substitute(dim, known)))
+
+    def total(dim: Dim | None) -> Dim | None:
+        summed: Dim = 0
+        for name, (sequence, axis) in sizes.items():
+            whole = dict(enumerate(sequence.totals or ())).get(axis)
+            if dim is not None and whole is not None:
+                factor, dim = split_linear(dim, symbol(name).terms[0][0][0])
+                summed += factor * whole
+        if dim is None or count is None or op.inferencer.invented_since(mark, summed + dim * count):
+            return None
+        return summed + dim * count
+
+    if (
+        isinstance(count, int)
+        and count > 0
+        and any(sequence.items for sequence, _ in sizes.values())
+    ):
+        with contextlib.suppress(ZeroDivisionError):
+            return _of_items([item(index) for index in range(count)])
+    return SequenceType(outside(result), count, None, tuple(map(total, dims_of(result))) or None)
+
+
+def _size_at(item: Type, axis: int) -> Dim | None:
+    return dict(enumerate(dims_of(item))).get(axis)
 
 
 @rule("Optional")
 def optional(op: Op) -> Type:
     if op.has(0):
-        return OptionalType(op.inputs[0])
+        return OptionalType(op.inputs[0], present=True)
     declared = op.attribute("type", ir.AttributeType.TYPE_PROTO)
     if declared is None:
         op.fail("there is neither an input nor a `type`")
-    return OptionalType(declared_type(ir.Value(type=declared.type, shape=declared.shape)))
+    element = declared_type(ir.Value(type=declared.type, shape=declared.shape))
+    return OptionalType(element, present=False)
 
 
 @rule("OptionalGetElement")
@@ -222,4 +270,6 @@ def get_element(op: Op) -> Type:
 
 @rule("OptionalHasElement")
 def has_element(op: Op) -> Type:
-    return op.tensor([], None if op.has(0) else (0,))
+    given = op.inputs[0] if op.has(0) else OptionalType(None, present=False)
+    present = given.present if isinstance(given, OptionalType) else None
+    return op.tensor([], None if present is None else (int(present),))

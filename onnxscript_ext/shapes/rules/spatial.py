@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxscript_ext.shapes.contents import truncated_quotient
 from onnxscript_ext.shapes.dims import Dim, product
@@ -129,7 +130,7 @@ def unpool(op: Op) -> Type:
     return op.tensor([batch, channels, *spread])
 
 
-@rule("Resize Upsample", since=9)
+@rule("Resize Upsample", since=7)
 def resize(op: Op) -> Type | list[Type]:
     shape = op.shape(0)
     axes = op.axes(op.integers("axes", range(len(shape))), len(shape))
@@ -140,8 +141,10 @@ def resize(op: Op) -> Type | list[Type]:
         if op.string("keep_aspect_ratio_policy", "stretch") != "stretch":
             return ask_onnx(op)
         wanted = op.input(3).data and read_as_shape(op, 3)
-    elif op.has(scales_at) and op.string("coordinate_transformation_mode", "") != _CROP:
-        scales = constant_floats(op.inferencer, op.node.inputs[scales_at])
+    elif op.string("coordinate_transformation_mode", "") != _CROP:
+        scales = op.attribute("scales", ir.AttributeType.FLOATS)  # Until opset 9.
+        if op.has(scales_at):
+            scales = constant_floats(op.inferencer, op.node.inputs[scales_at])
         if scales is not None:
             if len(scales) != len(axes):
                 op.fail(f"{len(scales)} scales do not fit {len(axes)} axes")

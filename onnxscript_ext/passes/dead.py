@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, rebuild_loop, view_loop
 from onnxscript_ext.graphs.walk import bodies, detach, reads
-from onnxscript_ext.passes.workspace import Workspace, take_over
+from onnxscript_ext.passes.workspace import Workspace, keep_parts
 from onnxscript_ext.shapes.types import MAX_CONTENTS
 
 
@@ -33,9 +33,9 @@ def remove_dead(work: Workspace) -> None:
     _prune(work.root, live, work)
     for name, value in list(work.root.initializers.items()):
         if value not in live and not value.is_graph_input():
-            del work.root.initializers[name]
             if value.const_value is not None and value.const_value.size > MAX_CONTENTS:
                 work.note("unused-weight", name)
+            work.drop(value)
 
 
 def _record_parts(
@@ -60,16 +60,19 @@ def _record_parts(
             given = (control.trips, control.condition, control.updated_condition)
             needs[node] = [value for value in given if value is not None]
         else:  # A Scan takes its length from its inputs, so one of them has to stay.
-            read = (scanned for scanned in view.scanned if scanned.inner.uses())
-            needs[node] = [next(read, view.scanned[0]).inner]
+            cheapest = min(
+                view.scanned, key=lambda s: (not s.inner.uses(), s.outer.producer() is not None)
+            )
+            needs[node] = [cheapest.inner]
 
 
 def _prune(graph: ir.Graph, live: set[ir.Value | ir.Node], work: Workspace) -> None:
     # Users go before their producers, so that a dropped output has none left.
+    dead = []
     for node in list(reversed(graph)):
         if node not in live:
             work.note("dead-node", node)
-            graph.remove(node)
+            dead.append(node)
             detach(node)
         elif inner := work.open_bodies(node):
             if node.op_type == "If":
@@ -78,23 +81,17 @@ def _prune(graph: ir.Graph, live: set[ir.Value | ir.Node], work: Workspace) -> N
                 _prune_loop(view, live, work)
             for body in inner:
                 _prune(body, live, work)
+    graph.remove(dead)  # At once, since each call goes through all the graph's outputs.
 
 
 def _prune_branches(node: ir.Node, live: set[ir.Value | ir.Node], work: Workspace) -> None:
     kept = [index for index, output in enumerate(node.outputs) if output in live]
-    if len(kept) == len(node.outputs) or node.graph is None:
+    if len(kept) == len(node.outputs):
         return
     work.note("unused-output", node)
     for branch in bodies(node):
         branch.outputs[:] = [branch.outputs[index] for index in kept]
-    new = ir.Node("", "If", node.inputs, node.attributes, num_outputs=len(kept), name=node.name)
-    new.metadata_props.update(node.metadata_props)
-    for index, output in zip(kept, new.outputs, strict=True):
-        take_over(output, node.outputs[index])
-        node.outputs[index].replace_all_uses_with(output, replace_graph_outputs=True)
-    node.graph.insert_after(node, new)
-    node.graph.remove(node)
-    node.resize_inputs(0)
+    keep_parts(node, node.inputs, kept)
 
 
 def _prune_loop(view: LoopView, live: set[ir.Value | ir.Node], work: Workspace) -> None:

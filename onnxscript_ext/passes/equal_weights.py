@@ -39,7 +39,7 @@ def merge_equal_weights(work: Workspace) -> None:
                 if tensors[value].nbytes > SMALL_BYTES:
                     work.note("equal-weights", value.name or "", f"same as {kept.name}")
                 value.replace_all_uses_with(kept)
-                del work.root.initializers[value.name or ""]
+                work.drop(value)
 
 
 def _split(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, State, view_loop
@@ -27,10 +29,9 @@ def _trim(view: LoopView, work: Workspace) -> None:
             else:
                 view.body.extend(copies)
 
-    for state in view.states:
-        if _is_fixed(state, work):
-            redirect("fixed-state", state.inner, state.initial)
-            redirect("fixed-state", state.final, state.initial)
+    for state in _fixed(view.states, work):
+        redirect("fixed-state", state.inner, state.initial)
+        redirect("fixed-state", state.final, state.initial)
     first: dict[object, ir.Value] = {}
     for scanned in view.scanned:
         same = first.setdefault(("in", scanned.outer, scanned.axis, scanned.reverse), scanned.inner)
@@ -42,11 +43,22 @@ def _trim(view: LoopView, work: Workspace) -> None:
             redirect("repeated-output", stacked.outer, same)
 
 
-def _is_fixed(state: State, work: Workspace) -> bool:
-    # A Loop may take an optional in and hand its contents on.
-    if isinstance(work.inferencer.type_of(state.initial), OptionalType):
-        return False
-    return _source(state.updated, work) in (state.inner, _source(state.initial, work))
+def _fixed(states: list[State], work: Workspace) -> list[State]:
+    """The states that are only ever given their first value, or another fixed state that has it."""
+    firsts = {state.inner: _source(state.initial, work) for state in states}
+    copies = defaultdict(list)
+    changing = []
+    for state in states:
+        source = _source(state.updated, work)
+        copies[source].append(state.inner)
+        # A Loop may take an optional in and hand its contents on.
+        is_optional = isinstance(work.inferencer.type_of(state.initial), OptionalType)
+        if is_optional or firsts.get(source, source) is not firsts[state.inner]:
+            changing.append(state.inner)
+    while changing:
+        if firsts.pop(inner := changing.pop(), None) is not None:
+            changing += copies[inner]
+    return [state for state in states if state.inner in firsts]
 
 
 def _source(value: ir.Value, work: Workspace) -> ir.Value:

@@ -22,11 +22,12 @@ def signature(node: ir.Node, aliases: Mapping[ir.Value, Hashable]) -> Hashable:
         node.op_identifier(),
         frozenset(inputs) if commutes else inputs,
         tuple(bool(value.name) for value in node.outputs),
-        tuple((n, _of_attribute(a, aliases)) for n, a in sorted(node.attributes.items())),
+        tuple((n, of_attribute(a, aliases)) for n, a in sorted(node.attributes.items())),
     )
 
 
-def _of_attribute(attribute: ir.Attr, aliases: Mapping[ir.Value, Hashable]) -> Hashable:
+def of_attribute(attribute: ir.Attr, aliases: Mapping[ir.Value, Hashable]) -> Hashable:
+    """The same for an attribute, which may be a body."""
     value = attribute.value
     if attribute.is_ref():
         return "reference", attribute.ref_attr_name

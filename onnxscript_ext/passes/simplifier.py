@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ShapeError
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.models import Model, same_kind, working_copy
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes
@@ -16,6 +17,7 @@ from onnxscript_ext.passes.constants import lift_constants, lower_constants
 from onnxscript_ext.passes.dead import remove_dead
 from onnxscript_ext.passes.equal_weights import merge_equal_weights
 from onnxscript_ext.passes.fixed_state import trim_loops
+from onnxscript_ext.passes.functions import fit_to_calls
 from onnxscript_ext.passes.premises import argument_types, model_input_types
 from onnxscript_ext.passes.repair import repair_bodies
 from onnxscript_ext.passes.repeats import merge_repeats
@@ -60,9 +62,10 @@ def simplify(
             inputs that satisfy them.
         report: A list, to which a note is appended for each change, and each one declined.
     """
-    result = working_copy(model)
-    simplify_in_place(result, inputs=inputs, assume=assume, report=report)
-    return same_kind(result, model)
+    with collector_paused():
+        result = working_copy(model)
+        simplify_in_place(result, inputs=inputs, assume=assume, report=report)
+        return same_kind(result, model)
 
 
 def simplify_in_place(
@@ -135,6 +138,8 @@ def _simplify_functions(
         except ShapeError:  # It cannot run, so neither do its calls: they are in a dead branch.
             work.restart(argument_types(work.root, []))
         record_calls(_nodes_of(main.model.functions[key]), work)
+    for key, work in spaces.items():  # Last, since the calls that it replaces lose their types.
+        fit_to_calls(main.model.functions[key], [call for call, _ in calls[key]], work)
 
 
 def _nodes_of(function: ir.Function) -> list[ir.Node]:

@@ -58,6 +58,7 @@ class Workspace:
         self.inferencer = Inferencer(self.opsets, self.model.functions, assume, strict=True)
         types = self.inferencer.types
         types.update({value: known.type_of(value) for value in self.root.initializers.values()})
+        known.types.clear()  # It is part of a cycle, and the collector is paused.
         types.update(zip(self.root.inputs, inputs, strict=True))
         for type_ in inputs:
             map_dims(type_, lambda dim: self.inferencer.reserve(symbols_of(dim)))
@@ -236,8 +237,12 @@ class Workspace:
                     if not any(map(is_used, producer.outputs)):
                         pending.append(producer)
                 elif self._is_weight(value) and not is_used(value):
-                    del self.root.initializers[value.name or ""]
-                    value.const_value = None
+                    self.drop(value)
+
+    def drop(self, constant: ir.Value) -> None:
+        """Remove an initializer, and free its data now: cycles keep the value itself for long."""
+        del self.root.initializers[constant.name or ""]
+        constant.const_value = None
 
     def _is_weight(self, value: ir.Value) -> bool:
         return (tensor := self.tensor_of(value)) is not None and tensor.nbytes > SMALL_BYTES
@@ -250,6 +255,29 @@ def input_of(node: ir.Node, index: int) -> ir.Value | None:
 
 def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
+
+
+def keep_parts(node: ir.Node, inputs: Sequence[ir.Value | None], outputs: Sequence[int]) -> None:
+    """Replace the node by one with these inputs, and only its outputs at these positions."""
+    assert node.graph is not None
+    kept = [node.outputs[index] for index in outputs if index < len(node.outputs)]
+    new = ir.Node(
+        node.domain,
+        node.op_type,
+        inputs,
+        node.attributes,
+        overload=node.overload,
+        num_outputs=len(kept),
+        name=node.name,
+        doc_string=node.doc_string,
+        metadata_props=node.metadata_props,
+    )
+    for old, output in zip(kept, new.outputs, strict=True):
+        take_over(output, old)
+        old.replace_all_uses_with(output, replace_graph_outputs=True)
+    node.graph.insert_after(node, new)
+    node.graph.remove(node)
+    node.resize_inputs(0)
 
 
 def take_over(heir: ir.Value, value: ir.Value) -> None:

@@ -269,3 +269,55 @@ def test_an_empty_stack_keeps_its_shape_however_little_is_declared(control, stat
     text = "y, rows = " + loop({state: "x"}, f"h2, {row}", body, control)
     model = parse(f"(float[2] x, int64 n) => (y, rows) {{ {text} }}", zero=0)
     assert run(simplify(model), TRIPS[0])[1].shape == run(model, TRIPS[0])[1].shape
+
+
+def branching(then, otherwise):
+    return f"""(float[N] x, bool p) => (float[?] y) {{ y = If (p) <
+        then_branch = a () => (float[?] u) {{ {then} }},
+        else_branch = b () => (float[?] v) {{ {otherwise} }}> }}"""
+
+
+CHOICES = [{"x": floats(n), "p": p} for n in (0, 1, 4) for p in (True, False)]
+
+
+def test_branches_that_do_the_same_need_no_if():
+    simplified(parse(branching("u = Sin (x)", "v = Sin (x)")), *CHOICES, left="Sin")
+
+
+def test_equal_branches_are_inlined_without_what_their_condition_says():
+    text = """(float[N] x, bool p) => (float[?] y) { n = Shape (x) c = Greater (n, one)
+        y = If (p) <else_branch = e () => (float[?] z) { z = Neg (x) },
+            then_branch = t () => (float[?] w) { w = If (c) <
+                then_branch = a () => (float[?] u) { u = Slice (x, zero, one) },
+                else_branch = b () => (float[?] v) { v = Slice (x, zero, one) }> }> }"""
+    simplified(parse(text, zero=ints(0), one=ints(1)), *CHOICES, left="If Neg Slice")
+
+
+def test_an_inner_if_on_the_same_condition_is_decided():
+    inner = """v = If (p) <then_branch = c () => (float[?] s) { s = Exp (x) },
+        else_branch = d () => (float[?] t) { t = Cos (x) }>"""
+    simplified(parse(branching("u = Sin (x)", inner)), *CHOICES, left="If Sin Cos")
+
+
+@pytest.mark.parametrize(
+    ("starts", "update", "left"),
+    [
+        ("z, z", "Identity", ""),
+        ("z, x", "Identity", "Identity " * 2),
+        ("z, z", "Neg", "Identity Neg"),
+    ],
+)
+def test_swapped_states_are_fixed_if_they_stay_equal(starts, update, left):
+    text = f"""(float[2] x, float[2] z, int64 n) => (float[2] y) {{
+        y, f, g = Loop (n, "", x, {starts}) <body = step (int64 t, bool c, h, a, b)
+            => (c2, h2, a2, b2) {{
+            c2 = Identity (c) h2 = Add (h, a) a2 = Identity (b) b2 = {update} (a) }}> }}"""
+    feeds = [{"x": floats(2), "z": floats(2, seed=1), "n": n} for n in (0, 1, 4)]
+    simplified(parse(text), *feeds, left="Loop Identity Add " + left)
+
+
+def test_a_scan_that_reads_no_input_keeps_one_that_costs_nothing():
+    text = """(float[2] z, float[T,2] x) => (float[T,2] y) { e = Exp (x)
+        y = Scan (e, x) <num_scan_inputs = 2,
+            body = step (float[2] a, float[2] b) => (float[2] r) { r = Sin (z) }> }"""
+    simplified(parse(text), *ROWS, left="Scan Sin")

@@ -50,6 +50,8 @@ def model_of(text, rank=3, opset=21):
         "a, mask = Dropout (x)",
         "b = Neg (x) a = Neg (b)",
         "b = Unsqueeze (x, i1) a = Squeeze (b, i1)",
+        "b, c = Split <axis = 1, num_outputs = 2> (x) a = Concat <axis = -2> (b, c)",
+        "b = Unsqueeze (x, i1) c = Transpose <perm = [0, 2, 1, 3]> (b) a = Squeeze (c, i2)",
         "q = SequenceConstruct (z, x) a = SequenceAt (q, s1)",
     ],
 )
@@ -68,7 +70,10 @@ def test_work_that_changes_nothing(text):
         ("y = Slice (x, i0, i5)", 3),
         ("b = Cast <to = 10> (x) y = Cast <to = 1> (b)", 3),
         ("b = Cast <to = 6> (x) y = Cast <to = 1> (b)", 3),
-        ("b = Slice (x, i1, end, i1) y = Slice (b, i1, end, i1)", 3),
+        ("b = Slice (x, i1, i5) y = Slice (b, i0, rest)", 3),
+        ("a, b = Split <axis = 1, num_outputs = 2> (x) y = Concat <axis = 1> (b, a)", 3),
+        ("a, b = Split <axis = 1, num_outputs = 2> (x) y = Concat <axis = 2> (a, b)", 3),
+        ("b = Unsqueeze (x, i1) y = Transpose <perm = [0, 3, 1, 2]> (b)", 4),
         ("b = Concat <axis = 1> (x, x) y = Concat <axis = 2> (b, b)", 3),
         ("b = Clip (x, zero, one) y = Clip (b, minus, minus)", 3),
         ('b = Clip (x, "", minus) y = Relu (b)', 3),
@@ -235,3 +240,26 @@ def test_matmul_and_add(dtype, x, c, left):
     kind = np.float32 if dtype == "float" else dtype
     feeds = {name: (floats(*shape) * 3).astype(kind) for name, shape in shapes.items()}
     simplified(parse(head + "{ p = MatMul (x, w) y = Add (c, p) }"), feeds, left=left)
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("h = Mul (k, x)", "Conv"),
+        ("h = Div (x, k)", "Conv"),
+        ("h = Div (k, x)", "Div Conv"),
+        ("h = Add (x, k)", "Add Conv"),
+        ("h = Mul (x, row)", "Mul Conv"),
+        ("h = Mul (gray, k)", "Mul Conv"),
+    ],
+)
+def test_a_scale_before_a_convolution(text, left):
+    model = parse(
+        f"""(float[B,4,5] x, float[B,1,5] gray) => (float[B,6,5] y) {{
+            {text} y = Conv <group = 2, pads = [1, 1]> (h, W, b) }}""",
+        k=floats(4, 1),
+        row=floats(5),
+        W=floats(6, 2, 3),
+        b=floats(6),
+    )
+    simplified(model, {"x": floats(2, 4, 5), "gray": floats(2, 1, 5)}, left=left)

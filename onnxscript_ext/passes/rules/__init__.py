@@ -10,6 +10,7 @@ from onnxscript_ext.passes.rules import (
     folding,
     gemm,
     no_ops,
+    parts,
     sizes,
 )
 
@@ -17,6 +18,7 @@ CLEAN_UPS = (
     *no_ops.RULES,
     *folding.RULES,
     *control.RULES,
+    *parts.RULES,
     *chains.RULES,
     *sizes.RULES,
     *borrowed.RULES,

@@ -55,28 +55,6 @@ def _casts(node: ir.Node, work: Workspace) -> Replacement:
     return [work.emit("Cast", first.inputs, **node.attributes)]
 
 
-def _slices(node: ir.Node, work: Workspace) -> Replacement:
-    """Slices of different axes."""
-    first, rank = work.feeder_of(node, 0, "Slice"), work.type_of(node.inputs[0]).rank
-    if first is None or work.opset < 10:
-        return None
-    merged: list[list[int]] = [[], [], [], []]
-    for part in (first, node):
-        starts = work.ints_of(part, "starts", 1)
-        count = len(starts or ())
-        ends = work.ints_of(part, "ends", 2)
-        axes = work.ints_of(part, "axes", 3, range(count))
-        steps = work.ints_of(part, "steps", 4, [1] * count)
-        for column, numbers in zip(merged, (starts, ends, axes, steps), strict=True):
-            if numbers is None or len(numbers) != count:
-                return None
-            column += numbers
-    axes = [axis + rank if axis < 0 and rank else axis for axis in merged[2]]
-    if min(axes, default=-1) < 0 or len(set(axes)) < len(axes):
-        return None
-    return [work.emit("Slice", [first.inputs[0], *map(work.constant, merged)])]
-
-
 def _with_axes(op_type: str, value: ir.Value | None, axes: list[int], work: Workspace) -> ir.Value:
     if work.opset < 13:
         return work.emit(op_type, [value], axes=axes)
@@ -125,24 +103,10 @@ def _concats(node: ir.Node, work: Workspace) -> Replacement:
     return [work.emit("Concat", parts, axis=axis)]
 
 
-def _item_of_sequence(node: ir.Node, work: Workspace) -> Replacement:
-    maker = work.producer_of(node.inputs[0], "SequenceConstruct")
-    if maker is None:
-        return None
-    if node.op_type == "ConcatFromSequence":
-        if node.attributes.get_int("new_axis", 0):
-            return None
-        return [work.emit("Concat", maker.inputs, axis=node.attributes.get_int("axis"))]
-    position, count = work.ints_of(node, "position", 1), len(maker.inputs)
-    return [maker.inputs[position[0]]] if position and -count <= position[0] < count else None
-
-
 RULES = (
     Rule("merge-transposes", ("Transpose",), _transposes),
     Rule("merge-casts", ("Cast",), _casts),
-    Rule("merge-slices", ("Slice",), _slices),
     Rule("merge-reshapes", ("Unsqueeze",), _unsqueezes),
     Rule("merge-reshapes", ("Squeeze", "Unsqueeze"), _undone_axes),
     Rule("merge-concats", ("Concat",), _concats),
-    Rule("skip-sequence", ("ConcatFromSequence", "SequenceAt"), _item_of_sequence),
 )

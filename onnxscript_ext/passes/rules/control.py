@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import Stacked, view_loop
 from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.passes.signatures import of_attribute
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.dims import Dim
@@ -23,13 +24,36 @@ def _scalar(value: ir.Value | None, work: Workspace) -> Dim | None:
 def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
     condition = _scalar(node.inputs[0], work)
     if not isinstance(condition, int):
-        return None
+        if not _are_twins(node):
+            return None
+        work.inferencer.forget_bodies(node)  # Those types hold only under a branch's condition.
     branch = node.attributes["then_branch" if condition else "else_branch"].as_graph()
     nodes, results = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.remove(nodes)
     work.emitted += nodes
     return results
+
+
+def _are_twins(node: ir.Node) -> bool:
+    """Whether the branches do the same."""
+    then, otherwise = node.attributes["then_branch"], node.attributes["else_branch"]
+    if len(then.value) != len(otherwise.value):
+        return False
+    return of_attribute(then, {}) == of_attribute(otherwise, {})
+
+
+def _condition_inside(node: ir.Node, work: Workspace) -> None:
+    """In a branch the condition is known, which decides an inner If on the same one."""
+    condition = node.inputs[0]
+    if condition is None or (shape := work.shape_of(condition)) is None:
+        return
+    for side, truth in (("then_branch", True), ("else_branch", False)):
+        for graph in work.graphs(node.attributes[side].as_graph()):
+            for inner in graph:
+                if work.is_plain(inner, "If", "Not", "Where") and inner.inputs[0] is condition:
+                    work.note("known-condition", inner)
+                    inner.replace_input_with(0, work.constant(np.full([1] * len(shape), truth)))
 
 
 def _same_in_both_branches(node: ir.Node, work: Workspace) -> None:
@@ -92,6 +116,7 @@ def _no_rows(stacked: Stacked, work: Workspace) -> np.ndarray | None:
 RULES = (
     Rule("decided-branch", ("If",), _inline_branch),
     Rule("same-in-both-branches", ("If",), _same_in_both_branches),
+    Rule("known-condition", ("If",), _condition_inside),
     Rule("swap-branches", ("If",), _negated_condition),
     Rule("idle-loop", ("Loop",), _skip_idle_loop),
 )

@@ -1,4 +1,4 @@
-"""A scale or shift for each channel goes into the weights of the Conv or Gemm before it."""
+"""A scale or shift for each channel goes into the weights of the Conv or Gemm beside it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.tensors import derive
 from onnxscript_ext.passes.evaluation import FLOATS
 from onnxscript_ext.passes.rules.folding import fits
+from onnxscript_ext.passes.rules.no_ops import adds_no_size
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of
 
@@ -46,10 +47,7 @@ def _arithmetic(node: ir.Node, work: Workspace) -> Replacement:
     else:
         return None
     rank, channels = work.type_of(layer.inputs[1]).rank, _channels(layer, work)
-    if rank is None or channels is None or len(tensor.shape) > rank:
-        return None
-    sizes = (*(1,) * rank, *tensor.shape.numpy())[-rank:]
-    if sizes[1] not in (1, channels) or tensor.size != sizes[1]:
+    if rank is None or channels is None or not _is_by_channel(tensor, rank, channels):
         return None
 
     def affine() -> Affine:
@@ -59,6 +57,42 @@ def _arithmetic(node: ir.Node, work: Workspace) -> Replacement:
         return numbers if node.op_type == "Mul" else 1 / numbers, np.zeros(channels)
 
     return _absorb(node, layer, affine, work)
+
+
+def _scaled_input(node: ir.Node, work: Workspace) -> Replacement:
+    """A scale before a Conv. A shift cannot go in: it would not apply to the padding."""
+    product, weights = work.feeder_of(node, 0, "Mul", "Div"), work.tensor_of(node.inputs[1])
+    if product is None or weights is None or (channels := _channels(node, work)) is None:
+        return None
+    source, factor = product.inputs
+    if product.op_type == "Mul" and work.tensor_of(factor) is None:
+        source, factor = factor, source
+    shape, groups = tuple(weights.shape.numpy()), node.attributes.get_int("group", 1)
+    tensor = work.tensor_of(factor)
+    if tensor is None or not _is_by_channel(tensor, len(shape), shape[1] * groups):
+        return None
+    if not adds_no_size(factor, source, work) or work.producer_of(source, "DequantizeLinear"):
+        return None
+    # In float16 a scale such as 1/255 would push the weights to where they have few digits.
+    if weights.dtype == ir.DataType.FLOAT16 or not fits(
+        weights.nbytes, node.inputs[1:2], {node}, work
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        scale = _numbers(tensor).ravel() ** (1 if product.op_type == "Mul" else -1)
+    rows = np.broadcast_to(scale, shape[1] * groups).reshape(groups, -1)
+    factors = rows.repeat(channels // groups, axis=0).reshape(shape[:2] + (1,) * len(shape[2:]))
+    try:
+        scaled = work.constant(derive(lambda array: _scaled(array, factors), [weights]))
+    except FloatingPointError:
+        return None
+    return [work.emit("Conv", [source, scaled, *node.inputs[2:]], **node.attributes)]
+
+
+def _is_by_channel(tensor: ir.TensorProtocol, rank: int, channels: int) -> bool:
+    """Whether it broadcasts as one number, or one for each channel."""
+    sizes = (*(1,) * rank, *tensor.shape.numpy())[-rank:]
+    return len(tensor.shape) <= rank and sizes[1] in (1, channels) and tensor.size == sizes[1]
 
 
 def _numbers(tensor: ir.TensorProtocol | None) -> np.ndarray:
@@ -140,4 +174,5 @@ def _scaled(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
 RULES = (
     Rule("fuse-into-weights", ("BatchNormalization",), _batch_normalization),
     Rule("fuse-into-weights", ("Add", "Div", "Mul", "Sub"), _arithmetic),
+    Rule("fuse-into-weights", ("Conv",), _scaled_input),
 )

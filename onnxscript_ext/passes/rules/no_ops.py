@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.passes.evaluation import VIEWS
+from onnxscript_ext.passes.rules.chains import order_of
+from onnxscript_ext.passes.rules.parts import TO_THE_END
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of, is_used
 
@@ -41,6 +43,17 @@ def adds_no_size(other: ir.Value | None, value: ir.Value | None, work: Workspace
     return all(a == 1 or work.inferencer.equal(a, b) for a, b in pairs)
 
 
+def is_view(node: ir.Node, work: Workspace) -> bool:
+    """Whether the node keeps the order of the elements. A Transpose does if it only moves 1s."""
+    if node.op_type != "Transpose":
+        return node.op_type in VIEWS
+    shape, order = work.shape_of(node.inputs[0]), order_of(node, work)
+    if shape is None or order is None or len(order) != len(shape):
+        return False
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
 def _same_shape(node: ir.Node, work: Workspace) -> Replacement:
     return [node.inputs[0]] if work.same_shape(node.inputs[0], node.outputs[0]) else None
 
@@ -50,7 +63,7 @@ def _whole_slice(node: ir.Node, work: Workspace) -> Replacement:
     if steps is None or min(steps, default=1) < 1:
         return None
     starts, ends = work.ints_of(node, "starts", 1), work.ints_of(node, "ends", 2)
-    if starts and ends and not any(starts) and set(ends) == {2**63 - 1} and set(steps) == {1}:
+    if starts and ends and not any(starts) and set(ends) == {TO_THE_END} and set(steps) == {1}:
         return [node.inputs[0]]
     return _same_shape(node, work)
 
@@ -67,10 +80,10 @@ def _no_padding(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _same_order(node: ir.Node, work: Workspace) -> Replacement:
-    order = node.attributes.get_ints("perm")
-    if order is None:
-        return [node.inputs[0]] if work.type_of(node.inputs[0]).rank in (0, 1) else None
-    return [node.inputs[0]] if list(order) == list(range(len(order))) else None
+    order = order_of(node, work)
+    if order is not None and order == sorted(order):
+        return [node.inputs[0]]
+    return _same_shape(node, work) if is_view(node, work) else None
 
 
 def _same_type(node: ir.Node, work: Workspace) -> Replacement:

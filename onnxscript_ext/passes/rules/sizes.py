@@ -5,11 +5,11 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.passes.evaluation import VIEWS
+from onnxscript_ext.passes.rules.no_ops import is_view
+from onnxscript_ext.passes.rules.parts import TO_THE_END
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import Dims
-
-_TO_THE_END = 2**63 - 1
 
 
 def _target(
@@ -55,8 +55,8 @@ def _constant_target(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _view_of_view(node: ir.Node, work: Workspace) -> Replacement:
-    first = work.producer_of(node.inputs[0], *VIEWS)
-    if first is None:
+    first = work.producer_of(node.inputs[0], *VIEWS, "Transpose")
+    if first is None or not is_view(first, work) or not is_view(node, work):
         return None
     source = first.inputs[0]
     if work.same_shape(source, node.outputs[0]):
@@ -102,7 +102,7 @@ def _constant_end(node: ir.Node, work: Workspace) -> Replacement:
         if isinstance(end, int):
             numbers.append(end)
         elif work.inferencer.less_equal(shape[axis % len(shape)], end):
-            numbers.append(_TO_THE_END)
+            numbers.append(TO_THE_END)
         else:
             return None
     return [work.emit("Slice", [*node.inputs[:2], work.constant(numbers), *node.inputs[3:]])]
@@ -142,7 +142,7 @@ RULES = (
     Rule("constant-shape", ("Reshape",), _constant_target),
     Rule("constant-shape", ("Expand",), _constant_expansion),
     Rule("constant-shape", ("Slice",), _constant_end),
-    Rule("merge-reshapes", VIEWS, _view_of_view),
+    Rule("merge-reshapes", (*VIEWS, "Transpose"), _view_of_view),
     Rule("gather-sizes", ("Unsqueeze",), _picked_size),
     Rule("gather-sizes", ("Concat",), _picked_sizes),
     Rule("known-cast", ("CastLike",), _known_cast),

@@ -38,6 +38,49 @@ FOUND = {
         def main(X: FLOAT["T"], h: FLOAT):
             return len(X) if h > 0 else len(X + h)
     """,
+    "numbered and zipped ranges of no steps": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            ys = []
+            for i, (j, k) in enumerate(zip(range(len(X)), range(2))):
+                ys.append(h + i * j - k)
+            return stack(ys)  # rows: FLOAT
+    """,
+    "a numbered range beside a tensor": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            for (i, j), x in zip(enumerate(range(2, 5)), X):
+                h = h * i + j * x
+            return h
+    """,
+    "the rows of a Loop whose count has no formula": """
+        def main(y: FLOAT["B"], h: FLOAT):
+            ys = []
+            for i in range(int(h * h) // 9):
+                ys.append(y + i)
+            return stack([-row for row in stack(ys)])  # rows: FLOAT[B]
+    """,
+    "the remainder of a size beside a number that becomes a tensor": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            total, n = 1, 0
+            for x in X:
+                if total > x:
+                    X, n = X + total, n + 1
+                h = h + 5 % len(X) + n % 2
+                total = total + x
+            return h, total
+    """,
+    "a nested function's own variable with the name of a list outside": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            def twice(x):
+                ys = x + x
+                return ys
+
+            for x in X:
+                ys = []
+                if x > 0:
+                    ys.append(twice(x))
+                h = h + op.ReduceSum(stack(ys), keepdims=0)  # rows: FLOAT
+            return h
+    """,
 }
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.graphs.source_lines import origin_of
-from onnxscript_ext.graphs.walk import all_nodes, bodies, reads
+from onnxscript_ext.graphs.walk import bodies, is_standard, reads
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.language.locations import describe
@@ -204,8 +206,11 @@ class Carried:
         symbol = "/" if is_integer(slot.start.element) else "%"
         reached = {slot.inner.ir_value} if slot.inner is not None and self.tracer.divided else set()
         for top in scope.nodes if reached else ():
-            for node in (*(inner for body in bodies(top) for inner in all_nodes(body)), top):
-                if not reached.isdisjoint(reads(node)):
+            for node in _inner_first(top):
+                if is_standard(node, "If"):  # Its condition passes no value on.
+                    arms = zip(node.outputs, *(arm.outputs for arm in bodies(node)), strict=True)
+                    reached.update(output for output, *own in arms if not reached.isdisjoint(own))
+                elif not is_standard(node, "Shape", "Size") and not reached.isdisjoint(reads(node)):
                     reached.update(node.outputs)
         if any(self.tracer.divided.get(value) == symbol for value in reached):
             raise Refusal(
@@ -318,6 +323,13 @@ def check_unchanged(path: trees.Path, before: Any, after: Any) -> None:
             "Only tensors and numbers can change in a loop, alone or in tuples, lists, dicts "
             "and named tuples.",
         )
+
+
+def _inner_first(node: ir.Node) -> Iterator[ir.Node]:
+    for body in bodies(node):
+        for inner in body:
+            yield from _inner_first(inner)
+    yield node
 
 
 def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Tensor]) -> Any:

@@ -23,7 +23,14 @@ from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.unrolling import BetterUnrolled
 from onnxscript_ext.language.flow.variables import Block, Facts, Variables
-from onnxscript_ext.language.flow.walks import Walk, as_walk, is_run_time, taken
+from onnxscript_ext.language.flow.walks import (
+    Walk,
+    as_walk,
+    is_counting,
+    is_for_python,
+    is_run_time,
+    taken,
+)
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
@@ -36,8 +43,11 @@ def run_for(iterable: Any, body: Block, summary: Any) -> None:
     current = engine()
     if isinstance(current, Tracer) and isinstance(iterable, Iterator):
         check_change(current, iterable)
+    if is_for_python(iterable):
+        statement.unroll(iterable)
+        return
     iterable = taken(iterable)
-    is_range = isinstance(iterable, range)
+    is_range = is_counting(iterable)
     walk = as_walk(iterable) if is_range or is_run_time(iterable) else None
     if walk is None:
         statement.unroll(iterable)

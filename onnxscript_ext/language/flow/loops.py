@@ -25,7 +25,6 @@ from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import INT64, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Run
-from onnxscript_ext.language.sizes import compute_size
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType, TensorType
@@ -145,20 +144,8 @@ class Loop:
             is_fixed = all(isinstance(size, int) for row in body.stacked for size in row.dims or ())
             if not is_typed or (is_fixed and self.starts() is not False):
                 return run()
-        finals, stacks = conditions.choose(self.starts(), run, skip)
-        return finals, list(map(self._with_row_sizes, stacks, body.stacked))
-
-    def _with_row_sizes(self, stack: Tensor, row: Tensor) -> Tensor:
-        """Inference cannot always prove that the guard keeps the Loop from running zero times."""
-        if not isinstance(stack, Traced) or not stack.dims or stack.dims[1:] == row.dims:
-            return stack
-        sizes = [
-            found if compute_size(self.tracer, size) is None else size
-            for found, size in zip(stack.dims[1:], row.dims or (), strict=True)
-        ]
-        known = TensorType(stack.element, (stack.dims[0], *sizes))
-        self.tracer.builder.inferencer.types[stack.ir_value] = known
-        return self.tracer.tensor_for(stack.ir_value, stack.kind)
+        result: tuple[list[Tensor], list[Tensor]] = conditions.choose(self.starts(), run, skip)
+        return result
 
     def _append(
         self, appended: Appended, stacks: list[Tensor], collected: list[Tensor], body: Body

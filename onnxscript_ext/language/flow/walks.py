@@ -67,6 +67,8 @@ class Walk:
     length: Number
     columns: tuple[Column, ...]
     build: Callable[[Iterator[Any]], Any] = next
+    is_python: bool = False
+    """Whether it only numbers or zips Python's ranges, so that Python can go over it."""
 
     def at(self, index: Number) -> Any:
         return self.build(column.at(index) for column in self.columns)
@@ -113,7 +115,13 @@ class Once:
 
 def is_run_time(iterable: Any) -> bool:
     """Whether a loop over this is a loop of the model."""
-    return isinstance(_whole(iterable), Tensor | Walk)
+    return isinstance(_whole(iterable), Tensor | Walk) and not is_counting(iterable)
+
+
+def is_counting(iterable: Any) -> bool:
+    """Whether this is a Python range, or ranges that are numbered, zipped or reversed."""
+    whole = _whole(iterable)
+    return isinstance(whole, range) or (isinstance(whole, Walk) and whole.is_python)
 
 
 def _whole(iterable: Any) -> Any:
@@ -125,6 +133,12 @@ def taken(iterable: Any) -> Any:
     return (
         iterable.take() if isinstance(iterable, Once) and iterable.whole is not None else iterable
     )
+
+
+def is_for_python(iterable: Any) -> bool:
+    """Whether these are numbered or zipped ranges with items, which are always unrolled."""
+    whole = _whole(iterable)
+    return isinstance(whole, Walk) and whole.is_python and whole.length > 0
 
 
 def as_walk(iterable: Any) -> Walk | None:
@@ -155,7 +169,9 @@ def walk_zip(*iterables: Any, strict: bool = False) -> Any:
     """``zip``."""
     iterators = [id(iterable) for iterable in iterables if isinstance(iterable, Once)]
     can_walk = all(isinstance(_whole(i), Tensor | Walk | range | np.ndarray) for i in iterables)
-    if not (can_walk and any(map(is_run_time, iterables))) or len(set(iterators)) < len(iterators):
+    is_python = bool(iterables) and not strict and all(map(is_counting, iterables))
+    should_walk = is_python or (can_walk and any(map(is_run_time, iterables)))
+    if not should_walk or len(set(iterators)) < len(iterators):
         return zip(*iterables, strict=strict)
     walks = [walk for iterable in iterables if (walk := as_walk(iterable)) is not None]
     lengths = [walk.length for walk in walks]
@@ -163,16 +179,23 @@ def walk_zip(*iterables: Any, strict: bool = False) -> Any:
         raise Refusal("`zip` is strict, but its lengths are not known to be equal")
     length = functools.reduce(lambda a, b: a if same_number(a, b) else smaller(a, b), lengths)
     columns = tuple(column for walk in walks for column in walk.columns)
-    return Once(Walk(length, columns, lambda items: tuple([walk.build(items) for walk in walks])))
+
+    def build(items: Iterator[Any]) -> tuple[Any, ...]:
+        return tuple([walk.build(items) for walk in walks])
+
+    return Once(Walk(length, columns, build, is_python))
 
 
 def walk_enumerate(iterable: Any, start: Any = 0) -> Any:
     """``enumerate``."""
-    walk = as_walk(iterable) if is_run_time(iterable) else None
+    is_python = is_counting(iterable) and isinstance(start, int)
+    walk = as_walk(iterable) if is_python or is_run_time(iterable) else None
     if walk is None:
         return enumerate(iterable, start)
     columns = (Column(None, integer(start, "the start of `enumerate`"), 1), *walk.columns)
-    return Once(Walk(walk.length, columns, lambda items: (next(items), walk.build(items))))
+    return Once(
+        Walk(walk.length, columns, lambda items: (next(items), walk.build(items)), is_python)
+    )
 
 
 def walk_reversed(iterable: Any) -> Any:

@@ -7,6 +7,7 @@ so reading it is refused.
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxscript_ext.language.rewrite.jumps import Flags
@@ -131,10 +132,27 @@ def _plain(root: ast.AST) -> Effects:
             effects.assigns[name] = None
             effects.kills.add(name)
         inner_scope = own_scope and not isinstance(node, _FUNCTIONS)
-        for child in reversed(list(ast.iter_child_nodes(node))):
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            effects.reads |= _free_names(node.args, body)
+            inside = set(body)
+            children = [child for child in children if child not in inside]
+        for child in reversed(children):
             is_target = isinstance(node, ast.comprehension) and child is node.target
             pending.append((child, inner_scope and not is_target))
     return effects
+
+
+def _free_names(parameters: ast.arguments, body: Sequence[ast.AST]) -> set[str]:
+    """What a nested function reads of the variables around it."""
+    parts = list(map(_plain, body))
+    own = {name for part in parts for name in part.assigns}
+    own.update(node.arg for node in ast.iter_child_nodes(parameters) if isinstance(node, ast.arg))
+    for node in (inner for statement in body for inner in ast.walk(statement)):
+        if isinstance(node, ast.Nonlocal):
+            own.difference_update(node.names)
+    return {name for part in parts for name in part.reads} - own
 
 
 def _read_by_closures(function: ast.FunctionDef) -> set[str]:
@@ -150,6 +168,5 @@ def _read_by_closures(function: ast.FunctionDef) -> set[str]:
         is_plain = isinstance(node, ast.FunctionDef) and not node.decorator_list
         is_closure = is_plain or isinstance(node, ast.Lambda | ast.GeneratorExp)
         if is_closure and node is not function and node not in arguments:
-            own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
-            names |= _plain(node).reads - own
+            names |= _plain(node).reads
     return names

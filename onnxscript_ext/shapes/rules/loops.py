@@ -13,6 +13,7 @@ from onnxscript_ext.shapes.dims import Dim, alternatives
 from onnxscript_ext.shapes.expr import split_linear
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import CannotRun
+from onnxscript_ext.shapes.guards import is_guarded
 from onnxscript_ext.shapes.op import Op, rule
 from onnxscript_ext.shapes.recurrences import at
 from onnxscript_ext.shapes.rules.branches import body_of
@@ -117,7 +118,8 @@ def loop(op: Op) -> list[Type]:
         else final
         for final, output in zip(finals, outputs[1:], strict=False)
     ]
-    may_be_empty = trips == 0 or (inferencer.strict and not op.facts.less_equal(1, steps))
+    takes_a_step = op.facts.less_equal(1, steps) or is_guarded(op)
+    may_be_empty = trips == 0 or (inferencer.strict and not takes_a_step)
     for output in outputs[1 + count :]:
         row = as_tensor(inferencer.outside(state.mark, output))
         if may_be_empty and row.shape:  # With no step, onnxruntime makes every symbol 0.

@@ -13,7 +13,7 @@ class Lost:
     cause: str
 
 
-def results(function, jobs, *, processes=1, patience=300):
+def results(function, jobs, *, processes=1, patience=120):
     """Each job with ``function(job)``, as they end. A job may take ``patience`` seconds."""
     jobs = iter(jobs)
     workers = [_Worker(function) for _ in range(processes)]

@@ -12,7 +12,7 @@ from tests.random_programs.generator import program
 from tests.random_programs.oracle import Undefined
 from tests.random_programs.shrinking import shrunk
 
-_PROGRESS = 1000
+_PROGRESS = 250
 
 
 def main(arguments=None):

@@ -267,10 +267,9 @@ def _one_or_all(results):
 
 
 def _while_loop(test, step, state, *, max_steps):
-    for _ in range(max_steps):
-        if not test(state):
-            break
-        state = step(state)
+    steps = 0
+    while test(state) and steps < max_steps:
+        state, steps = step(state), steps + 1
     return state
 
 

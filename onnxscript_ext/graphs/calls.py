@@ -1,6 +1,7 @@
 """Replacing calls of local functions by their nodes.
 
-onnx_ir has an inliner, but it fails on a graph that is passed as an attribute.
+onnx_ir has an inliner, but it fails on a graph that is passed as an attribute, and it loses
+a default behind a reference attribute.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.validate import MAX_CALL_DEPTH
+from onnxscript_ext.graphs.walk import all_nodes, detach, reads
 
 MAX_EXPANDED_NODES = 200_000
 """Nodes copied out of functions. A few that each call the next twice would make billions."""
@@ -48,6 +50,27 @@ def expand_calls(model: ir.Model, keep: Collection[ir.OperatorIdentifier] = ()) 
             model.functions[key] = ir.Function(*key, graph=expander.root(old.graph), attributes=())
 
 
+def expand_in_main_graph(model: ir.Model, chosen: Collection[ir.OperatorIdentifier]) -> None:
+    """Expand the calls of some functions in place. All else stays, the functions too."""
+    expander = _Expander(model, set(model.functions).difference(chosen))
+    for node in list(all_nodes(model.graph)):
+        if node.op_identifier() in chosen:
+            expander.replace(node, model.opset_imports)
+    opsets = common_opsets(model)
+    for node in all_nodes(model.graph):
+        if node.domain in opsets:
+            model.opset_imports.setdefault(node.domain, opsets[node.domain])
+    make_names_unique(model.graph)
+
+
+def common_opsets(model: ir.Model) -> dict[str, int]:
+    """The versions that hold once calls are expanded."""
+    opsets = dict(model.opset_imports)
+    for function in model.functions.values():
+        opsets = {**function.opset_imports, **opsets}
+    return opsets
+
+
 @dataclass
 class _Frame:
     """What the values and reference attributes of one call stand for."""
@@ -77,9 +100,7 @@ class _Frame:
 class _Expander:
     def __init__(self, model: ir.Model, keep: Collection[ir.OperatorIdentifier]) -> None:
         self._functions = {key: f for key, f in model.functions.items() if key not in keep}
-        self._opsets = dict(model.opset_imports)
-        for function in model.functions.values():
-            self._opsets = {**function.opset_imports, **self._opsets}
+        self._opsets = common_opsets(model)
         self._copied = 0
 
     def root(self, graph: ir.Graph) -> ir.Graph:
@@ -87,6 +108,18 @@ class _Expander:
         copy.opset_imports.update(self._opsets)
         make_names_unique(copy)
         return copy
+
+    def replace(self, call: ir.Node, opsets: Mapping[str, int]) -> None:
+        graph, frame = call.graph, _Frame(opsets, {value: value for value in reads(call)})
+        assert graph is not None
+        graph.insert_before(call, self._node(call, frame, (), 0))
+        for old in call.outputs:
+            new = _present(frame.values[old], old)
+            new.doc_string = old.doc_string
+            new.metadata_props.update(old.metadata_props)
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+        graph.remove(call)
+        detach(call)
 
     def _graph(self, graph: ir.Graph, frame: _Frame, depth: int) -> ir.Graph:
         if depth > MAX_CALL_DEPTH:
@@ -126,6 +159,7 @@ class _Expander:
             overload=node.overload,
             outputs=[frame.define(value) for value in node.outputs],
             name=node.name or "",
+            metadata_props=dict(node.metadata_props),
         )
         copy.meta.update(node.meta)
         copy.meta[_KEY] = calls

@@ -1,18 +1,14 @@
-"""Expanding the local functions that would hide a loop, or the work in one."""
+"""Choosing the local functions that would hide a loop, or the work in one, to expand them."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
-from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.calls import MAX_EXPANDED_NODES, common_opsets, expand_in_main_graph
 from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.walk import all_nodes, bodies, root_graphs
 from onnxscript_ext.passes.loops.context import holds_loop, is_loop
 from onnxscript_ext.passes.report import Note, Report
-
-MAX_INLINED_NODES = 200_000
-"""A few functions that each call the next twice would expand to billions of nodes."""
 
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
@@ -40,43 +36,36 @@ def inline_around_loops(model: ir.Model, report: Report) -> None:
             sizes[key] = len(functions[key]) + sum(map(size, calls[key]))
         return sizes[key]
 
-    wanted = [key for key in functions if key in holders or key in called]
+    wanted = {key: f for key, f in functions.items() if key in holders or key in called}
     total = sum(size(n.op_identifier()) for n in nodes if n.op_identifier() in wanted)
     takes_graphs = {
         node.op_identifier()
         for node in nodes
         if any(attribute.type in _GRAPH_TYPES for attribute in node.attributes.values())
     }
-    chosen = set()
-    for key in wanted:
-        function = functions[key]
-        if total > MAX_INLINED_NODES:
-            reason = f"the functions would expand to over {MAX_INLINED_NODES:,} nodes"
+    chosen, opsets = set(), common_opsets(model)
+    for key, function in wanted.items():
+        if total > MAX_EXPANDED_NODES:
+            reason = f"the functions would expand to over {MAX_EXPANDED_NODES:,} nodes"
         elif key in takes_graphs or any(
             a.type in _GRAPH_TYPES for a in function.attributes.values()
         ):
             reason = "it takes a graph as an attribute"
         else:
-            reason = _adopt_opsets(model, function)
+            reason = _obstacle(function, opsets)
         report.append(Note("inline", f"function {function.name}", not reason, reason))
         if not reason:
             chosen.add(key)
     if chosen:
-        InlinePass(lambda function: function.identifier() in chosen)(model)
-        for root in root_graphs(model):
-            for domain in dict.fromkeys(node.domain for node in all_nodes(root)):
-                root.opset_imports.setdefault(domain, model.opset_imports.get(domain, 1))
-            make_names_unique(root)
+        expand_in_main_graph(model, chosen)
 
 
-def _adopt_opsets(model: ir.Model, function: ir.Function) -> str:
-    """Give the function the model's versions if they mean the same. Else say why not."""
-    opsets = {**function.opset_imports, **model.opset_imports}
+def _obstacle(function: ir.Function, opsets: dict[str, int]) -> str:
+    """Why the function's nodes cannot stand in a graph with these versions. Empty if they can."""
     for node in all_nodes(function.graph):
         own, common = (schema_of(node, imports) for imports in (function.opset_imports, opsets))
         if (own and own.since_version) != (common and common.since_version):
             return f"it imports another version of {node.op_type} than the model"
     if any(value.producer() is None for value in function.outputs):
         return "it returns one of its inputs"
-    function.opset_imports.update({domain: opsets[domain] for domain in function.opset_imports})
     return ""

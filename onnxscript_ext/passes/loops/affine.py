@@ -40,9 +40,10 @@ class Affine:
         known = list(filter(self._is_known, inputs))
         if len(slopes) < len(inputs) or len(known) == len(inputs):
             return None
-        if (node.op_type == "Mul" and not known) or (
-            node.op_type == "Where" and inputs[0] not in known
-        ):
+        if node.op_type == "Mul" and not known:
+            return None
+        # An arm without the state rids it of a NaN or an infinity, which a slope of 0 would not.
+        if node.op_type == "Where" and known != inputs[:1]:
             return None
         match node.op_type:
             case "Add":

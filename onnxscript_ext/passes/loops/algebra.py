@@ -275,6 +275,22 @@ class Reader:
         beta = node.attributes.get_float("beta", 1.0)
         return _total(terms + [self._operand(term, value, columns).scaled(beta) for term in bias])
 
+    def _einsum(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
+        equation = node.attributes.get_string("equation", "").replace(" ", "")
+        left, _, result = equation.partition("->")
+        terms = list(zip(left.split(","), operands(node), strict=False))
+        for (read, source), (axes, weight) in (terms, terms[::-1]) if len(terms) == 2 else ():
+            batch, inner, outer = read[:-1], read[-1:], result[-1:]
+            letters = batch.replace("...", "") + inner + outer
+            plain = letters.isalpha() and len(set(letters)) == len(letters)
+            if not plain or result != batch + outer or axes not in (inner + outer, outer + inner):
+                continue
+            sizes = dict(zip(axes, self._context.shape(weight), strict=True))
+            if weight not in self._steps.varying and sizes.get(inner) == self.width(source):
+                block = Block(weight, axes[0] == outer, self._all(source), columns)
+                return self._project(source, block)
+        raise Declined("its Einsum is not a product with a matrix")
+
     def _all(self, value: ir.Value) -> range:
         return range(self.width(value))
 
@@ -313,5 +329,6 @@ _RULES: dict[str, Callable[[Reader, ir.Node, ir.Value, range], Polynomial]] = {
     "Concat": Reader._concat,
     "MatMul": Reader._matmul,
     "Gemm": Reader._gemm,
+    "Einsum": Reader._einsum,
     "LSTM": Reader._one_step,
 }

@@ -5,6 +5,7 @@
     python -m benchmarks.loops --threads 0     # onnxruntime's default number of threads
     python -m benchmarks.loops --peer onnxslim
     python -m benchmarks.loops --memory
+    python -m benchmarks.loops --scaling       # the time of `optimize` itself
 
 Each cell is the speed-up over the textbook model and, in brackets, over the model written by hand
 with native operators. Each comes from many interleaved rounds. On a busy machine a cell can
@@ -128,6 +129,31 @@ def print_memory():
         print(f"{label:<16}{extra:6.0f} MB")
 
 
+def chain(count):
+    """GRU loops in a row, which share their weights. Each reads the results of the last."""
+    model = MODELS["gru"](8, 8)
+    graph = model.graph
+    (scan,) = graph.node
+    for index in range(1, count):
+        last = graph.node[-1]
+        last.output[:] = [f"{value.name}_{index}" for value in graph.output]
+        graph.node.add().CopyFrom(scan)
+        graph.node[-1].input[:] = last.output
+        graph.node[-1].output[:] = [value.name for value in graph.output]
+    return model
+
+
+def print_scaling(counts):
+    optimize(chain(1))  # The first call loads the operators' schemas.
+    seconds = []
+    for count in counts:
+        model, start = chain(count), time.process_time()
+        optimize(model)
+        seconds.append(time.process_time() - start)
+        print(f"{count:>6} loops {seconds[-1]:7.1f} s of CPU", flush=True)
+    print(f"ratio {seconds[-1] / seconds[0]:.1f}")
+
+
 def main():
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
@@ -136,12 +162,15 @@ def main():
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--peer", choices=PEERS)
     parser.add_argument("--memory", action="store_true")
+    parser.add_argument("--scaling", action="store_true")
     args = parser.parse_args()
     needed = "psutil" if args.memory else args.peer
     if needed not in (None, "none") and importlib.util.find_spec(needed) is None:
         print(f"skipped: {needed} is not installed")
     elif args.memory:
         print_memory()
+    elif args.scaling:
+        print_scaling((100, 1000))
     else:
         print_speeds(args)
 

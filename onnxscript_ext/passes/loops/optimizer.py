@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ShapeError
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.models import Model, same_kind, working_copy
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.purity import Purity
@@ -27,6 +28,7 @@ from onnxscript_ext.shapes.inputs import InputShapes
 _MAX_THREADS = 1024
 
 
+@collector_paused()
 def optimize(
     model: Model,
     *,

@@ -4,6 +4,7 @@ python -m benchmarks.simplify_scaling
 """
 
 import argparse
+import gc
 import time
 import tracemalloc
 
@@ -48,6 +49,7 @@ def main():
         for count in (usual, 10 * usual):
             lines, last = make(count)
             text = f"{HEAD} {{ h0 = Neg (x) {' '.join(lines)} y = Neg ({last}) }}"
+            gc.collect()  # Or this run would pay for the garbage of the one before.
             model, start = onnx.parser.parse_model(text), time.process_time()
             simplify(model)
             line = f"{count:7} {make.__name__:7} {time.process_time() - start:6.2f} s CPU"

@@ -1,5 +1,8 @@
 """No fold makes a model larger, and weights on disk stay there."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -166,3 +169,20 @@ def test_a_proto_keeps_references_that_it_cannot_follow(on_disk):
     np.testing.assert_allclose(
         run(onnx.load(other), FEEDS[0]), run(onnx.load(on_disk), FEEDS[0]), atol=1e-4
     )
+
+
+def test_the_steps_of_a_fold_are_freed_without_the_collector():
+    steps = " ".join(f"w{k + 1} = Transpose <perm = [1, 2, 0]> (w{k})" for k in range(2))
+    steps += " ".join(f" w{k + 1} = Sin (w{k})" for k in range(2, 12))
+    weight = floats(64, 64, 64)
+    model = parse(f"(float x) => (float[64,64,64] y) {{ {steps} y = Mul (x, w12) }}", w0=weight)
+    simplify(model)  # Imports all that it needs.
+    tracemalloc.start()
+    try:
+        result = simplify(model)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert operators(result) == {"Mul": 1}
+    assert peak < 6 * weight.nbytes
+    assert gc.isenabled()

@@ -23,6 +23,7 @@ loops
 loops --tune
 loops --threads 0
 loops --memory
+loops --scaling
 profile_counts {models}
 reports_scaling
 """

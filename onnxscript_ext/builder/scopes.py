@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -15,10 +15,12 @@ from onnxscript_ext.graphs.source_lines import Frames, set_origin
 from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.shapes.types import Type
+from onnxscript_ext.shapes.types import SequenceType, Type
 
 MAX_NODES = 500_000
 """Nodes made in one conversion, counting those of discarded trials."""
+
+_SEQUENCE_IDENTITY_OPSET = 14
 
 
 class Scope:
@@ -45,8 +47,9 @@ class Scope:
 class Builder:
     """One model under construction."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, require_opset: Callable[[int], None] | None = None) -> None:
         self.opsets = {"": opset}
+        self._require_opset = require_opset
         self.functions: dict[ir.OperatorIdentifier, ir.Function] = {}
         self.inferencer = Inferencer(self.opsets, self.functions, strict=True)
         self.weights = Weights()
@@ -162,10 +165,20 @@ class Builder:
             for value in outputs:
                 own = value
                 if value.producer() not in free or value in results:
-                    own = self.emit("", "Identity", [value]).outputs[0]
+                    own = self._copy(value)
                     own.name = value.name and f"{value.name}_out"
                 results[own] = None
         return list(results)
+
+    def _copy(self, value: ir.Value) -> ir.Value:
+        is_old = self.opsets[""] < _SEQUENCE_IDENTITY_OPSET
+        if (
+            is_old
+            and self._require_opset
+            and isinstance(self.inferencer.type_of(value), SequenceType)
+        ):
+            self._require_opset(_SEQUENCE_IDENTITY_OPSET)
+        return self.emit("", "Identity", [value]).outputs[0]
 
 
 def _check_depth(depth: int) -> None:

@@ -61,7 +61,7 @@ class Tracer:
 
     def __init__(self, plan: Plan, entry: FrameType, *, rehearsal: bool = False) -> None:
         self.plan = plan
-        self.builder = Builder(plan.opset)
+        self.builder = Builder(plan.opset, self.require_opset)
         self.functions = LocalFunctions(self.builder)
         self.weight_names = WeightNames()
         self.unbound: dict[str, tuple[Refusal, Frames]] = {}

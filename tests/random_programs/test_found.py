@@ -81,10 +81,23 @@ FOUND = {
                 h = h + op.ReduceSum(stack(ys), keepdims=0)  # rows: FLOAT
             return h
     """,
+    "one list of two rows a step, and one of one row": """
+        def main(X: FLOAT["T", "B"], h: FLOAT["B"]):
+            twice = []
+            once = []
+            for x in X:
+                twice.append(h)
+                once.append(x)
+                twice.append(x)
+            first = stack(twice)  # rows: FLOAT[B]
+            return first, stack(once)  # rows: FLOAT[B]
+    """,
 }
 
 
+@pytest.mark.parametrize("opset", [13, 21])
 @pytest.mark.parametrize("name", FOUND)
-def test_program(name):
-    text = HEADER.format(opset=21) + "@script()" + textwrap.dedent(FOUND[name]) + FOOTER
+def test_program(name, opset):
+    text = HEADER.format(opset=opset) + "@script(default_opset=op)"
+    text += textwrap.dedent(FOUND[name]) + FOOTER
     assert [str(failure) for failure in compare(text)] == []

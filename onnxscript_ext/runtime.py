@@ -41,9 +41,11 @@ class Session:
         threads: int | None = None,
         optimize: bool = True,
         profile_prefix: str | None = None,
+        keeps_memory: bool = True,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = keeps_memory
         if threads is not None:
             options.intra_op_num_threads = options.inter_op_num_threads = threads
         if not optimize:
@@ -96,6 +98,15 @@ class Session:
         except ValueError as error:
             raise RunError(f"cannot read onnxruntime's profile: {error}") from None
         return events
+
+
+class Kernel(Session):
+    """A model of one node, of which eager mode keeps hundreds and runs each very often."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        super().__init__(model, threads=1, optimize=False, keeps_memory=False)
+        # The Python wrapper repeats the native session's checks, in a sixth of a small run's time.
+        self._session = getattr(self._session, "_sess", self._session)
 
 
 def node_times(

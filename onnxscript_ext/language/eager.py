@@ -16,7 +16,7 @@ from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.language.engines import Engine, active_engine
 from onnxscript_ext.language.tensor import Concrete, Tensor
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime import Kernel, RunError
 from onnxscript_ext.shapes.types import (
     Dims,
     OptionalType,
@@ -32,7 +32,6 @@ _Type = ir.AttributeType
 _PLAIN_ATTRIBUTES = (_Type.INT, _Type.STRING)
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 _IR_VERSION = 10
-_SESSION: dict[str, Any] = {"threads": 1, "optimize": False}  # A pool would outlive its use.
 
 
 class Eager:
@@ -68,15 +67,22 @@ class Eager:
             if tensor is None:
                 signature.append(None)
                 continue
-            value = feeds[str(index)] = _concrete(tensor).value
+            value = feeds[f"{index}"] = _concrete(tensor).value
             signature.append((tensor.element, value.ndim) if tensor.element else _outline(tensor))
         try:
-            session = _session(operator, tuple(signature), tuple(map(_key, attributes)), outputs)
+            session = _session(
+                operator,
+                tuple(signature),
+                tuple(map(_key, attributes)) if attributes else (),
+                outputs,
+            )
             results = session.run(feeds)
         except RunError as error:
             _check_types(operator, inputs, attributes, outputs)
             given = ", ".join("None" if tensor is None else str(tensor.type) for tensor in inputs)
             raise Refusal(f"{name}({given}) cannot run", str(error).strip()) from None
+        if outputs == 1 and type(results[0]) is np.ndarray and name != "Optional":
+            return [Concrete(results[0])]
         if name == "Optional":
             content = inputs[0] if inputs else None
             return [_optional(content, attributes)]
@@ -168,12 +174,12 @@ def _session(
     inputs: tuple[tuple[ir.DataType, int] | bytes | None, ...],
     attributes: tuple[tuple[str, Any] | bytes, ...],
     outputs: int,
-) -> Session:
+) -> Kernel:
     """A model of one node, for inputs of these dtypes and ranks."""
     try:
-        return Session(_model(operator, inputs, attributes, outputs, ranked=False), **_SESSION)
+        return Kernel(_model(operator, inputs, attributes, outputs, ranked=False))
     except RunError:  # An operator that is defined by a function may need the ranks.
-        return Session(_model(operator, inputs, attributes, outputs, ranked=True), **_SESSION)
+        return Kernel(_model(operator, inputs, attributes, outputs, ranked=True))
 
 
 def _model(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.passes.evaluation import FLOATS
@@ -48,8 +49,14 @@ def _casts(node: ir.Node, work: Workspace) -> Replacement:
         exact = wide.start <= narrow.start and narrow.stop <= wide.stop
     elif source in FLOATS and middle in FLOATS:
         exact = FLOATS.index(source) <= FLOATS.index(middle)
+    elif source in INTEGER_RANGES and middle is not None and middle in FLOATS:
+        # From a float, an integer that does not fit the target is undefined, and does not wrap.
+        narrow = INTEGER_RANGES[source]
+        wide = INTEGER_RANGES.get(target, narrow)
+        fits = wide.start <= narrow.start and narrow.stop <= wide.stop
+        exact = fits and narrow.stop <= 2 ** (np.finfo(middle.numpy()).nmant + 1)
     else:
-        exact = source == ir.DataType.BOOL and middle in numbers
+        exact = False
     if not exact or target not in numbers:
         return None
     return [work.emit("Cast", first.inputs, **node.attributes)]

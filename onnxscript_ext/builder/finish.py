@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.functions import LocalFunctions, only_symbols
 from onnxscript_ext.builder.scopes import Builder
-from onnxscript_ext.graphs.names import NameSupply, make_names_unique
+from onnxscript_ext.graphs.names import NameSupply, keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, detach
 
 _FUNCTION_TYPES_SINCE = 10  # The first IR version in which a function's values can have types.
@@ -30,6 +30,7 @@ def finish_model(
     local = functions.finish(graph)
     graphs = [graph, *(function.graph for function in local)]
     _tidy(builder, graphs)
+    keep_bodies_apart(graph, graphs[1:])
     for function in local:
         graph.opset_imports.update(function.opset_imports)
     standard = onnx.helper.make_opsetid("", builder.opsets[""])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
@@ -50,3 +52,20 @@ def make_names_unique(root: ir.Graph) -> None:
         for node in graph:
             if node.name:
                 node.name = nodes.take(node.name)
+
+
+def keep_bodies_apart(main: ir.Graph, functions: Sequence[ir.Graph]) -> None:
+    """Rename values in the bodies inside functions, if the model has their names elsewhere.
+
+    onnxruntime keeps those names when it expands a call, and takes them for the caller's values.
+    """
+    roots = [main, *functions] if functions else []
+    inner = [body for root in functions for body in all_graphs(root) if body is not root]
+    movable = dict.fromkeys(value for body in inner for value in defined_values(body))
+    names = NameSupply()
+    for value in (v for root in roots for graph in all_graphs(root) for v in defined_values(graph)):
+        if value not in movable and value.name and value.name not in names:
+            names.take(value.name)
+    for value in movable:
+        if value.name:
+            value.name = names.take(value.name)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error, ShapeError
 from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.models import Model, same_kind, working_copy
-from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.names import keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.passes.annotations import correct_annotations
 from onnxscript_ext.passes.constants import lift_constants, lower_constants
@@ -103,6 +103,7 @@ def simplify_in_place(
         lower_constants(work)
         make_names_unique(work.root)
         notes += [note for node, note in work.declined.items() if node.graph is not None]
+    keep_bodies_apart(model.graph, [function.graph for function in model.functions.values()])
     if report is not None:
         report += notes
 

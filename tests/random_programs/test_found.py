@@ -92,6 +92,24 @@ FOUND = {
             first = stack(twice)  # rows: FLOAT[B]
             return first, stack(once)  # rows: FLOAT[B]
     """,
+    "casts there and back, whose result only a body reads": """
+        def main(X: INT32["T", 3], h: INT32[3], n: INT32):
+            for x in X:
+                h *= int(op.Cast(n, to=DOUBLE.dtype))
+            return h
+    """,
+    "a body in a function with a name that its caller has": """
+        def total(X, h):
+            for k in range(len(X)):
+                y = X[k]
+                h = h + y
+            return h
+
+        @script(default_opset=op)
+        def main(X: FLOAT["T"], h: FLOAT):
+            y = X + 1
+            return total(y, h)
+    """,
 }
 
 

@@ -9,6 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 from onnxscript_ext.errors import Error
 
+SIGNED = "_signed"
+"""The name must show it: atoms are equal by their text, and proofs are cached across models."""
+
 MAX_PRODUCT_TERMS = 10_000
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 
@@ -113,10 +116,10 @@ class Expr:
 Dim: TypeAlias = int | Expr
 
 
-def symbol(name: str, *, signed: bool = False) -> Expr:
-    """A size, so 0 or more. A ``signed`` symbol is any integer."""
+def symbol(name: str) -> Expr:
+    """A size, so 0 or more; or any integer, if its name starts with `SIGNED`."""
     text = name if PLAIN_NAME.fullmatch(name) else "`" + name.replace("`", "``") + "`"
-    return _atom(text, "signed" if signed else "symbol", (), frozenset([name]))
+    return _atom(text, "signed" if name.startswith(SIGNED) else "symbol", (), frozenset([name]))
 
 
 def choice(kind: Kind, args: Iterable[Dim]) -> Expr:

@@ -18,7 +18,7 @@ from onnxscript_ext.shapes.calls import Calls
 from onnxscript_ext.shapes.cases import settle_rank
 from onnxscript_ext.shapes.claims import Claims
 from onnxscript_ext.shapes.dims import Dim, Expr, is_manageable, symbol, symbols_of
-from onnxscript_ext.shapes.expr import FormulaTooLarge
+from onnxscript_ext.shapes.expr import SIGNED, FormulaTooLarge
 from onnxscript_ext.shapes.facts import Facts
 from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Path, Requirement
@@ -103,14 +103,14 @@ class Inferencer:
 
     def fresh(self, hint: str = "", *, signed: bool = False) -> Expr:
         """A symbol that is unique in this model."""
-        hint = hint or "unk"
+        hint = SIGNED if signed else hint or "unk"
         number = self._next_suffix.get(hint, 0)
         while (name := f"{hint}_{number}") in self._taken:
             number += 1
         self._next_suffix[hint] = number + 1
         self._taken.add(name)
         self._invented[name] = len(self._invented)
-        return symbol(name, signed=signed)
+        return symbol(name)
 
     def mark(self) -> int:
         """The present moment, for ``invented_since``."""

@@ -332,3 +332,12 @@ def test_a_long_chain_of_states_takes_few_rounds(monkeypatch):
     annotated = infer_shapes(model)
     assert shapes(annotated)["y"] == ["P + T", 2]
     onnx.checker.check_model(annotated, full_check=True)
+
+
+@pytest.mark.parametrize("serial", range(3))
+def test_what_was_proved_of_a_size_says_nothing_of_an_integer_in_another_model(serial):
+    sizes, integers = Inferencer({}), Inferencer({})
+    for _ in range(serial + 1):
+        size, integer = sizes.fresh(), integers.fresh(signed=True)
+    assert sizes.less_equal(0, size) is True
+    assert integers.less_equal(0, integer) is None

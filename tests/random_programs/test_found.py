@@ -110,6 +110,14 @@ FOUND = {
             y = X + 1
             return total(y, h)
     """,
+    "a truth that each step flips": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            odd, both, either = True, True, False
+            for x in X:
+                odd ^= True
+                both, either = both & odd, either | odd
+            return odd, both, either
+    """,
 }
 
 

@@ -115,6 +115,10 @@ def _known(function: Callable[..., _Element]) -> Callable[..., _Element]:
     return lambda op, *elements: None if None in elements else function(op, *elements)
 
 
+def _times(op: Op, a: _Element, b: _Element) -> _Element:
+    return 0 if 0 in (a, b) else None if a is None or b is None else a * b
+
+
 def _modulo(op: Op, a: Dim, b: Dim) -> _Element:
     if b == 0:
         return None
@@ -166,7 +170,7 @@ def _comparison(sign: str) -> Callable[..., _Element]:
 _ON_ELEMENTS: dict[str, Callable[..., _Element]] = {
     "Add": _known(lambda op, a, b: a + b),
     "Sub": _known(lambda op, a, b: a - b),
-    "Mul": lambda op, a, b: 0 if 0 in (a, b) else None if None in (a, b) else a * b,
+    "Mul": _times,
     "Div": _known(lambda op, a, b: truncated_quotient(op.facts, a, b)),
     "Mod": _known(_modulo),
     "Pow": _known(_power),
@@ -175,9 +179,10 @@ _ON_ELEMENTS: dict[str, Callable[..., _Element]] = {
     "Max": _known(lambda op, *elements: op.facts.maximum(*elements)),
     "Min": _known(lambda op, *elements: op.facts.minimum(*elements)),
     "Not": _known(lambda op, a: 1 - a),
-    "And": lambda op, a, b: 0 if 0 in (a, b) else None if None in (a, b) else 1,
-    "Or": lambda op, a, b: 1 if 1 in (a, b) else None if None in (a, b) else 0,
-    "Xor": _known(lambda op, a, b: int(a != b)),
+    # A truth that a loop carries is a symbol, so these are arithmetic on 0 and 1.
+    "And": _times,
+    "Or": lambda op, a, b: 1 if 1 in (a, b) else None if None in (a, b) else a + b - a * b,
+    "Xor": _known(lambda op, a, b: a + b - 2 * a * b),
     "Where": _where,
     **{op_type: _comparison(sign) for op_type, sign in COMPARISONS.items()},
 }

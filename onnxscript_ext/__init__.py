@@ -9,9 +9,12 @@ from onnxscript_ext.errors import ConversionError, Error, ShapeError
 
 if TYPE_CHECKING:
     from onnxscript_ext import rnn
-    from onnxscript_ext.graphs.files import load, save
+    from onnxscript_ext.graphs.loading import load
+    from onnxscript_ext.graphs.saving import save
     from onnxscript_ext.language import cond, graph, inline, scan, script, stack, unroll, while_loop
-    from onnxscript_ext.passes import optimize, simplify, verify
+    from onnxscript_ext.passes.loops import optimize
+    from onnxscript_ext.passes.simplifier import simplify
+    from onnxscript_ext.passes.verification import verify
     from onnxscript_ext.reports import draw, profile, to_source
     from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
 
@@ -43,9 +46,12 @@ __all__ = [
 
 # Imported at first use, so that the command starts fast and tools pay only for what they call.
 _HOMES = {
-    "graphs.files": ("load", "save"),
+    "graphs.loading": ("load",),
+    "graphs.saving": ("save",),
     "language": ("cond", "graph", "inline", "scan", "script", "stack", "unroll", "while_loop"),
-    "passes": ("optimize", "simplify", "verify"),
+    "passes.loops": ("optimize",),
+    "passes.simplifier": ("simplify",),
+    "passes.verification": ("verify",),
     "reports": ("draw", "profile", "to_source"),
     "shapes": ("analyze_shapes", "infer_shapes", "register_shape_rule"),
 }

@@ -10,13 +10,13 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
 from onnxscript_ext.shapes.dims import symbols_of
-from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join, map_dims
+from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join, map_dims, without_contents
 
 
 def only_symbols(value_type: Type, allowed: frozenset[str]) -> Type:
     """The type without contents, and with each size that uses another symbol unknown."""
     known = map_dims(value_type, lambda size: size if symbols_of(size) <= allowed else None)
-    return TensorType(known.dtype, known.shape) if isinstance(known, TensorType) else known
+    return without_contents(known)
 
 
 class LocalFunctions:

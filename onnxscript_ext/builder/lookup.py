@@ -1,4 +1,4 @@
-"""Finding, among the values in scope, one that has a given size or element type."""
+"""Questions about the values made so far: which has a size or type, and what it comes from."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import onnx_ir as ir
 from onnxscript_ext.builder.schemas import find_schema
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.shapes.types import constants
+
+_MAX_VALUES_VISITED = 256
 
 
 def find_axis(builder: Builder, size: Dim) -> tuple[ir.Value, int] | None:
@@ -18,9 +20,8 @@ def find_axis(builder: Builder, size: Dim) -> tuple[ir.Value, int] | None:
     inputs = (value for scope in scopes for value in scope.inputs)
     computed = (v for scope in scopes for node in reversed(scope.nodes) for v in node.outputs)
     for value in itertools.chain(inputs, computed):
-        found = builder.inferencer.type_of(value)
-        if isinstance(found, TensorType) and found.shape and size in found.shape:
-            return value, found.shape.index(size)
+        if size in (shape := builder.inferencer.tensor_of(value).shape or ()):
+            return value, shape.index(size)
     return None
 
 
@@ -59,3 +60,19 @@ def _typed_alike(builder: Builder, value: ir.Value) -> list[ir.Value]:
     if not schema or not variable:
         return []
     return [v for i, v in enumerate(node.inputs) if v and schema.input(i).variable == variable]
+
+
+def depends_on_constants_alone(builder: Builder, value: ir.Value | None) -> bool:
+    """Whether a runtime could compute the value when it loads the model, in a few steps."""
+    pending, seen = [value], set[ir.Value]()
+    while pending and len(seen) < _MAX_VALUES_VISITED:
+        if (current := pending.pop()) is None or current in seen:
+            continue
+        seen.add(current)
+        if constants(builder.inferencer.tensor_of(current).data) is not None:
+            continue
+        if (node := current.producer()) is not None:
+            pending += node.inputs
+        elif current.const_value is None:
+            return False
+    return not pending

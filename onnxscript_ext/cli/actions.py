@@ -17,13 +17,15 @@ import onnx_ir as ir
 from rich.console import RenderableType
 from rich.text import Text
 
-from onnxscript_ext import passes, reports
+import onnxscript_ext
+from onnxscript_ext import reports
 from onnxscript_ext.cli import scripts, views
 from onnxscript_ext.cli.options import parse_inputs, parse_sizes, read_feeds
 from onnxscript_ext.cli.terminal import emit, plain, show, working
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.files import load, save
+from onnxscript_ext.graphs.loading import load
 from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.graphs.saving import save
 from onnxscript_ext.passes.report import Report
 from onnxscript_ext.reports.subject import equations
 from onnxscript_ext.reports.tables import tables_of
@@ -132,7 +134,7 @@ def infer(job: Job, *, summary: bool, as_json: bool) -> None:
 
 def simplify(job: Job, *, check: bool, verbose: bool) -> None:
     def run(notes: Report) -> ir.Model:
-        return passes.simplify(job.model, **job.premises, report=notes)
+        return onnxscript_ext.simplify(job.model, **job.premises, report=notes)
 
     _rewrite(job, "Simplifying", run, check=check, verbose=verbose)
 
@@ -143,7 +145,9 @@ def optimize(
     sizes = parse_sizes(typical or (), "--typical") or None
 
     def run(notes: Report) -> ir.Model:
-        return passes.optimize(job.model, **job.premises, **how, typical=sizes, report=notes)
+        return onnxscript_ext.optimize(
+            job.model, **job.premises, **how, typical=sizes, report=notes
+        )
 
     _rewrite(job, "Optimising", run, check=check, verbose=verbose)
 
@@ -164,7 +168,7 @@ def _rewrite(
             lines.append(plain(f"Not applied: {counted(declined, 'rewrite')}; --verbose says why"))
     if check or job.feeds:
         with working("Running both models"):
-            gap = passes.verify(job.model, result, job.feeds, **job.premises)
+            gap = onnxscript_ext.verify(job.model, result, job.feeds, **job.premises)
         lines.append(plain(f"Checked: the outputs agree, to within {gap:.2g}", "green"))
     lines.append(_save(result, job.output) if job.output else Text("Nothing is written without -o"))
     show(*lines)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.outputs import copy_of
+from onnxscript_ext.graphs.outputs import owned, take_over
 from onnxscript_ext.graphs.walk import is_standard
 
 
@@ -156,10 +156,12 @@ def rebuild_loop(view: LoopView) -> ir.Node:
         results.insert(0, control.updated_condition)
     body.inputs[:] = inner
     body.outputs[:] = []
-    body.outputs.extend(_own(body, results))
+    body.outputs.extend(owned(body, results))
 
     before = [state.final for state in view.states] + [part.outer for part in view.stacked]
-    after = [value if value.producer() is None else _twin(value) for value in before]
+    after = [
+        value if value.producer() is None else take_over(ir.Value(), value) for value in before
+    ]
     kind = "Scan" if control is None else "Loop"
     new = ir.Node("", kind, inputs, attributes, outputs=after, name=old.name)
     new.doc_string = old.doc_string
@@ -187,25 +189,3 @@ def rebuild_loop(view: LoopView) -> ir.Node:
 def _layout(side: str, parts: Sequence[Scanned | Stacked]) -> list[ir.Attr]:
     lists = {"axes": [p.axis for p in parts], "directions": [int(p.reverse) for p in parts]}
     return [ir.AttrInt64s(f"scan_{side}_{name}", ints) for name, ints in lists.items() if any(ints)]
-
-
-def _twin(value: ir.Value) -> ir.Value:
-    return ir.Value(
-        name=value.name,
-        type=value.type,
-        shape=value.shape,
-        doc_string=value.doc_string,
-        metadata_props=dict(value.metadata_props),
-    )
-
-
-def _own(body: ir.Graph, results: list[ir.Value]) -> list[ir.Value]:
-    """The results, each made by a node of its own in the body. See ``outputs.own_outputs``."""
-    owned: dict[ir.Value, None] = {}
-    for value in results:
-        producer = value.producer()
-        if producer is None or producer.graph is not body or value in owned:
-            body.append(copy := copy_of(value))
-            value = copy.outputs[0]
-        owned[value] = None
-    return list(owned)

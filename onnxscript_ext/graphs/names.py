@@ -28,6 +28,11 @@ class NameSupply:
         return name
 
 
+def name_of(node: ir.Node) -> str:
+    """The node's name, or else that of its first output."""
+    return node.name or next((value.name for value in node.outputs if value.name), "")
+
+
 def make_names_unique(root: ir.Graph) -> None:
     """Rename values and nodes whose name is taken at any depth.
 

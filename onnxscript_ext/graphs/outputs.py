@@ -1,6 +1,8 @@
-"""The rule that every output of a body comes from a node of its own."""
+"""Outputs: each of a body comes from a node of its own, and a new one stands in for an old."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -10,16 +12,23 @@ def own_outputs(body: ir.Graph) -> list[ir.Node]:
 
     Without it onnxruntime refuses the model, or returns wrong numbers. Returns the new nodes.
     """
-    seen: set[ir.Value] = set()
-    added = []
-    for index, value in enumerate(body.outputs):
+    count = len(body)
+    for index, value in enumerate(owned(body, body.outputs)):
+        if value is not body.outputs[index]:
+            body.outputs[index] = value
+    return list(body)[count:] if len(body) > count else []
+
+
+def owned(body: ir.Graph, results: Iterable[ir.Value]) -> list[ir.Value]:
+    """The results, each made by a node of its own in the body. Appends the copies this takes."""
+    found: dict[ir.Value, None] = {}
+    for value in results:
         producer = value.producer()
-        if producer is None or producer.graph is not body or value in seen:
-            added.append(copy_of(value))
-            body.append(added[-1])
-            body.outputs[index] = added[-1].outputs[0]
-        seen.add(value)
-    return added
+        if producer is None or producer.graph is not body or value in found:
+            body.append(copy := copy_of(value))
+            value = copy.outputs[0]
+        found[value] = None
+    return list(found)
 
 
 def copy_of(value: ir.Value) -> ir.Node:
@@ -27,3 +36,11 @@ def copy_of(value: ir.Value) -> ir.Node:
     shape = None if value.shape is None else value.shape.copy()
     output = ir.Value(name=value.name, type=value.type, shape=shape)
     return ir.Node("", "Identity", [value], outputs=[output])
+
+
+def take_over(heir: ir.Value, value: ir.Value) -> ir.Value:
+    """``heir``, with the name and annotation of a value that it replaces."""
+    heir.name, heir.type, heir.shape = value.name, value.type, value.shape
+    heir.doc_string = value.doc_string
+    heir.metadata_props.update(value.metadata_props)
+    return heir

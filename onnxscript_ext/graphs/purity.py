@@ -7,11 +7,10 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.schemas import schema_of
-from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, bodies
 
 _KNOWN_DOMAINS = ("", "ai.onnx.ml")
 _RANDOM = ("Bernoulli", "Multinomial")  # And all whose name starts with Random.
-_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 class Purity:
@@ -35,7 +34,9 @@ class Purity:
             pure = self._is_pure_function(node.op_identifier())
         else:
             pure = _is_deterministic(node, opsets)
-        if not pure or any(a.type in _GRAPH_TYPES and a.is_ref() for a in node.attributes.values()):
+        if not pure or any(
+            a.type in GRAPH_ATTRIBUTES and a.is_ref() for a in node.attributes.values()
+        ):
             return False
         return all(self._is_pure(inner, opsets) for body in bodies(node) for inner in body)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.loops import view_loop
+from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.schemas import opset_version, schema_of
 from onnxscript_ext.graphs.walk import bodies
 
@@ -55,8 +56,7 @@ def _check_names(names: Iterable[object]) -> None:
 
 
 def _label(node: ir.Node) -> str:
-    name = node.name or next((value.name for value in node.outputs if value.name), "")
-    return f"{node.op_type} node {name!r}"
+    return f"{node.op_type} node {name_of(node)!r}"
 
 
 class _Checker:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+GRAPH_ATTRIBUTES = _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 def is_standard(node: ir.Node, *op_types: str) -> bool:
@@ -21,6 +21,10 @@ def bodies(node: ir.Node) -> Iterator[ir.Graph]:
             yield attribute.value
         elif attribute.type == _GRAPHS and not attribute.is_ref():
             yield from attribute.value
+
+
+def has_body(node: ir.Node) -> bool:
+    return next(bodies(node), None) is not None
 
 
 def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:

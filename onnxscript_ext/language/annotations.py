@@ -15,7 +15,7 @@ from onnxscript_ext.builder.refusals import Mismatch
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.tensor import Kind, Tensor
 from onnxscript_ext.shapes.parse import parse_dim
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
+from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, SequenceType, TensorType, Type
 
 _Type = ir.AttributeType
 _ATTRIBUTES: dict[Any, tuple[ir.AttributeType, ir.AttributeType]] = {
@@ -58,20 +58,15 @@ def read_annotation(hint: Any) -> Any:
         options = [read_annotation(arg) for arg in args if arg is not type(None)]
         if len(options) == 1 and isinstance(options[0], Declared):
             return Declared(OptionalType(options[0].type), options[0].is_bare)
-        is_tensor = all(isinstance(option, Declared) for option in options)
-        return (
-            options[0]
-            if len(options) == 1
-            else Declared(TensorType(None, None))
-            if is_tensor
-            else None
-        )
+        if len(options) == 1:
+            return options[0]
+        return Declared(UNKNOWN) if all(isinstance(o, Declared) for o in options) else None
     if origin in (list, tuple, Sequence) and args:
         return _collection(origin, args)
     if isinstance(hint, tuple | list | dict):
         return _nesting(trees.map_leaves(read_annotation, hint))
     if isinstance(hint, typing.TypeVar):
-        return Declared(TensorType(None, None))
+        return Declared(UNKNOWN)
     if isinstance(hint, type) and issubclass(hint, onnx_types.TensorType):
         return _tensor(hint)
     if isinstance(hint, type) and hint in _ATTRIBUTES:
@@ -89,7 +84,7 @@ def _collection(origin: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _nesting(tree: Any) -> Any:
-    parts = [leaf for _, leaf in trees.leaves(tree)]
+    parts = trees.flat(tree)
     return tree if parts and all(isinstance(part, Declared) for part in parts) else None
 
 

@@ -30,7 +30,7 @@ from onnxscript_ext.language.operators import OLDEST_OWN_OPSET, apply
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.dims import less_equal
-from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.shapes.types import as_tensor
 
 _ONE_NODE = {
     "+": "Add",
@@ -127,8 +127,7 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
 def _may_be_negative(number: Tensor) -> bool:
     if isinstance(number, Concrete):
         return bool(np.any(number.value < 0))
-    known = number.type
-    data = known.data if isinstance(known, TensorType) else None
+    data = as_tensor(number.type).data
     return not data or not all(item is not None and less_equal(0, item) for item in data)
 
 

@@ -76,7 +76,7 @@ class GraphArgument:
 
     def __call__(self, *args: Any) -> list[Any]:
         """The body's outputs, flat."""
-        outputs = [leaf for _, leaf in trees.leaves(self.function(*args))]
+        outputs = trees.flat(self.function(*args))
         if any(output is None for output in outputs):
             raise Refusal(f"`{self.name}` returns None, where a graph's outputs must be tensors")
         return outputs

@@ -21,8 +21,13 @@ from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.language.references import reference_to
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
+from onnxscript_ext.shapes.types import (
+    UNKNOWN,
+    OptionalType,
+    SequenceType,
+    Type,
+    symbols_in,
+)
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.definitions import Definition
@@ -47,7 +52,7 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
     if tracer.plan.generic_calls:
         by_name = _call_by_name(tracer, script, tensors, values)
         return script.run(arguments) if by_name is None else by_name
-    if not all(isinstance(leaf, _PLAIN) for _, leaf in trees.leaves(values)):
+    if not all(isinstance(leaf, _PLAIN) for leaf in trees.flat(values)):
         return script.run(arguments)
     return _call_variant(tracer, script, tensors, values)
 
@@ -62,7 +67,7 @@ def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = Fa
     if (parts := trees.matched(value, declared)) is not None:
         items = [argument(wanted, part, (*path, key)) for key, part, wanted in parts]
         return trees.rebuilt(value, items)
-    if isinstance(declared, Declared) and declared.type != TensorType(None, None):
+    if isinstance(declared, Declared) and declared.type != UNKNOWN:
         typed = _typed(declared.type, value)
         check_dtypes(declared, typed, path)
         return typed
@@ -150,9 +155,7 @@ def _trace_variant(
         with builder.inside(builder.new_scope(is_function=True)) as scope:
             inputs = {name: tracer.input(name, known_type) for name, known_type in types.items()}
             result = script.run(values | arguments | inputs)
-            outputs = list(
-                {id(x): x for _, x in trees.leaves(result) if isinstance(x, Traced)}.values()
-            )
+            outputs = list({id(x): x for x in trees.flat(result) if isinstance(x, Traced)}.values())
             returned = [tracer.value_of(output) for output in outputs]
         if not outputs:
             return (result,)

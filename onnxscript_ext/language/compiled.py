@@ -12,9 +12,10 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.files import save
+from onnxscript_ext.graphs.saving import save
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.eager import concrete
 from onnxscript_ext.language.export_model import Exported
 from onnxscript_ext.language.operands import adapt, operand
 from onnxscript_ext.runtime import Session
@@ -49,8 +50,8 @@ class Compiled:
             self._check_symbols(feeds)
         except (TypeError, Refusal) as error:
             raise Error(f"the compiled model is called wrongly: {error}") from None
-        results = iter(self._session.run(dict(zip(self._names, feeds, strict=True))))
-        return trees.map_leaves(lambda leaf: None if leaf is None else next(results), self._outputs)
+        results = self._session.run(dict(zip(self._names, feeds, strict=True)))
+        return trees.with_present(self._outputs, results)
 
     def _check_symbols(self, feeds: list[Any]) -> None:
         """The model takes sizes of one name to be equal, and onnxruntime does not check that."""
@@ -93,4 +94,4 @@ def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:
     tensor = operand(value)
     if isinstance(value, np.ndarray | np.generic) and known.dtype not in (None, tensor.element):
         raise Refusal(f"`{trees.label(path)}` must be {known}, but is {tensor.type}")
-    return adapt(tensor, known.dtype).value  # type: ignore[attr-defined]
+    return concrete(adapt(tensor, known.dtype)).value

@@ -14,23 +14,16 @@ from onnxscript_ext.language.entry import works_eagerly
 from onnxscript_ext.language.flow.bare_loops import BareLoop
 from onnxscript_ext.language.flow.carried import State, enters_and_leaves
 from onnxscript_ext.language.flow.conditions import choose
+from onnxscript_ext.language.flow.lengths import active_steps, masked
 from onnxscript_ext.language.flow.scans import Scan
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.lists import move_axis, stack_list
 from onnxscript_ext.language.operands import (
-    BOOL,
-    INT64,
-    NUMERIC,
-    cast,
     firm,
-    is_float,
     operand,
-    unify,
 )
-from onnxscript_ext.language.operators import apply
-from onnxscript_ext.language.sizes import integer, size_of, zeros
+from onnxscript_ext.language.sizes import integer
 from onnxscript_ext.language.tensor import Kind, Tensor
-from onnxscript_ext.shapes.dims import equal
 
 
 @works_eagerly
@@ -74,7 +67,8 @@ def scan(
         if leaf is not None
     ]
     if lengths is not None:
-        inputs.append(("active", _mask(lengths, inputs[0][1] if inputs else None), layout))
+        active = active_steps(lengths, inputs[0][1] if inputs else None)
+        inputs.append(("active", active, layout))
     for name, tensor, _ in inputs:
         if tensor.dims == ():
             raise Mismatch(
@@ -84,20 +78,16 @@ def scan(
         raise Refusal("`scan` has no tensor in `xs` to take its steps from", "Use `while_loop`.")
 
     def advance(state: State, slices: list[Tensor]) -> tuple[State, Any]:
-        supply = iter(slices)
-        x = trees.map_leaves(lambda leaf: None if leaf is None else next(supply), xs)
-        result = body.function(state["state"], x)
+        result = body.function(state["state"], trees.with_present(xs, slices))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise Refusal(
                 f"the step of `scan` must return (state, y), but returns {trees.outline(result)}",
                 "With no output, return (state, None).",
             )
         new, y = result
-        return (
-            _masked(slices[-1], state["state"], new, y)
-            if lengths is not None
-            else ({"state": new}, y)
-        )
+        if lengths is None:
+            return {"state": new}, y
+        return masked(slices[-1], state["state"], new, y)
 
     bare = Scan(
         body.name,
@@ -105,8 +95,8 @@ def scan(
         (body.function,),
         inputs,
         lambda count: [layout] * count,
-        True,
-        allow_empty,
+        broadcasts=True,
+        allow_empty=allow_empty,
     )
     final, ys = bare.run({"state": init})
     return final["state"], trees.map_leaves(lambda y: y if y is None else move_axis(y, 0, axis), ys)
@@ -118,54 +108,6 @@ def _python(value: Any, name: str, kind: type) -> Any:
             f"`{name}` must be {'an integer' if kind is int else 'a bool'}, but is {value!r}"
         )
     return kind(value)
-
-
-def _mask(lengths: Any, example: Tensor | None) -> Tensor:
-    """[time, batch]: whether each step is within each sample's length."""
-    limits = firm(lengths)
-    if is_float(limits.element) or (limits.dims is not None and len(limits.dims) != 1):
-        raise Mismatch(f"`lengths` must hold one integer for each sample, but is {limits.type}")
-    limits = cast(limits, INT64)
-    steps = apply("ReduceMax", limits, keepdims=0) if example is None else size_of(example, 0)
-    return apply("Less", apply("Unsqueeze", apply("Range", 0, steps, 1), [1]), limits)
-
-
-def _masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
-    """The step's results for the active samples; the old state and zeros for the others."""
-
-    @functools.cache
-    def mask(rank: int) -> Tensor:
-        return apply("Unsqueeze", active, list(range(1, rank))) if rank > 1 else active
-
-    def select(path: trees.Path, chosen: Any, other: Any) -> Any:
-        if not isinstance(chosen, NUMERIC):
-            return chosen
-        a = firm(chosen) if other is None else operand(chosen)
-        if a.dims is None or (other is None and a.element is None):
-            raise Refusal(
-                f"with `lengths`, {trees.quoted(path)} needs a known dtype and rank",
-                "Give the inputs types, and the initial state its full shape.",
-            )
-        sizes = [*a.dims[:1], *(active.dims or ())]
-        if len(sizes) == 2 and None not in sizes and equal(*sizes) is False:
-            raise Mismatch(
-                f"`lengths` is for {sizes[1]} samples, but {trees.quoted(path)} is {a.type}",
-                "With `lengths`, the first axis of the state and of the outputs is the batch.",
-            )
-        (a, b), kind = unify(
-            (a, zeros(a.element or INT64, []) if other is None else operand(other))
-        )
-        if a.element != b.element:
-            return a  # The loop reports it, by the name of this part of the state.
-        keep = mask(len(a.dims or ()))
-        picked = (keep & a) | (~keep & b) if a.element == BOOL else apply("Where", keep, a, b)
-        return picked.of_kind(kind)
-
-    results = trees.aligned(old, new, ("state",), enters_and_leaves)
-    pairs = zip(trees.leaves(old, ("state",)), results, strict=True)
-    kept = [select(path, result, leaf) for (path, leaf), result in pairs]
-    outputs = [select(path, leaf, None) for path, leaf in trees.leaves(y, ("y",))]
-    return {"state": trees.refilled(old, kept)}, trees.refilled(y, outputs)
 
 
 @works_eagerly

@@ -24,6 +24,7 @@ from onnxscript_ext.shapes.types import (
     TensorType,
     Type,
     declared_type,
+    innermost,
 )
 
 MAX_SESSIONS = 512
@@ -48,7 +49,7 @@ class Eager:
         return tuple(tensor.value.shape)
 
     def known(self, tensor: Tensor) -> Array | None:
-        value = _concrete(tensor).value
+        value = concrete(tensor).value
         return value if isinstance(value, np.ndarray) else None
 
     def run(
@@ -67,7 +68,7 @@ class Eager:
             if tensor is None:
                 signature.append(None)
                 continue
-            value = feeds[f"{index}"] = _concrete(tensor).value
+            value = feeds[f"{index}"] = concrete(tensor).value
             signature.append((tensor.element, value.ndim) if tensor.element else _outline(tensor))
         try:
             session = _session(
@@ -102,7 +103,8 @@ def engine() -> Engine:
     return active_engine() or _OUTSIDE_ANY_SCRIPT
 
 
-def _concrete(tensor: Tensor) -> Concrete:
+def concrete(tensor: Tensor) -> Concrete:
+    """The tensor, which in eager mode must have its value at hand."""
     if not isinstance(tensor, Concrete):
         raise Refusal("a tensor of a conversion is used after it, or from another thread")
     return tensor
@@ -131,7 +133,7 @@ def _constant(attribute: ir.Attr) -> Array:
 
 def _optional(content: Tensor | None, attributes: Sequence[ir.Attr]) -> Concrete:
     if content is not None:
-        return Concrete.optional(_concrete(content), content.type)
+        return Concrete.optional(concrete(content), content.type)
     declared = attributes[0].value
     return Concrete.optional(None, declared_type(ir.Value(type=declared.type)))
 
@@ -140,10 +142,7 @@ def _sequence_element(inputs: Sequence[Tensor | None], attributes: Sequence[ir.A
     """The dtype of a sequence that an operator made, should it be empty."""
     if not inputs or inputs[0] is None:
         return ir.DataType(attributes[0].value) if attributes else ir.DataType.FLOAT
-    known: Type | None = inputs[0].type
-    while isinstance(known, SequenceType | OptionalType):
-        known = known.element
-    return known and known.dtype
+    return innermost(inputs[0].type).dtype
 
 
 def _outline(tensor: Tensor) -> bytes:

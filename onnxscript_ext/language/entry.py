@@ -15,12 +15,11 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language import trees
-from onnxscript_ext.language.eager import Eager
+from onnxscript_ext.language.eager import Eager, concrete
 from onnxscript_ext.language.engines import active_engine, running
 from onnxscript_ext.language.locations import is_users, located
 from onnxscript_ext.language.operands import NUMERIC, firm
 from onnxscript_ext.language.rows import Rows
-from onnxscript_ext.language.tensor import Concrete
 from onnxscript_ext.language.tracer import Plan, Restart, Tracer
 
 P = ParamSpec("P")
@@ -52,7 +51,7 @@ def run_eagerly(
     bridge = language.bridge
     try:
         with running(Eager()), bridge.routing():
-            given = [leaf for _, leaf in trees.leaves((args, kwargs))]
+            given = trees.flat((args, kwargs))
             inner_args, inner_kwargs = trees.refilled((args, kwargs), map(_as_tensor, given))
             result = _as_arrays(function(*inner_args, **inner_kwargs))
     except Refusal as error:
@@ -86,9 +85,4 @@ def _as_arrays(value: Any) -> Any:
     if parts is not None:
         items = [_as_arrays(part) for _, part in parts]
         return items if isinstance(value, Rows) else trees.rebuilt(value, items)
-    if not isinstance(value, NUMERIC):
-        return value
-    tensor = firm(value)
-    if not isinstance(tensor, Concrete):
-        raise Refusal("a tensor of a conversion is used after it, or from another thread")
-    return tensor.value
+    return concrete(firm(value)).value if isinstance(value, NUMERIC) else value

@@ -97,7 +97,7 @@ def name_by_contents(function: ir.Function) -> None:
 
 def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
     """Call the script on values of a graph that another exporter, such as torch's, builds."""
-    values = [leaf for _, leaf in trees.leaves(given) if isinstance(leaf, ir.Value)]
+    values = [leaf for leaf in trees.flat(given) if isinstance(leaf, ir.Value)]
 
     def trace(tracer: Tracer) -> Generic:
         if tracer.plan.opset != bridge.TORCH_OPSET:
@@ -116,5 +116,4 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
     plan = Plan(bridge.TORCH_OPSET, inline=True)
     function, nesting = convert(plan, trace, script.place)
     name_by_contents(function)
-    supply = iter(bridge.record_call(function, script.opset, values))
-    return trees.map_leaves(lambda leaf: None if leaf is None else next(supply), nesting)
+    return trees.with_present(nesting, bridge.record_call(function, script.opset, values))

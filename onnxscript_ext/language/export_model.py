@@ -19,7 +19,7 @@ from onnxscript_ext.language.entry import convert
 from onnxscript_ext.language.interface import Outputs, add_inputs, collect_outputs, value_parameters
 from onnxscript_ext.language.tracer import Plan, Tracer
 from onnxscript_ext.runtime import MAX_OPSET
-from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type
+from onnxscript_ext.shapes.types import UNKNOWN, TensorType, innermost
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.definitions import Definition
@@ -73,7 +73,7 @@ def export_model(script: Definition, options: Options) -> Exported:
     exported = convert(plan, lambda tracer: _trace(tracer, script, options), script.place)
     model = exported.model
     if options.optimize:
-        from onnxscript_ext.passes import optimize  # Most exports need none of the passes.
+        from onnxscript_ext.passes.loops import optimize  # Most exports need no pass.
 
         model = exported.model = optimize(model)
     model.graph.doc_string = script.body.__doc__
@@ -110,7 +110,7 @@ def _trace(tracer: Tracer, script: Definition, options: Options) -> Exported:
     declared = _declared_inputs(script, options)
     outputs = collect_outputs(tracer, script, script.run(add_inputs(tracer, declared)))
     for value in tracer.builder.root.inputs:
-        if _element(tracer.builder.inferencer.type_of(value)) is None:
+        if innermost(tracer.builder.inferencer.type_of(value)).dtype is None:
             raise Refusal(
                 f"the input `{value.name}` has no element type",
                 f'Annotate it, as in {value.name}: FLOAT["N"], or give it a type or a value with '
@@ -143,15 +143,9 @@ def _declared_inputs(script: Definition, options: Options) -> dict[str, Any]:
 
 def _type(hint: Any) -> Any:
     declared = read_annotation(hint)
-    if not all(isinstance(leaf, Declared) for _, leaf in trees.leaves(declared)):
+    if not all(isinstance(leaf, Declared) for leaf in trees.flat(declared)):
         raise Refusal(f'{hint!r} is not a type such as FLOAT["N"]')
     return declared
-
-
-def _element(known: Type | None) -> ir.DataType | None:
-    if isinstance(known, TensorType) or known is None:
-        return None if known is None else known.dtype
-    return _element(known.element)
 
 
 def _claim_outputs(tracer: Tracer, outputs: Outputs, options: Options) -> None:
@@ -166,8 +160,8 @@ def _claim_outputs(tracer: Tracer, outputs: Outputs, options: Options) -> None:
     fallback = None if options.io_types is None else _type(options.io_types)
     for (name, value), claim in zip(outputs.named, claims, strict=True):
         tensor = tracer.tensor_for(value)
-        element = _element(tensor.type)
-        if claim and element and _element(claim.type) not in (None, element):
+        element = innermost(tensor.type).dtype
+        if claim and element and innermost(claim.type).dtype not in (None, element):
             raise Mismatch(f"the output `{name}` is declared as {claim.type}, but is {tensor.type}")
         claim = claim or fallback
         if claim and tensor.dims is None and isinstance(tensor.type, TensorType):

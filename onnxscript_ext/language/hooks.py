@@ -82,7 +82,7 @@ class _IndexedArray:
         self._array = array
 
     def __getitem__(self, index: Any) -> Any:
-        items = [leaf for _, leaf in trees.leaves(index)]
+        items = trees.flat(index)
         parts = [
             p for i in items for p in ((i.start, i.stop, i.step) if isinstance(i, slice) else (i,))
         ]
@@ -136,7 +136,7 @@ def matched(subject: Any) -> Any:
         is_number = isinstance(leaf, Tensor) and leaf.kind is Kind.NUMBER
         return python_value(leaf, "the subject of `match`").tolist() if is_number else leaf
 
-    has_tensor = any(isinstance(leaf, Tensor) for _, leaf in trees.leaves(subject))
+    has_tensor = any(isinstance(leaf, Tensor) for leaf in trees.flat(subject))
     return trees.map_leaves(number, subject) if has_tensor else subject
 
 

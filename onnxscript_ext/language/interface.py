@@ -14,8 +14,7 @@ from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.operands import NUMERIC, adapt, firm, operand
 from onnxscript_ext.language.tensor import Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, TensorType, Type
+from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, TensorType, Type, symbols_in
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.definitions import Definition
@@ -54,7 +53,7 @@ def value_parameters(script: Definition, *, numbers_too: bool = False) -> list[s
 def add_inputs(tracer: Tracer, declared: dict[str, Any]) -> dict[str, Any]:
     """Make the model's inputs. Each parameter has a `Declared`, a nesting of them, or None."""
     inferencer = tracer.builder.inferencer
-    types = [leaf.type for _, leaf in trees.leaves(declared) if leaf is not None]
+    types = [leaf.type for leaf in trees.flat(declared) if leaf is not None]
     inferencer.reserve(frozenset().union(*map(symbols_in, types)))
 
     def add(path: trees.Path, leaf: Declared | None) -> Tensor | None:

@@ -39,7 +39,7 @@ def _arange(*bounds: Any, dtype: Any = None) -> Tensor:
 
 def _if_any_tensor(python: Callable[..., Any], ours: Callable[..., Tensor]) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
-        leaves = (leaf for _, leaf in trees.leaves((args, kwargs)))
+        leaves = trees.flat((args, kwargs))
         at_run_time = any(isinstance(leaf, Tensor | RunTimeShape) for leaf in leaves)
         return (ours if at_run_time else python)(*args, **kwargs)
 

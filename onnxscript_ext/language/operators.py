@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import dis
-import functools
 import sys
 from collections.abc import Sequence
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import onnx_ir as ir
@@ -40,12 +38,13 @@ from onnxscript_ext.language.operands import (
 from onnxscript_ext.language.references import Reference
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.types import SequenceType, TensorType
+from onnxscript_ext.language.unpacking import unpacked_count
+from onnxscript_ext.shapes.types import innermost
 
 OLDEST_OWN_OPSET = 13
 """What we emit for Python's syntax is written for this opset and later ones."""
 
-_OPEN_DOMAINS_EXCLUDED = ("", "ai.onnx.ml")
+_DOMAINS_WITH_SCHEMAS = ("", "ai.onnx.ml")
 _KEEP_PRECISION = ("Cast", "CastLike")
 
 
@@ -89,7 +88,7 @@ def call_operator(
         schema, inputs, attributes = _adapt(schema, written, used, inputs, attributes)
 
     if outputs is None and caller and (schema is None or schema.max_outputs > 1):
-        outputs = _unpacked(caller.f_code, caller.f_lasti)
+        outputs = unpacked_count(caller.f_code, caller.f_lasti)
     if schema and schema.has_bodies and (run := language.bodies.runner_for(domain, schema)):
         _check_required(schema, attributes)
         results = run(inputs, attributes)
@@ -116,7 +115,7 @@ def _needs_no_checks(schema: Schema, args: Sequence[Any]) -> bool:
 
 def _check_exists(domain: str, name: str, version: int | None, written: int) -> None:
     """A domain that onnx has no schemas for may have any operator."""
-    if domain not in _OPEN_DOMAINS_EXCLUDED:
+    if domain not in _DOMAINS_WITH_SCHEMAS:
         return
     since = first_version(name, written) if domain == "" else None
     current = engine()
@@ -234,7 +233,7 @@ def _own_dtype(
     element: ir.DataType | None = common_dtype(group)
     if all(tensor.kind is not Kind.ARRAY for tensor in group):
         others = [tensor for tensor in everything if tensor.kind is Kind.TENSOR]
-        beside = [_element_within(tensor) for tensor in others]
+        beside = [innermost(tensor.type).dtype for tensor in others]
         if schema.name == "SequenceInsert" and formal.variable == "T":
             return beside[0]
         precise = schema.name in _KEEP_PRECISION or DOUBLE in beside
@@ -244,12 +243,6 @@ def _own_dtype(
         return element
     integers = (INT64, ir.DataType.INT32) if element and element.is_integer() else ()
     return next(d for d in (*integers, FLOAT, *sorted(formal.dtypes)) if d in formal.dtypes)
-
-
-def _element_within(tensor: Tensor) -> ir.DataType | None:
-    known = tensor.type
-    inner = known.element if isinstance(known, SequenceType) else known
-    return inner.dtype if isinstance(inner, TensorType) else None
 
 
 def _count_outputs(
@@ -278,29 +271,6 @@ def _count_outputs(
     return count
 
 
-def _unpacked(code: CodeType, offset: int) -> int | None:
-    """How many names the result of the call at this offset is assigned to."""
-    for end, count in _unpackings(code):
-        if end[0] <= offset < end[1]:
-            return count
-    return None
-
-
-@functools.lru_cache(maxsize=256)
-def _unpackings(code: CodeType) -> list[tuple[tuple[int, int], int]]:
-    """The span of each call whose result is unpacked at once, and the number of targets."""
-    found = []
-    start = None
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "UNPACK_SEQUENCE" and start is not None:
-            found.append(((start, instruction.offset), instruction.argval))
-        if "CALL" in instruction.opname:
-            start = instruction.offset if start is None or "PRE" in instruction.opname else start
-        elif instruction.opname != "EXTENDED_ARG":
-            start = None
-    return found
-
-
 def _attribute(schema: Schema | None, name: str, value: Any) -> ir.Attr:
     return attribute_for(name, value, schema.attributes[name].type if schema else None)
 
@@ -318,14 +288,10 @@ def attribute_for(name: str, value: Any, wanted: ir.AttributeType | None) -> ir.
         return ir.RefAttr(name, referred.name, referred.type)
     if wanted == ir.AttributeType.GRAPH or (wanted is None and language.bodies.is_body(value)):
         return ir.AttrGraph(name, language.bodies.untyped_graph(name, value))
+    use = f"the attribute `{name}`"
     if isinstance(value, Tensor):
-        value = python_value(value, f"the attribute `{name}`")
+        value = python_value(value, use)
         value = value if wanted == ir.AttributeType.TENSOR else value.tolist()
     elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
-        value = [
-            python_value(item, f"the attribute `{name}`").item()
-            if isinstance(item, Tensor)
-            else item
-            for item in value
-        ]
+        value = [python_value(v, use).item() if isinstance(v, Tensor) else v for v in value]
     return make_attribute(name, value, wanted)

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnxscript import values
 
 from onnxscript_ext.errors import ConversionError
-from onnxscript_ext.graphs import files
+from onnxscript_ext.graphs import saving
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.language import bridge, trees
 from onnxscript_ext.language.calls import call_script
@@ -71,7 +71,7 @@ class Script(values.OnnxFunction[Any, Any]):
 
     def save(self, path: str | os.PathLike[str], /, **keywords: Any) -> None:
         """Write the model. Near 2 GB, its weights go to a file beside it."""
-        files.save(self._export(keywords).model, path)
+        saving.save(self._export(keywords).model, path)
 
     def compile(self, /, **keywords: Any) -> Callable[..., Any]:
         """A callable that runs the whole exported model in one onnxruntime session."""
@@ -94,7 +94,7 @@ class Script(values.OnnxFunction[Any, Any]):
         definition = self._definition
         if active_engine() is not None:
             return call_script(definition, definition.arguments(args, kwargs))
-        if any(isinstance(leaf, ir.Value) for _, leaf in trees.leaves((args, kwargs))):
+        if any(isinstance(leaf, ir.Value) for leaf in trees.flat((args, kwargs))):
             return record_in_other_graph(definition, definition.arguments(args, kwargs))
         return run_eagerly(definition.call_eagerly, args, kwargs, definition.place)
 

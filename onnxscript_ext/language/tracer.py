@@ -24,8 +24,16 @@ from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.trials import Trials
 from onnxscript_ext.language.weight_names import WeightNames
 from onnxscript_ext.shapes.dims import symbol
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import Dims, SequenceType, TensorType, Type, without_shape
+from onnxscript_ext.shapes.types import (
+    Dims,
+    SequenceType,
+    TensorType,
+    Type,
+    as_tensor,
+    constants,
+    symbols_in,
+    without_shape,
+)
 
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
@@ -110,13 +118,11 @@ class Tracer:
         if isinstance(tensor, Concrete):
             hidden = not isinstance(tensor.value, np.ndarray) or self._is_opaque(tensor)
             return None if hidden else tensor.value
-        known = tensor.type
-        if not isinstance(known, TensorType) or known.data is None or known.dtype is None:
+        known = as_tensor(tensor.type)
+        data = constants(known.data)
+        if data is None or known.dtype is None or (shape := constants(known.shape)) is None:
             return None
-        shape: Any = known.shape
-        if shape is None or not all(isinstance(item, int) for item in (*known.data, *shape)):
-            return None
-        return np.array(known.data, known.dtype.numpy()).reshape(shape)
+        return np.array(data, known.dtype.numpy()).reshape(shape)
 
     def run(
         self,

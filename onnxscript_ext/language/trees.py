@@ -46,6 +46,16 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from leaves(part, (*path, key))
 
 
+def flat(tree: Any) -> list[Any]:
+    """The leaves, in order."""
+    return [leaf for _, leaf in leaves(tree)]
+
+
+def present(tree: Any) -> list[Any]:
+    """The leaves that are not None."""
+    return [leaf for _, leaf in leaves(tree) if leaf is not None]
+
+
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting with each leaf changed."""
     parts = children(tree)
@@ -63,6 +73,12 @@ def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
     """The same nesting with other leaves, in order."""
     supply = iter(new_leaves)
     return map_leaves(lambda _: next(supply), tree)
+
+
+def with_present(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The same nesting with other leaves for those that are not None."""
+    supply = iter(new_leaves)
+    return map_leaves(lambda leaf: None if leaf is None else next(supply), tree)
 
 
 def same_nesting(a: Any, b: Any) -> bool:
@@ -99,15 +115,13 @@ def aligned(
 
 def label(path: Path) -> str:
     """As in ``state["cache"][1]``."""
-    steps = (
-        f".{key}"
-        if isinstance(key, Field)
-        else f'["{key}"]'
-        if isinstance(key, str)
-        else f"[{key}]"
-        for key in path[1:]
-    )
-    return str(path[0]) + "".join(steps)
+    return str(path[0]) + "".join(map(_step, path[1:]))
+
+
+def _step(key: Any) -> str:
+    if isinstance(key, Field):
+        return f".{key}"
+    return f'["{key}"]' if isinstance(key, str) else f"[{key}]"
 
 
 def quoted(path: Path) -> str:

@@ -10,8 +10,13 @@ from onnxscript_ext.graphs.walk import defined_values
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.annotate import SYM_DATA
 from onnxscript_ext.shapes.dims import Dim, symbols_of
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import Dims, TensorType, Type, declared_type, dims_of
+from onnxscript_ext.shapes.types import (
+    Dims,
+    declared_type,
+    dims_of,
+    innermost,
+    symbols_in,
+)
 
 
 def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
@@ -62,7 +67,7 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
 def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
     if value.type is not None and (dtype := work.type_of(value).dtype) is not None:
         value.type = ir.TensorType(dtype)
-    proved = _innermost_shape(work.inferencer.type_of(value))
+    proved = innermost(work.inferencer.type_of(value)).shape
     if value.type is None or value.shape is None or proved is None:
         value.shape = None
     else:
@@ -112,12 +117,6 @@ def _correct_output(
         is_number = isinstance(claimed, int), isinstance(dim, int)
         if all(is_number) or (refine and any(is_number)):
             value.shape[axis] = _written(None, dim, symbols)
-
-
-def _innermost_shape(type_: Type | None) -> Dims | None:
-    if type_ is None or isinstance(type_, TensorType):
-        return None if type_ is None else type_.shape
-    return _innermost_shape(type_.element)
 
 
 def _paired(value: ir.Value, proved: Dims) -> list[tuple[Dim | None, Dim | None]]:

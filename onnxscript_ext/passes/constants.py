@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.passes.workspace import Workspace
-
-_NUMBERS = {
-    "value_int": np.int64,
-    "value_ints": np.int64,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-}
 
 
 def lift_constants(work: Workspace) -> None:
@@ -24,7 +17,8 @@ def lift_constants(work: Workspace) -> None:
                 del graph.initializers[value.name or ""]
                 work.root.initializers.add(value)
         for node in graph:
-            if work.is_plain(node, "Constant") and (tensor := _tensor_of(node)) is not None:
+            is_sound = work.is_plain(node, "Constant") and len(node.attributes) == 1
+            if is_sound and (tensor := constant_of(node.outputs[0])) is not None:
                 work.replace(node, [work.constant(tensor)])
     for value in work.root.initializers.values():
         tensor = work.tensor_of(value)
@@ -49,13 +43,3 @@ def lower_constants(work: Workspace) -> None:
             value.replace_all_uses_with(node.outputs[0])
             del root.initializers[value.name or ""]
             value.name = None  # And with it the tensor's, which the node does not need.
-
-
-def _tensor_of(constant: ir.Node) -> ir.TensorProtocol | None:
-    if len(constant.attributes) != 1:
-        return None
-    ((name, attribute),) = constant.attributes.items()
-    if name in _NUMBERS:
-        return ir.Tensor(np.array(attribute.value, _NUMBERS[name]))
-    tensor: ir.TensorProtocol | None = attribute.value if name == "value" else None
-    return tensor

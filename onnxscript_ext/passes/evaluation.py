@@ -14,6 +14,7 @@ from onnxscript_ext import runtime
 from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, derive
 from onnxscript_ext.passes.workspace import Workspace
+from onnxscript_ext.shapes.types import constants
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 """The operators that change nothing but a tensor's shape."""
@@ -68,9 +69,8 @@ def _dequantizes(cast: ir.Node, work: Workspace) -> bool:
 
 
 def static_shape(value: ir.Value, work: Workspace) -> tuple[int, ...] | None:
-    shape = work.shape_of(value)
-    sizes = tuple(dim for dim in shape or () if isinstance(dim, int) and dim >= 0)
-    return sizes if shape is not None and len(sizes) == len(shape) else None
+    sizes = constants(work.shape_of(value))
+    return sizes if min(sizes or (), default=0) >= 0 else None
 
 
 def bytes_of(value: ir.Value, work: Workspace) -> int | None:

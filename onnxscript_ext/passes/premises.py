@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -11,7 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.passes.workspace import Workspace, input_of
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
-from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join
+from onnxscript_ext.shapes.types import UNKNOWN, Type, join, without_contents
 
 
 def model_input_types(
@@ -19,7 +18,7 @@ def model_input_types(
 ) -> list[Type]:
     """As declared, once ``inputs`` is written into the model. No default value is counted on."""
     types = input_types(model, inputs, assume, Inferencer(model.opset_imports, assume=assume))
-    return [dataclasses.replace(t, data=None) if isinstance(t, TensorType) else t for t in types]
+    return list(map(without_contents, types))
 
 
 def argument_types(function: ir.Graph, calls: Sequence[tuple[ir.Node, Workspace]]) -> list[Type]:

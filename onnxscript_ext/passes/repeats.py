@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.graphs.walk import has_body
 from onnxscript_ext.passes.signatures import signature
 from onnxscript_ext.passes.workspace import Workspace
 
@@ -35,7 +35,7 @@ class _Merger:
             twin = next((other for other in earlier if other.graph is not None), None)
             if twin is not None and self._merge(node, twin):
                 continue
-            if keys and not any(True for _ in bodies(node)):
+            if keys and not has_body(node):
                 self._absorb_inner_twins(node, keys[0])
             for body in work.open_bodies(node):
                 self._owners[body] = node

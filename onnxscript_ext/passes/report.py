@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.names import name_of
+
 
 @dataclass(frozen=True)
 class Note:
@@ -27,7 +30,13 @@ class Note:
 Report = list[Note]
 
 
+def checked_report(report: Report | None) -> Report:
+    """The list that the user gave, or one that nobody will read."""
+    if not isinstance(report, list | None):
+        raise Error(f"report must be a list to append notes to, not {type(report).__name__}")
+    return [] if report is None else report
+
+
 def subject_of(node: ir.Node) -> str:
     """How a note names a node: its operator, and its name or else that of its first output."""
-    name = node.name or next((value.name for value in node.outputs if value.name), "")
-    return f"{node.op_type} {name}".rstrip()
+    return f"{node.op_type} {name_of(node)}".rstrip()

@@ -21,11 +21,12 @@ from onnxscript_ext.passes.functions import fit_to_calls
 from onnxscript_ext.passes.premises import argument_types, model_input_types
 from onnxscript_ext.passes.repair import repair_bodies
 from onnxscript_ext.passes.repeats import merge_repeats
-from onnxscript_ext.passes.report import Note, Report
+from onnxscript_ext.passes.report import Note, Report, checked_report
 from onnxscript_ext.passes.rules import CLEAN_UPS, FUSIONS
 from onnxscript_ext.passes.shared_weights import fold_shared_weights
 from onnxscript_ext.passes.sweep import Sweep
 from onnxscript_ext.passes.workspace import Workspace
+from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.inputs import InputShapes
 
 Pass = Callable[[Workspace], None]
@@ -77,9 +78,8 @@ def simplify_in_place(
     fuse: bool = True,
 ) -> None:
     """Simplify a working copy. Without ``fuse``, nothing is merged into a Conv or a Gemm."""
-    if report is not None and not isinstance(report, list):
-        raise Error(f"report must be a list to append notes to, not {type(report).__name__}")
-    assume = [assume] if isinstance(assume, str) else list(assume)
+    report = checked_report(report)
+    assume = listed(assume)
     premise = model_input_types(model, inputs, assume)
     notes: Report = []
     main = Workspace(model, model.graph, notes)
@@ -104,8 +104,7 @@ def simplify_in_place(
         make_names_unique(work.root)
         notes += [note for node, note in work.declined.items() if node.graph is not None]
     keep_bodies_apart(model.graph, [function.graph for function in model.functions.values()])
-    if report is not None:
-        report += notes
+    report += notes
 
 
 def _run_round(work: Workspace, fuse: bool) -> None:

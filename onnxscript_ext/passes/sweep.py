@@ -8,8 +8,9 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.passes.annotations import stacked_outputs
-from onnxscript_ext.passes.workspace import Workspace, is_used, take_over
+from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.types import TensorType, declared_type
 
 Replacement = Sequence[ir.Value | None] | None

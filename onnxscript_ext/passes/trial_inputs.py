@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.feeds import random_feeds
-from onnxscript_ext.shapes.assumptions import parse_assumptions
+from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
 from onnxscript_ext.shapes.dims import Dim, substitute, symbols_of
 from onnxscript_ext.shapes.facts import Facts
 from onnxscript_ext.shapes.inferencer import Inferencer
@@ -31,7 +31,7 @@ def trial_inputs(
     model: ir.Model, inputs: InputShapes | None, assume: Iterable[str]
 ) -> Iterator[Feeds]:
     """Candidates, from small to large. The model may well refuse some of them."""
-    assume = [assume] if isinstance(assume, str) else list(assume)
+    assume = listed(assume)
     types = input_types(model, inputs, assume, Inferencer(model.opset_imports, assume=assume))
     shapes = {
         value.name or "": list(dims_of(type_))

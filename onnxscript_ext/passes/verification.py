@@ -15,9 +15,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.files import load, save
+from onnxscript_ext.graphs.loading import load
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.purity import Purity
+from onnxscript_ext.graphs.saving import save
 from onnxscript_ext.graphs.tensors import is_readable, tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.isolation import IsolatedSession

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
+from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.schemas import opset_version, schema_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
@@ -17,7 +18,6 @@ from onnxscript_ext.passes.report import Note, Report, subject_of
 from onnxscript_ext.shapes.dims import symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import (
-    UNKNOWN,
     Dims,
     SequenceType,
     TensorType,
@@ -67,8 +67,7 @@ class Workspace:
 
     def type_of(self, value: ir.Value | None) -> TensorType:
         """What is proved of a tensor. Nothing, for any other value."""
-        found = UNKNOWN if value is None else self.inferencer.type_of(value)
-        return found if isinstance(found, TensorType) else UNKNOWN
+        return self.inferencer.tensor_of(value)
 
     def shape_of(self, value: ir.Value | None) -> Dims | None:
         return self.type_of(value).shape
@@ -278,10 +277,3 @@ def keep_parts(node: ir.Node, inputs: Sequence[ir.Value | None], outputs: Sequen
     node.graph.insert_after(node, new)
     node.graph.remove(node)
     node.resize_inputs(0)
-
-
-def take_over(heir: ir.Value, value: ir.Value) -> None:
-    """Give ``heir`` the name and annotation of a value that it replaces."""
-    heir.name, heir.type, heir.shape = value.name, value.type, value.shape
-    heir.doc_string = value.doc_string
-    heir.metadata_props.update(value.metadata_props)

@@ -11,10 +11,17 @@ from typing import NamedTuple
 import graphviz
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.loops import LoopView, Scanned, Stacked, view_loop
 from onnxscript_ext.graphs.tensors import is_readable
-from onnxscript_ext.graphs.walk import all_nodes, bodies, defined_values, is_standard, reads
-from onnxscript_ext.reports.constants import constant_of, is_constant
+from onnxscript_ext.graphs.walk import (
+    all_nodes,
+    bodies,
+    defined_values,
+    has_body,
+    is_standard,
+    reads,
+)
 from onnxscript_ext.reports.nesting import Group, Nesting, named_bodies
 from onnxscript_ext.reports.subject import Shapes
 from onnxscript_ext.reports.text import counted, operator_of, shortened
@@ -194,7 +201,7 @@ class _Diagram:
                 canvas.subgraph(frame)
 
     def _node(self, canvas: graphviz.Digraph, node: ir.Node, level: int) -> None:
-        if next(bodies(node), None) is None:
+        if not has_body(node):
             if node not in self._hidden:
                 self._homes.update(dict.fromkeys(node.outputs, self._operator(canvas, node)))
             return

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.types import TensorType, Type
+from onnxscript_ext.shapes.types import Type, as_tensor
 
 
 class UnknownSize(Exception):
@@ -42,10 +42,10 @@ class Sized:
         return number
 
     def _shape(self, value: ir.Value | None) -> tuple[Dim, ...]:
-        known = None if value is None else self._type_of(value)
-        if not isinstance(known, TensorType) or known.shape is None or None in known.shape:
+        shape = None if value is None else as_tensor(self._type_of(value)).known_shape
+        if shape is None:
             raise UnknownSize
-        return tuple(dim for dim in known.shape if dim is not None)
+        return shape
 
 
 Rule = Callable[[Sized], Dim]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.calls import Call, calls_around
+from onnxscript_ext.graphs.constants import is_constant
 from onnxscript_ext.graphs.walk import all_nodes, bodies
-from onnxscript_ext.reports.constants import is_constant
 
 READABLE_BOXES = 300
 """Unless a depth is given, a drawing is folded until it has no more than about this many."""

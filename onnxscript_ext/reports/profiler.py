@@ -11,17 +11,18 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.calls import expand_calls
+from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.loops import view_loop
+from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard
-from onnxscript_ext.reports.constants import constant_of, is_constant
 from onnxscript_ext.reports.costs import NodeCost, OperatorCost, Profile
 from onnxscript_ext.reports.macs import Sized, UnknownSize, rule_for
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
 from onnxscript_ext.reports.sums import Repeat, add_all, over_trips, repeat_of
 from onnxscript_ext.reports.tally import Share, Tally
-from onnxscript_ext.reports.text import counted, name_of, operator_of
-from onnxscript_ext.shapes.dims import Dim, product, substitute, symbols_of
+from onnxscript_ext.reports.text import counted, operator_of
+from onnxscript_ext.shapes.dims import Dim, evaluate, product, symbols_of
 from onnxscript_ext.shapes.expr import FormulaTooLarge
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType, Type, dims_of
@@ -261,22 +262,12 @@ def _bytes(type_: Type) -> Dim | None:
     """A sequence or an optional only refers to tensors that were written before."""
     if not isinstance(type_, TensorType):
         return 0
-    if type_.shape is None or type_.dtype in (None, ir.DataType.STRING) or None in type_.shape:
+    if type_.known_shape is None or type_.dtype is None or type_.dtype == ir.DataType.STRING:
         return None
-    assert type_.dtype is not None
-    elements = product(dim for dim in type_.shape if dim is not None)
-    return (elements * type_.dtype.bitwidth + 7) // 8
+    return (product(type_.known_shape) * type_.dtype.bitwidth + 7) // 8
 
 
 def _rank(cost: OperatorCost) -> tuple[int, ...]:
     """Sorts the dearest first, taking each symbol to be a size of 100."""
     counts = (cost.macs or 0, cost.activation_bytes or 0)
-    return tuple(-_roughly(count) for count in counts)
-
-
-def _roughly(count: Dim) -> int:
-    try:
-        number = substitute(count, dict.fromkeys(symbols_of(count), 100))
-    except ZeroDivisionError:
-        return 0
-    return number if isinstance(number, int) else 0
+    return tuple(-evaluate(count, dict.fromkeys(symbols_of(count), 100)) for count in counts)

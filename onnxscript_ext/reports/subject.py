@@ -16,9 +16,9 @@ from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
-from onnxscript_ext.shapes.inputs import InputShapes, input_types, symbols_in
+from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.shape_tensors import shape_tensors
-from onnxscript_ext.shapes.types import Type, map_dims
+from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
 
 _REPEATING = ("Scan", "Loop", "SequenceMap")
 

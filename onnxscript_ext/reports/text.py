@@ -32,8 +32,3 @@ def spelt(number: object) -> str:
 def operator_of(node: ir.Node) -> str:
     """The node's operator, with its domain unless that is ONNX's own."""
     return node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
-
-
-def name_of(node: ir.Node) -> str:
-    """The node's name, or else that of its first output."""
-    return node.name or next((value.name for value in node.outputs if value.name), "")

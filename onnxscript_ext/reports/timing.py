@@ -12,13 +12,12 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.feeds import random_feeds
-from onnxscript_ext.graphs.files import save
+from onnxscript_ext.graphs.saving import save
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.isolation import IsolatedSession, isolated
 from onnxscript_ext.reports.subject import Shapes
 from onnxscript_ext.runtime import node_times
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import dims_of
+from onnxscript_ext.shapes.types import dims_of, symbols_in
 
 MAX_RUN_SECONDS = 30
 """For a run on made-up inputs, which may keep a Loop from ever ending."""

@@ -14,6 +14,7 @@ from onnxscript_ext.graphs.walk import (
     all_nodes,
     bodies,
     defined_values,
+    has_body,
     is_standard,
     reads,
 )
@@ -22,12 +23,12 @@ from onnxscript_ext.shapes.expr import name_of
 from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape
 from onnxscript_ext.shapes.types import (
-    Dims,
     OptionalType,
     SequenceType,
     TensorType,
     Type,
     declared_type,
+    innermost,
 )
 
 if TYPE_CHECKING:
@@ -47,12 +48,14 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
             continue
         type_ = inferencer.type_of(value)
         value.type = _ir_type(type_) or value.type
-        shape = None if value in withheld or value.type is None else _shape(type_)
+        shape = None if value in withheld or value.type is None else innermost(type_).shape
         if shape is None and value in results and not inferencer.strict:
             # The checker wants a rank on each output of a model.
             shape = None if value.shape is None else (None,) * len(value.shape)
         elif shape is None and (value in results or value.producer() in inferencer.opaque):
-            shape = _shape(inferencer.claims.believed(value))  # Not relied on, but not lost.
+            shape = innermost(
+                inferencer.claims.believed(value)
+            ).shape  # Not relied on, but not lost.
         value.shape = None if shape is None else ir.Shape(list(map(spell, shape)))
 
         data = type_.data if isinstance(type_, TensorType) else None
@@ -73,7 +76,10 @@ def _speller(inferencer: Inferencer, root: ir.Graph) -> Callable[[Dim | None], i
     }
     renamed: dict[str, Dim] = {}
     for value in root.outputs if inferencer.interface else ():
-        declared, inferred = _shape(declared_type(value)), _shape(inferencer.type_of(value))
+        declared, inferred = (
+            innermost(declared_type(value)).shape,
+            innermost(inferencer.type_of(value)).shape,
+        )
         if declared and inferred and len(declared) == len(inferred):
             for theirs, ours in zip(map(name_of, declared), map(name_of, inferred), strict=True):
                 free = theirs and not inferencer.is_taken(theirs) and ours not in renamed
@@ -103,14 +109,15 @@ def _withheld(inferencer: Inferencer, root: ir.Graph) -> set[ir.Value]:
     for node in all_nodes(root):
         inputs = [(index, value) for index, value in enumerate(node.inputs) if value is not None]
         if (
-            next(bodies(node), None) is not None
+            has_body(node)
             or not is_standard(node)
             or any(
                 value in beyond_onnx or (reads_as_shape(node, index) and not _is_literal(value))
                 for index, value in inputs
             )
         ):
-            beyond_onnx.update(node.outputs, *(body.inputs for body in bodies(node)))
+            first = 2 if is_standard(node, "Loop") else 0  # Its counter and condition need shapes.
+            beyond_onnx.update(node.outputs, *(body.inputs[first:] for body in bodies(node)))
 
     withheld: set[ir.Value] = set()
     pending = [value for node in inferencer.failed for value in reads(node)]
@@ -132,20 +139,13 @@ def _is_literal(value: ir.Value) -> bool:
 def annotate_inputs(inferencer: Inferencer, graph: ir.Graph) -> None:
     """Write on a model's inputs the names given to blank sizes, and the sizes assumed."""
     for value in graph.inputs:
-        type_, declared = inferencer.type_of(value), _shape(declared_type(value))
+        type_, declared = inferencer.type_of(value), innermost(declared_type(value)).shape
         if isinstance(type_, TensorType) and value.shape and declared:
             sizes = zip(value.shape, declared, type_.shape or (), strict=True)
             value.shape = ir.Shape(
                 new if isinstance(new, int) else str(new) if old is None else text
                 for text, old, new in sizes
             )
-
-
-def _shape(type_: Type | None) -> Dims | None:
-    """The shape of a tensor, or that of the tensors in a sequence or optional."""
-    if isinstance(type_, TensorType):
-        return type_.shape
-    return None if type_ is None else _shape(type_.element)
 
 
 def _ir_type(type_: Type | None) -> ir.TypeProtocol | None:

@@ -16,7 +16,6 @@ from onnxscript_ext.shapes.conditions import meaning
 from onnxscript_ext.shapes.expr import terms_of
 from onnxscript_ext.shapes.facts import Relation
 from onnxscript_ext.shapes.findings import Requirement
-from onnxscript_ext.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -46,8 +45,7 @@ def settle_rank(inferencer: Inferencer, nodes: Sequence[ir.Node], index: int) ->
 
 def _loses_rank(inferencer: Inferencer, node: ir.Node) -> bool:
     for values in zip(*(body.outputs for body in bodies(node)), strict=False):
-        types = [inferencer.type_of(value) for value in values]
-        if len({t.rank for t in types if isinstance(t, TensorType)} - {None}) > 1:
+        if len({inferencer.tensor_of(value).rank for value in values} - {None}) > 1:
             return True
     return False
 

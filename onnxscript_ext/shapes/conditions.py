@@ -9,7 +9,6 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.facts import Relation, relate
-from onnxscript_ext.shapes.types import TensorType
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -28,13 +27,8 @@ def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> 
     """Relations that hold whenever a condition of one element has the given truth."""
     budget = iter(range(_MAX_NODES))
 
-    def tensor(value: ir.Value | None) -> TensorType | None:
-        type_ = None if value is None else inferencer.type_of(value)
-        return type_ if isinstance(type_, TensorType) else None
-
     def scalar(value: ir.Value | None) -> Dim | None:
-        type_ = tensor(value)
-        return type_.data[0] if type_ and type_.data and len(type_.data) == 1 else None
+        return inferencer.tensor_of(value).scalar
 
     def walk(value: ir.Value | None, truth: bool) -> list[Relation]:
         if (number := scalar(value)) is not None:
@@ -54,8 +48,8 @@ def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> 
             if truth == neutral or len(operands) == 1:
                 return [relation for operand in operands for relation in walk(operand, truth)]
         elif node.op_type == "Cast":
-            ends = map(tensor, (value, node.inputs[0]))
-            if any(end and end.dtype == ir.DataType.BOOL for end in ends):
+            ends = map(inferencer.tensor_of, (value, node.inputs[0]))
+            if any(end.dtype == ir.DataType.BOOL for end in ends):
                 return walk(node.inputs[0], truth)
         elif node.op_type in ("Not", "Identity", "Squeeze", "Unsqueeze", "Reshape"):
             return walk(node.inputs[0], truth != (node.op_type == "Not"))

@@ -27,6 +27,7 @@ __all__ = [
     "alternatives",
     "broadcast",
     "equal",
+    "evaluate",
     "extreme",
     "is_broadcast_of",
     "is_manageable",
@@ -166,3 +167,12 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
         for monomial, coefficient in dim.terms
         for term in terms_of(coefficient * product(map(replaced, monomial)))
     )
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """A dimension at these sizes, for an estimate; 1 if they do not settle it."""
+    try:
+        number = substitute(dim, sizes)
+    except ZeroDivisionError:
+        return 1
+    return max(number, 0) if isinstance(number, int) else 1

@@ -12,15 +12,17 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.schemas import lookup_schema
+from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.floats import constant_floats
-from onnxscript_ext.shapes.op import Op, Undetermined, constants
+from onnxscript_ext.shapes.op import Op, Undetermined
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     OptionalType,
     SequenceType,
     TensorType,
     Type,
+    constants,
     dims_of,
     map_dims,
 )
@@ -64,7 +66,7 @@ def _attributes(op: Op) -> tuple[_Attribute, ...]:
     found: list[_Attribute] = []
     for name, attribute in op.node.attributes.items():
         value = op.attribute(name, attribute.type)
-        if attribute.type in (_Attr.GRAPH, _Attr.GRAPHS):
+        if attribute.type in GRAPH_ATTRIBUTES:
             raise Undetermined
         if value is not None:
             found.append(

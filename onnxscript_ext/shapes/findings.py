@@ -31,6 +31,8 @@ class Failure:
     node: ir.Node
     path: Path
     reason: str
+    is_certain: bool = False
+    """No runtime lets it pass, as onnxruntime does some mismatches of empty tensors."""
 
     def error(self) -> ShapeError:
         lines = [self.reason, f"  at {describe_node(self.node)}"]

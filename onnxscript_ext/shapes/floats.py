@@ -16,8 +16,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.dims import Dim, Expr
-from onnxscript_ext.shapes.op import constants
-from onnxscript_ext.shapes.types import MAX_CONTENTS, UNKNOWN, TensorType
+from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType, constants
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -127,8 +126,7 @@ def _picked(
     inferencer: Inferencer, node: ir.Node, vector: list[Number] | None
 ) -> list[Number] | None:
     """What a Gather, or a Slice in steps of 1, takes from a vector."""
-    types = [inferencer.type_of(value) for value in node.inputs if value is not None]
-    source, *operands = (type_ if isinstance(type_, TensorType) else UNKNOWN for type_ in types)
+    source, *operands = (inferencer.tensor_of(value) for value in node.inputs if value is not None)
     numbers = [constants(operand.data) or () for operand in operands]
     if vector is None or source.rank != 1 or not numbers or not all(numbers):
         return None

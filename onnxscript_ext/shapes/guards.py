@@ -6,7 +6,6 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.op import Op
-from onnxscript_ext.shapes.types import TensorType
 
 _MAX_TESTS = 8
 
@@ -30,5 +29,4 @@ def is_guarded(op: Op) -> bool:
 
 
 def _is(op: Op, value: ir.Value | None, number: int) -> bool:
-    known = None if value is None else op.inferencer.type_of(value)
-    return isinstance(known, TensorType) and known.data == (number,)
+    return op.inferencer.tensor_of(value).scalar == number

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
 from onnxscript_ext.graphs.schemas import lookup_schema, opset_version
-from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
+from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
 from onnxscript_ext.shapes.annotate import annotate
 from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
 from onnxscript_ext.shapes.calls import Calls
@@ -34,9 +34,11 @@ from onnxscript_ext.shapes.signatures import (
 from onnxscript_ext.shapes.state import LoopFacts, Trials
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
+    Dims,
     SequenceType,
     TensorType,
     Type,
+    as_tensor,
     declared_type,
     map_dims,
     type_of_tensor,
@@ -140,6 +142,13 @@ class Inferencer:
         """Whether ``a <= b`` under the assumptions; None if unknown."""
         return None if a is None or b is None else self.facts.less_equal(a, b)
 
+    def broadcasts_into(self, shape: Dims | None, target: Dims | None) -> bool:
+        """Whether broadcasting with ``shape`` surely leaves ``target`` as it is."""
+        if shape is None or len(shape) > len(target or ()):
+            return False
+        pairs = zip(reversed(shape), reversed(target or ()), strict=False)
+        return all(size == 1 or self.equal(size, other) for size, other in pairs)
+
     # Values
 
     def type_of(self, value: ir.Value) -> Type:
@@ -149,12 +158,14 @@ class Inferencer:
             return known
         return UNKNOWN if value.const_value is None else type_of_tensor(value.const_value)
 
+    def tensor_of(self, value: ir.Value | None) -> TensorType:
+        """What is known of a tensor. Nothing, for any other value and for an absent input."""
+        return UNKNOWN if value is None else as_tensor(self.type_of(value))
+
     def taken_branch(self, node: ir.Node) -> bool | None:
         """Which way an If always goes: True for ``then_branch``. None if that is open."""
-        condition = UNKNOWN if node.inputs[0] is None else self.type_of(node.inputs[0])
-        if isinstance(condition, TensorType) and condition.data in ((0,), (1,)):
-            return condition.data == (1,)
-        return None
+        condition = self.tensor_of(node.inputs[0]).scalar
+        return bool(condition) if isinstance(condition, int) else None
 
     def resolve(self, reference: ir.Attr) -> ir.Attr | None:
         """What a reference attribute stands for; None if the call leaves it out."""
@@ -284,7 +295,7 @@ class Inferencer:
         self.types.update(dict.fromkeys(node.outputs, UNKNOWN))
         self.forget_bodies(node)
         # A second try at a node with a body would double the time with each level of nesting.
-        if next(bodies(node), None) is None and node.op_identifier() not in self.functions:
+        if not has_body(node) and node.op_identifier() not in self.functions:
             with contextlib.suppress(CannotRun):
                 self._infer(node, shapeless=True)
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.shapes.assumptions import check_assumptions, parse_assumptions
-from onnxscript_ext.shapes.dims import symbol, symbols_of
+from onnxscript_ext.shapes.dims import symbol
 from onnxscript_ext.shapes.expr import name_of
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.parse import parse_dim
@@ -22,6 +22,7 @@ from onnxscript_ext.shapes.types import (
     declared_type,
     dims_of,
     map_dims,
+    symbols_in,
     type_of_tensor,
 )
 
@@ -31,11 +32,6 @@ if TYPE_CHECKING:
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 
 _FIRST_IR_WITH_DEFAULTS = 4  # From here on, an initializer that is an input can be overridden.
-
-
-def symbols_in(type_: Type) -> frozenset[str]:
-    """The names of the symbols in a type's shape."""
-    return frozenset().union(*map(symbols_of, dims_of(type_)))
 
 
 def input_types(

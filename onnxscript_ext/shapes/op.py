@@ -17,11 +17,13 @@ from onnxscript_ext.shapes.findings import CannotRun, Failure, Requirement
 from onnxscript_ext.shapes.types import (
     INTEGER_RANGES,
     MAX_CONTENTS,
-    UNKNOWN,
     Dims,
     TensorType,
     Type,
+    as_tensor,
+    constants,
     informative,
+    is_small,
 )
 
 if TYPE_CHECKING:
@@ -85,7 +87,7 @@ class Op:
         found = self.inputs[index] if index < len(self.inputs) else None
         if found is None:
             self.fail(f"input {index} is missing")
-        return found if isinstance(found, TensorType) else UNKNOWN
+        return as_tensor(found)
 
     def shape(self, index: int, *ranks: int, at_least: int = 0) -> Shape:
         """An input's dimensions, checked to be as many as one of ``ranks``, if any are given."""
@@ -118,16 +120,13 @@ class Op:
 
     def scalar(self, index: int) -> Dim | None:
         """The one element of an input, if it is known."""
-        data = self.input(index).data
-        return data[0] if data is not None and len(data) == 1 else None
+        return self.input(index).scalar
 
     def elements(self, index: int) -> Elements | None:
         """The contents of a small integer input, as an array that NumPy can rearrange."""
         tensor = self.input(index)
         shape = constants(tensor.shape)
-        if shape is None or tensor.dtype not in INTEGER_RANGES:
-            return None
-        if max((math.prod(shape), *shape)) > MAX_CONTENTS or len(shape) > 8:
+        if shape is None or not is_small(shape) or tensor.dtype not in INTEGER_RANGES:
             return None
         return np.array(self.contents(index), dtype=object).reshape(shape)
 
@@ -190,11 +189,11 @@ class Op:
         """Compares sizes under all that is assumed at this node."""
         return self.inferencer.facts
 
-    def fail(self, problem: str) -> NoReturn:
+    def fail(self, problem: str, *, is_certain: bool = False) -> NoReturn:
         """Report that the node cannot run."""
         inputs = ", ".join(str(type_) for type_ in self.inputs if type_ is not None)
         reason = f"{self.node.op_type}({inputs}): {problem}"
-        raise CannotRun(Failure(self.node, self.inferencer.path, reason))
+        raise CannotRun(Failure(self.node, self.inferencer.path, reason, is_certain))
 
     def require(self, problem: str, *pairs: tuple[Dim, Dim]) -> None:
         """The node only runs if the sizes of some pair are equal: fail, or note the constraint."""
@@ -282,12 +281,6 @@ def flat(elements: Elements) -> Dims: ...
 def flat(elements: Elements | None) -> Dims | None:
     """An array of elements as ``TensorType.data``."""
     return None if elements is None else tuple(np.asarray(elements, dtype=object).ravel().tolist())
-
-
-def constants(sizes: Dims | None) -> tuple[int, ...] | None:
-    """The sizes if all are numbers."""
-    numbers = tuple([size for size in sizes or () if isinstance(size, int)])
-    return numbers if sizes is not None and len(numbers) == len(sizes) else None
 
 
 def replaced(shape: Dims, axis: int, *sizes: Dim | None) -> Dims:

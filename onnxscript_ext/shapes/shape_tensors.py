@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import view_loop
-from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, is_standard, root_graphs
+from onnxscript_ext.graphs.walk import (
+    all_graphs,
+    bodies,
+    defined_values,
+    has_body,
+    is_standard,
+    root_graphs,
+)
 
 _READ_AS_SHAPE: dict[str, tuple[int, ...]] = {
     "AffineGrid": (1,),
@@ -89,7 +96,7 @@ def _flows(node: ir.Node, model: ir.Model) -> Iterator[tuple[ir.Value, Sequence[
         for body in bodies(node):
             for outer, inner in zip(node.outputs, body.outputs, strict=False):
                 yield outer, [inner, *data]
-    elif function is not None and next(bodies(node), None) is None:
+    elif function is not None and not has_body(node):
         yield from zip(function.inputs, ([value] for value in node.inputs), strict=False)
         yield from zip(node.outputs, ([value] for value in function.outputs), strict=False)
     else:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.dims import Dim, symbols_of
 from onnxscript_ext.shapes.parse import parse_dim
 
 MAX_CONTENTS = 64
 """The most elements of a tensor, or items of a sequence, that are followed one by one."""
+
+_MAX_RANK_FOLLOWED = 8
 
 Dims: TypeAlias = tuple[Dim | None, ...]
 
@@ -36,6 +38,17 @@ class TensorType:
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def known_shape(self) -> tuple[Dim, ...] | None:
+        """The shape, if every dimension is known."""
+        dims = tuple([dim for dim in self.shape or () if dim is not None])
+        return dims if len(dims) == self.rank else None
+
+    @property
+    def scalar(self) -> Dim | None:
+        """The one element, if it is known."""
+        return self.data[0] if self.data is not None and len(self.data) == 1 else None
 
     def __str__(self) -> str:
         dtype = "?" if self.dtype is None else self.dtype.name
@@ -74,6 +87,32 @@ Type: TypeAlias = TensorType | SequenceType | OptionalType
 
 UNKNOWN = TensorType(None, None)
 """Nothing is known, not even that the value is a tensor."""
+
+
+def as_tensor(type_: Type | None) -> TensorType:
+    """The type if it is a tensor's, else UNKNOWN."""
+    return type_ if isinstance(type_, TensorType) else UNKNOWN
+
+
+def innermost(type_: Type | None) -> TensorType:
+    """The type of a tensor, or that of the tensors in a sequence or optional."""
+    while isinstance(type_, SequenceType | OptionalType):
+        type_ = type_.element
+    return type_ or UNKNOWN
+
+
+def constants(sizes: Dims | None) -> tuple[int, ...] | None:
+    """The sizes if all are numbers."""
+    numbers = tuple([size for size in sizes or () if isinstance(size, int)])
+    return numbers if sizes is not None and len(numbers) == len(sizes) else None
+
+
+def is_small(shape: Dims | None) -> bool:
+    """Whether a tensor of this shape is small enough for NumPy to rearrange its contents."""
+    sizes = constants(shape)
+    if sizes is None or len(sizes) > _MAX_RANK_FOLLOWED:
+        return False
+    return max((math.prod(sizes), *sizes)) <= MAX_CONTENTS
 
 
 def format_dims(dims: Dims) -> str:
@@ -147,12 +186,19 @@ def map_dims(type_: Type, change: Callable[[Dim], Dim | None]) -> Type:
     return SequenceType(element, length, items, many(type_.totals))
 
 
-def dims_of(type_: Type | None) -> Iterator[Dim | None]:
+def dims_of(type_: Type | None) -> Dims:
     """The dimensions of a tensor, or of the tensors in a sequence or optional."""
-    if isinstance(type_, TensorType):
-        yield from type_.shape or ()
-    elif type_ is not None:
-        yield from dims_of(type_.element)
+    return innermost(type_).shape or ()
+
+
+def symbols_in(type_: Type) -> frozenset[str]:
+    """The names of the symbols in a type's shape."""
+    return frozenset().union(*map(symbols_of, dims_of(type_)))
+
+
+def without_contents(type_: Type) -> Type:
+    """The type, less what is known of a tensor's elements."""
+    return TensorType(type_.dtype, type_.shape) if isinstance(type_, TensorType) else type_
 
 
 def without_shape(type_: Type) -> Type:

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from benchmarks.loop_models import feeds, gru
-from onnxscript_ext import load, passes, save
+from onnxscript_ext import load, save
 from onnxscript_ext.runtime import Session
 from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model, ones
@@ -195,7 +195,7 @@ def test_a_failed_check_writes_nothing(run, monkeypatch):
     wrong = gru(8, 16)
     wrong.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(ones(8, 16), "Wz"))
     onnx.save(wrong, "wrong.onnx")
-    monkeypatch.setattr(passes, "simplify", lambda *_, **__: load("wrong.onnx"), raising=False)
+    monkeypatch.setattr("onnxscript_ext.simplify", lambda *_, **__: load("wrong.onnx"))
     assert_refused(run, ["simplify", "in.onnx", "-o", "in.onnx", "--check"], "h_last")
 
 

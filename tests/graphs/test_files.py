@@ -10,7 +10,7 @@ import pytest
 from google.protobuf import json_format, text_format
 
 from onnxscript_ext import Error, load, save
-from onnxscript_ext.graphs import files
+from onnxscript_ext.graphs import saving
 from onnxscript_ext.graphs.models import to_proto, working_copy
 from onnxscript_ext.runtime import Session
 
@@ -203,7 +203,7 @@ def test_the_data_of_another_model_is_not_overwritten(external, keep):
 
 
 def test_large_models_go_to_external_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "INLINE_LIMIT", 5000)
+    monkeypatch.setattr(saving, "INLINE_LIMIT", 5000)
     proto = weighted()
     save(proto, tmp_path / "m.onnx")
     assert listing(tmp_path) == ["m.onnx", "m.onnx.data"]

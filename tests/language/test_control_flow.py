@@ -596,3 +596,15 @@ def test_a_stack_keeps_the_sizes_of_its_rows_whatever_the_count():
         return scan(step, None, X, allow_empty=True)[1]
 
     check(fn, [((rand(2), i64(1), rand(t)), np.tile(rand(2), (t, 1))) for t in (0, 2)])
+
+
+def test_an_arm_that_cannot_run_leaves_the_other_its_shape():
+    @script
+    def fn(X: FLOAT["T", "B"], keep: BOOL):
+        ys = []
+        for x in X:
+            if keep:
+                ys.append(x[-1] if len(x) > 0 else x[0])
+        return stack(ys)
+
+    check(fn, [((rand(3, 2), YES), rand(3, 2)[:, -1]), ((rand(3, 2), NO), f32([]))])

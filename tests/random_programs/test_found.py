@@ -118,6 +118,14 @@ FOUND = {
                 both, either = both & odd, either | odd
             return odd, both, either
     """,
+    "a branch that ends in an If on constants": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            y = X
+            if len(X) > 0:
+                one = op.Cast(op.Constant(value_int=1), to=FLOAT.dtype)
+                y = X + h if one < 0 else op.Expand(one, [2])
+            return op.Concat(X, y, axis=0)
+    """,
 }
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.builder.lookup import depends_on_constants_alone
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.effects import Appended, Watch
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, no_rows, with_dtype_of
@@ -26,7 +28,7 @@ from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.types import SequenceType
+from onnxscript_ext.shapes.types import SequenceType, constants
 
 Later = Callable[[], Any]
 """Gives a merged value, once the If exists."""
@@ -106,7 +108,7 @@ class Branches:
             other = self._within(unset, any_like, self._tracer, leaf)
             return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
 
-        merged = [merge_leaf(leaf) for _, leaf in trees.leaves(known)]
+        merged = [merge_leaf(leaf) for leaf in trees.flat(known)]
         return lambda: trees.refilled(known, (later() for later in merged))
 
     def _merge_tensors(self, path: trees.Path, a: Tensor, b: Tensor) -> Later:
@@ -166,7 +168,7 @@ class Branches:
         branches = []
         for arm, (name, scope) in enumerate(zip(("then", "else"), self._scopes, strict=True)):
             with builder.inside(scope):
-                outputs = [tracer.value_of(pair[arm]) for pair in rest]
+                outputs = [tracer.value_of(_shielded(tracer, pair[arm])) for pair in rest]
             branches.append(ir.AttrGraph(f"{name}_branch", builder.close(scope, name, [], outputs)))
         operator = ("", "If", tracer.plan.opset)
         results = iter(tracer.run(operator, [self._condition], branches, len(rest)) if rest else ())
@@ -206,6 +208,19 @@ class Branches:
                 apply("Or", apply("Not", condition), a) if otherwise else apply("And", condition, a)
             )
         return apply("Or", apply("And", condition, a), apply("And", apply("Not", condition), b))
+
+
+def _shielded(tracer: Tracer, result: Tensor) -> Tensor:
+    """A copy of an arm's result, if it comes from an If that onnxruntime decides at load.
+
+    That may leave an initializer of an open shape as the arm's output, which the outer If then
+    fails to return. An Identity would be dropped first.
+    """
+    node = result.ir_value.producer() if isinstance(result, Traced) else None
+    if node is None or not is_standard(node, "If") or constants(result.dims or ()) is not None:
+        return result
+    is_decided = depends_on_constants_alone(tracer.builder, node.inputs[0])
+    return apply("Concat", result, axis=0) if is_decided else result
 
 
 def _is_plain(value: Any) -> bool:

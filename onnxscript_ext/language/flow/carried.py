@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -29,7 +28,13 @@ from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.carried import widen
 from onnxscript_ext.shapes.dims import Dim, symbols_of
-from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
+from onnxscript_ext.shapes.types import (
+    TensorType,
+    Type,
+    as_tensor,
+    innermost,
+    without_contents,
+)
 
 State = dict[str, Any]
 T = TypeVar("T")
@@ -115,7 +120,7 @@ class Carried:
         for path, leaf in trees.leaves(state):
             if isinstance(leaf, NUMERIC):
                 tensor = operand(leaf)
-                self.slots[path] = Slot(path, tensor, tensor, _without_contents(tensor.type))
+                self.slots[path] = Slot(path, tensor, tensor, without_contents(tensor.type))
 
     def _try(self, trial: Callable[[State], tuple[State, T]]) -> tuple[Scope, State, T]:
         builder = self.tracer.builder
@@ -157,7 +162,7 @@ class Carried:
 
     def _fill(self, name: str, example: Any) -> bool:
         """Start a variable with stand-ins for what the body gives it."""
-        with_values = [leaf for _, leaf in trees.leaves(example) if leaf is not None]
+        with_values = trees.present(example)
         if not all(isinstance(leaf, NUMERIC) for leaf in with_values):
             if self._missing[name] is Missing.UNSET and example is not Missing.UNSET:
                 raise Refusal("only tensors and numbers can be returned from a loop over tensors")
@@ -225,7 +230,7 @@ class Carried:
             slot.assumed = TensorType(start.element, slot.assumed.shape)
 
     def _check_dtype(self, slot: Slot, result: Tensor) -> None:
-        before, after = _dtype_within(slot.start.type), _dtype_within(result.type)
+        before, after = innermost(slot.start.type).dtype, innermost(result.type).dtype
         same_form = type(slot.start.type) is type(result.type)
         if before is None or after is None or (before == after and same_form):
             return
@@ -243,7 +248,7 @@ class Carried:
         type_of = self.tracer.builder.inferencer.type_of
         node = result.ir_value.producer() if isinstance(result, Traced) else None
         while node is not None:
-            alike = (v for v in node.inputs if v and _dtype_within(type_of(v)) == result.element)
+            alike = (v for v in node.inputs if v and innermost(type_of(v)).dtype == result.element)
             sources = [p for v in alike if (p := v.producer()) and p.op_type != "Constant"]
             if not sources:
                 return [describe(origin_of(node))]
@@ -252,7 +257,7 @@ class Carried:
 
     def _fit_shape(self, slot: Slot, result: Tensor) -> bool:
         assumed = slot.assumed
-        produced = _without_contents(result.type)
+        produced = without_contents(result.type)
         if isinstance(assumed, TensorType) and isinstance(produced, TensorType):
             produced = TensorType(assumed.dtype, produced.shape)
             if self._can_peel and assumed.rank is not None and assumed.rank != produced.rank:
@@ -344,18 +349,9 @@ def _grows(first: Dim | None, assumed: Dim | None, after: Dim | None) -> bool:
 
 
 def _fixed_axes(assumed: Type) -> list[int]:
-    dims = assumed.shape if isinstance(assumed, TensorType) else None
-    return [axis for axis, size in enumerate(dims or ()) if isinstance(size, int)]
-
-
-def _without_contents(known: Type) -> Type:
-    return dataclasses.replace(known, data=None) if isinstance(known, TensorType) else known
-
-
-def _dtype_within(known: Type | None) -> Any:
-    if isinstance(known, SequenceType):
-        return _dtype_within(known.element)
-    return known.dtype if isinstance(known, TensorType) else None
+    return [
+        axis for axis, size in enumerate(as_tensor(assumed).shape or ()) if isinstance(size, int)
+    ]
 
 
 def enters_and_leaves(label: str, before: str, after: str) -> str:

@@ -12,7 +12,8 @@ from onnxscript_ext.language.flow.branches import Branches, Later
 from onnxscript_ext.language.flow.conditions import decided
 from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.flow.stand_ins import Missing
-from onnxscript_ext.language.flow.variables import Block, Facts, Variables
+from onnxscript_ext.language.flow.variables import Block, Variables
+from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
 from onnxscript_ext.language.tensor import Concrete, Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer

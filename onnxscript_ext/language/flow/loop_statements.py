@@ -22,7 +22,7 @@ from onnxscript_ext.language.flow.rehearsal import has_empty_list, has_numbers, 
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.unrolling import BetterUnrolled
-from onnxscript_ext.language.flow.variables import Block, Facts, Variables
+from onnxscript_ext.language.flow.variables import Block, Variables
 from onnxscript_ext.language.flow.walks import (
     Walk,
     as_walk,
@@ -32,6 +32,7 @@ from onnxscript_ext.language.flow.walks import (
     taken,
 )
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
+from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer
@@ -98,7 +99,7 @@ def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any
     if walk is None or (isinstance(walk.length, int) and walk.length > 0):
         return Rows(compute(iterable if walk is None else walk))
     rows = Rows()
-    statement = _Statement(_appender(rows, compute), None, Facts((), (), (), None))
+    statement = _Statement(_appender(rows, compute), None, Facts())
     if isinstance(engine(), Tracer):
         statement.trace(walk, True)
     else:

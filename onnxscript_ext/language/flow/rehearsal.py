@@ -43,7 +43,7 @@ def has_numbers(tree: Any) -> bool:
     """Whether this is eager mode, and a leaf might have another dtype in a model."""
     return isinstance(engine(), Eager) and any(
         isinstance(leaf, NUMERIC) and not isinstance(leaf, bool) and _kind(leaf) is not Kind.TENSOR
-        for _, leaf in trees.leaves(tree)
+        for leaf in trees.flat(tree)
     )
 
 
@@ -66,16 +66,10 @@ def _few_parts(value: Any) -> Iterable[Any]:
     held = vars(value) if hasattr(value, "__dict__") and not isinstance(value, list) else value
     if not isinstance(held, list | tuple | dict) or callable(value):
         return ()
-    size = list.__len__(held) if isinstance(held, list) else len(held)
-    if size > _SEARCH_WIDTH:
-        return ()
-    return (
-        held.values()
-        if isinstance(held, dict)
-        else list.copy(held)
-        if isinstance(held, list)
-        else held
-    )
+    if isinstance(held, list):  # Without the checks of `Rows`.
+        return list.copy(held) if list.__len__(held) <= _SEARCH_WIDTH else ()
+    parts = held.values() if isinstance(held, dict) else held
+    return parts if len(parts) <= _SEARCH_WIDTH else ()
 
 
 def _kind(leaf: Any) -> Kind:
@@ -128,7 +122,7 @@ def learn(
     assert isinstance(current, Eager)
     empty = _empty_lists(roots)
     held = [part for root in roots for part in _variables(root)]
-    key = (bool(empty), *map(_role, (*held, *(leaf for _, leaf in trees.leaves(actual)))))
+    key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
     if key not in current.rehearsed:
         try:
             traced = rehearse(trace, roots, own)

@@ -78,7 +78,7 @@ class Scan:
                 row_input(tracer, name, tensor, axis) for name, tensor, (axis, _) in self.inputs
             ]
             inner, outputs, appended = watched(inner, list(scanned))
-            rows = [firm(leaf) for leaf in _present(outputs)]
+            rows = [firm(leaf) for leaf in trees.present(outputs)]
             return inner, (Body(rows, scanned), outputs, appended)
 
         tensors = [tensor for _, tensor, _ in self.inputs]
@@ -100,7 +100,7 @@ class Scan:
             return starts, [no_rows(tracer, row, axis, is_row=True) for row, (axis, _) in pairs]
 
         finals, stacks = conditions.choose(length > 0, run, skip) if self.allow_empty else run()
-        return carried.rebuilt(finals), _with_stacks(outputs, stacks)
+        return carried.rebuilt(finals), trees.with_present(outputs, stacks)
 
     def _run_eagerly(self, state: State, length: int) -> tuple[State, Any]:
         steps: list[list[Any]] = []
@@ -110,10 +110,10 @@ class Scan:
 
         if length == 0:
             final, outputs = rehearsal.rehearse(lambda: self.run(state), self.roots)
-            stacks = _present(outputs)
+            stacks = trees.present(outputs)
             axes = (axis for axis, _ in self.output_layouts(len(stacks)))
             empty = list(map(rehearsal.emptied, stacks, axes))
-            return fitted(state, final, may_grow), _with_stacks(outputs, empty)
+            return fitted(state, final, may_grow), trees.with_present(outputs, empty)
         mismatch = None
         if rehearsal.has_numbers(state):
             try:
@@ -133,18 +133,14 @@ class Scan:
             if state is before:
                 results = trees.aligned(state, after, (), enters_and_leaves)
                 state = rehearsal.like(trees.refilled(state, results), state)
-                steps.append(_present(outputs))
+                steps.append(trees.present(outputs))
         columns = list(zip(*steps, strict=True))
         layouts = self.output_layouts(len(columns))
         stacks = [
             firm(stacked(list(reversed(column) if backwards else column), axis))
             for column, (axis, backwards) in zip(columns, layouts, strict=True)
         ]
-        return state, _with_stacks(outputs, stacks)
-
-
-def _present(outputs: Any) -> list[Any]:
-    return [leaf for _, leaf in trees.leaves(outputs) if leaf is not None]
+        return state, trees.with_present(outputs, stacks)
 
 
 def _layout_attributes(side: str, layouts: Sequence[Layout]) -> list[ir.Attr]:
@@ -152,8 +148,3 @@ def _layout_attributes(side: str, layouts: Sequence[Layout]) -> list[ir.Attr]:
     return [
         ir.AttrInt64s(f"scan_{side}_{name}", list(map(int, c))) for name, c in columns if any(c)
     ]
-
-
-def _with_stacks(outputs: Any, stacks: Sequence[Any]) -> Any:
-    supply = iter(stacks)
-    return trees.map_leaves(lambda leaf: None if leaf is None else next(supply), outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnxscript_ext.language.flow.snapshots import read_cell, write_cell
 from onnxscript_ext.language.flow.stand_ins import Missing
@@ -12,15 +12,6 @@ from onnxscript_ext.language.tensor import Traced
 
 Block = Any
 """A branch or loop body, as a function of the loop's item."""
-
-
-class Facts(NamedTuple):
-    """What the rewrite found out about a statement. See `rewrite.liveness.Facts`."""
-
-    assigned: tuple[str, ...]
-    live: tuple[str, ...]
-    after_loop: tuple[str, ...]
-    flag: str | None
 
 
 def named(value: Any, variable: str) -> Any:

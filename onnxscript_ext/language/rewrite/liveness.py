@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxscript_ext.language.rewrite.jumps import Flags
 from onnxscript_ext.language.rewrite.nodes import blocks_of, callee_name
@@ -33,15 +34,16 @@ class Effects:
     """Assigned on every path."""
 
 
-@dataclass
-class Facts:
+class Facts(NamedTuple):
     """The variables that an `if` or a loop assigns, and those of them in each role."""
 
-    assigned: tuple[str, ...]
-    live: tuple[str, ...]
+    assigned: tuple[str, ...] = ()
+    live: tuple[str, ...] = ()
     """Read later, which for a loop includes its next step."""
-    after_loop: tuple[str, ...]
+    after_loop: tuple[str, ...] = ()
     """Read after this loop, or after the loop around this `if`."""
+    flag: str | None = None
+    """The one that ends this loop, or that a jump out of this `if` clears."""
 
 
 class Liveness:
@@ -66,6 +68,7 @@ class Liveness:
                     tuple(effects.assigns),
                     self._among(effects, inner_live),
                     self._among(effects, later),
+                    self._flags.get(statement),
                 )
                 if is_loop and statement in self._flags:
                     inner_live = inner_live | {self._flags[statement]}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from onnxscript_ext.language.rewrite.jumps import Flags, lower_jumps
+from onnxscript_ext.language.rewrite.jumps import lower_jumps
 from onnxscript_ext.language.rewrite.liveness import Facts, Liveness
 from onnxscript_ext.language.rewrite.names import ITEM, PREFIX
 from onnxscript_ext.language.rewrite.nodes import (
@@ -55,7 +55,7 @@ def rewrite_function(function: ast.FunctionDef, may_yield: bool) -> None:
         ast.AnnAssign(ast.Name(name, STORE, **where), constant(None, where), None, 1, **where)
         for name in local
     ]
-    rewriter = _Rewriter(function, flags, facts, may_yield)
+    rewriter = _Rewriter(function, facts, may_yield)
     function.body = declarations + rewriter.block(function.body)
 
 
@@ -92,10 +92,9 @@ def _unpacked_names(target: ast.expr) -> list[str]:
 
 class _Rewriter:
     def __init__(
-        self, function: ast.FunctionDef, flags: Flags, facts: dict[ast.stmt, Facts], may_yield: bool
+        self, function: ast.FunctionDef, facts: dict[ast.stmt, Facts], may_yield: bool
     ) -> None:
         self._function = function
-        self._flags = flags
         self._facts = facts
         self._may_yield = may_yield
 
@@ -133,8 +132,7 @@ class _Rewriter:
     def _drive(
         self, owner: ast.stmt, name: str, head: list[ast.expr], blocks: dict[str, list[ast.stmt]]
     ) -> list[ast.stmt]:
-        where, facts = at(owner), self._facts[owner]
-        summary = (facts.assigned, facts.live, facts.after_loop, self._flags.get(owner))
+        where, summary = at(owner), tuple(self._facts[owner])
         functions = [self._define(key, body, owner) for key, body in blocks.items()]
         args = [*head, *(load(f.name, where) for f in functions), constant(summary, where)]
         return [*functions, ast.Expr(hook(name, args, where), **where)]

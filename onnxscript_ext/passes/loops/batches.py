@@ -8,7 +8,8 @@ from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import LoopView, view_loop
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.loops.context import FINISHED, Context, holds_loop
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.rows import RowFinder
 from onnxscript_ext.passes.loops.steps import Witnesses
 from onnxscript_ext.shapes.dims import Dim

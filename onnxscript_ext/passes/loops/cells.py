@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import State
-from onnxscript_ext.passes.loops.algebra import (
+from onnxscript_ext.passes.loops.algebra import Reader
+from onnxscript_ext.passes.loops.context import Declined, original, require
+from onnxscript_ext.passes.loops.masks import Mask, choices
+from onnxscript_ext.passes.loops.polynomials import (
     Activation,
     Atom,
     Block,
@@ -15,10 +18,7 @@ from onnxscript_ext.passes.loops.algebra import (
     Monomial,
     Polynomial,
     Product,
-    Reader,
 )
-from onnxscript_ext.passes.loops.context import Declined, original, require
-from onnxscript_ext.passes.loops.masks import Mask, choices
 from onnxscript_ext.passes.loops.steps import Steps
 
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.loops.context import FINISHED, Declined, holds_loop
 from onnxscript_ext.passes.loops.cost import Estimate
-from onnxscript_ext.passes.loops.emit import Fragment
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.schedule import Candidate, Options, Schedule, unchanged, work
 from onnxscript_ext.passes.loops.steps import Steps
 from onnxscript_ext.passes.loops.tuning import Stopwatch

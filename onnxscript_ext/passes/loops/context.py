@@ -14,7 +14,7 @@ from onnxscript_ext.graphs.walk import all_nodes, is_standard, reads
 from onnxscript_ext.passes.report import Note, Report
 from onnxscript_ext.shapes.dims import Dim, symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.shapes.types import UNKNOWN, TensorType
+from onnxscript_ext.shapes.types import TensorType, constants
 
 FINISHED = "onnxscript_ext.optimized"
 """In the metadata of a guard or a fallback, which optimising again must leave alone."""
@@ -54,8 +54,7 @@ class Context:
 
     def tensor(self, value: ir.Value) -> TensorType:
         """The value's type, or UNKNOWN if it is not a tensor."""
-        found = self.inferencer.type_of(value)
-        return found if isinstance(found, TensorType) else UNKNOWN
+        return self.inferencer.tensor_of(value)
 
     def set_shape(self, value: ir.Value, like: ir.Value, shape: Sequence[Dim | None]) -> None:
         """Record that ``value`` has this shape, the dtype of ``like``, and unknown contents."""
@@ -63,10 +62,7 @@ class Context:
 
     def known_shape(self, value: ir.Value) -> Shape | None:
         """The shape, if every dimension is known."""
-        shape = self.tensor(value).shape
-        if shape is None or None in shape:
-            return None
-        return tuple(dim for dim in shape if dim is not None)
+        return self.tensor(value).known_shape
 
     def shape(self, value: ir.Value) -> Shape:
         """The shape, without which the rewrite is declined."""
@@ -74,10 +70,8 @@ class Context:
 
     def ints(self, value: ir.Value | None) -> list[int]:
         """The contents of a small constant, without which the rewrite is declined."""
-        data = None if value is None else self.tensor(value).data
-        if data is None or not all(isinstance(item, int) for item in data):
-            raise Declined("an axis or a bound is not constant")
-        return [item for item in data if isinstance(item, int)]
+        numbers = constants(self.inferencer.tensor_of(value).data)
+        return list(require(numbers, "an axis or a bound is not constant"))
 
     def uniform(self, value: ir.Value) -> float | None:
         """The one number that fills a constant, or an Expand or ConstantOfShape."""

@@ -14,8 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.passes.loops.context import Context, operands
-from onnxscript_ext.passes.loops.steps import evaluate
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.dims import Dim, evaluate
 
 _CALL = 10_000  # Nothing runs faster, so small differences do not count for much.
 _NODE = 480

@@ -19,8 +19,9 @@ from onnxscript_ext.passes.loops.context import (
     original,
     require,
 )
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment, needed, twin
+from onnxscript_ext.passes.loops.emit import Emitter, needed, twin
 from onnxscript_ext.passes.loops.entry import entry_conditions, scalar, without_steps
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.invariants import invariant_nodes
 from onnxscript_ext.passes.loops.rows import RowFinder, Rows
 from onnxscript_ext.passes.loops.steps import Witnesses
@@ -85,13 +86,12 @@ class _Conversion:
         """The number of steps of a Loop that starts: a scalar, and what is known of it."""
         context, control, outer = self._context, self._control, reads(self._view.node)
         if control.trips is not None and _always_continues(context, control):
-            (trips,) = context.tensor(control.trips).data or (None,)
-            return scalar(self.outer, control.trips), trips
+            return scalar(self.outer, control.trips), context.tensor(control.trips).scalar
         trips = require(self._facts.trips, "its number of steps is not known before it runs")
         for value in outer:
             found = context.tensor(value)
             is_count = found.dtype == ir.DataType.INT64 and found.rank == 0
-            (bound,) = found.data if is_count and found.data else (None,)
+            bound = found.scalar if is_count else None
             if bound is not None and maximum(bound, 0) == trips:
                 return value, bound
         return Witnesses(context, outer).size(self.outer, trips), trips

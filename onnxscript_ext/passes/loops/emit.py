@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import LoopView, Scanned, Stacked, State, rebuild_loop
-from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, reads
+from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, has_body, reads
 from onnxscript_ext.passes.loops.context import Context, made_by, require
 
 Operand = ir.Value | int | Sequence[int] | None
 """Python integers stand for INT64 constants."""
-
-END = 2**63 - 1
-"""A bound for Slice that lies past the end of any axis."""
 
 
 class Emitter:
@@ -91,7 +88,7 @@ class Emitter:
 
     def flip(self, value: ir.Value) -> ir.Value:
         """Reverse the first axis."""
-        flipped = self.op("Slice", value, [-1], [-END], [0], [-1])
+        flipped = self.op("Slice", value, [-1], [-TO_THE_END], [0], [-1])
         if (shape := self.context.tensor(value).shape) is not None:
             self.context.set_shape(flipped, value, shape)
         return flipped
@@ -106,7 +103,7 @@ class Emitter:
         order.insert(target % len(order), order.pop(source))
         return value if order == sorted(order) else self.op("Transpose", value, perm=order)
 
-    def dims(self, value: ir.Value, start: int, stop: int = END) -> ir.Value:
+    def dims(self, value: ir.Value, start: int, stop: int = TO_THE_END) -> ir.Value:
         """A part of the value's shape."""
         return self.op("Slice", self.op("Shape", value), [start], [stop])
 
@@ -149,7 +146,7 @@ class Emitter:
                 if value is not None and value in renamed:
                     reader.replace_input_with(index, renamed[value])
         self.nodes.append(new)
-        if any(True for _ in bodies(new)):
+        if has_body(new):
             self.context.inferencer.infer_node(new)
         renamed.update(zip(node.outputs, outputs, strict=True))
         return new
@@ -168,7 +165,7 @@ class Emitter:
         for node in body:
             if node.op_type == "Identity" and node.outputs[0] not in self.context.inferencer.types:
                 self.context.inferencer.infer_node(node)
-        _declare_ends(self.context, body)
+        declare_ends(self.context, body)
         return view
 
     def keep(self, results: Iterable[ir.Value]) -> list[ir.Node]:
@@ -180,7 +177,7 @@ class Emitter:
         return kept
 
 
-def _declare_ends(context: Context, graph: ir.Graph) -> None:
+def declare_ends(context: Context, graph: ir.Graph) -> None:
     """Some runtimes need a body's types. Simplifying fills in the dimensions that are proved."""
     for value in (*graph.inputs, *graph.outputs):
         found = context.tensor(value)
@@ -209,68 +206,3 @@ def needed(
             found.append(node)
             wanted.update(reads(node))
     return found[::-1]
-
-
-@dataclass
-class Fragment:
-    """Nodes that can stand in for a node, wherever all the conditions hold."""
-
-    emitter: Emitter
-    outputs: list[ir.Value]
-    conditions: list[ir.Value] = field(default_factory=list)
-
-    def otherwise(self, other: Fragment) -> Fragment:
-        """An If that runs this fragment when its conditions hold, and else ``other``."""
-        emitter = self.emitter
-        condition, *more = self.conditions
-        for further in more:
-            condition = emitter.op("And", condition, further)
-        nodes = emitter.keep([condition, *self.outputs])
-        emitter.nodes = needed(nodes, [condition])
-        before = set(emitter.nodes)
-        branches = {
-            "then_branch": self._branch([node for node in nodes if node not in before], "fast"),
-            "else_branch": other._branch(other.emitter.keep(other.outputs), "fallback"),
-        }
-        node = ir.node("If", [condition], branches, num_outputs=len(self.outputs), name="")
-        emitter.nodes.append(node)
-        inferencer = emitter.context.inferencer
-        for output, inner in zip(node.outputs, self.outputs, strict=True):
-            output.name, inferencer.types[output] = inner.name, inferencer.type_of(inner)
-        return Fragment(emitter, list(node.outputs))
-
-    def _branch(self, nodes: list[ir.Node], name: str) -> ir.Graph:
-        outputs = self._own_outputs(nodes)
-        graph = ir.Graph([], outputs, nodes=nodes, name=name)
-        _declare_ends(self.emitter.context, graph)
-        return graph
-
-    def _own_outputs(self, nodes: list[ir.Node]) -> list[ir.Value]:
-        """The outputs, each made by one of ``nodes`` for it alone. Adds the copies this takes."""
-        unclaimed = {value for node in nodes for value in node.outputs}
-        copies, outputs = Emitter(self.emitter.context), []
-        for value in self.outputs:
-            outputs.append(value if value in unclaimed else copies.op("Identity", value))
-            unclaimed.discard(value)
-        nodes += copies.nodes
-        return outputs
-
-    def replace(self, old: ir.Node) -> list[ir.Value]:
-        """Put the nodes in the place of ``old``. The outputs take over its names and types."""
-        graph, inferencer = old.graph, self.emitter.context.inferencer
-        assert graph is not None
-        results = self._own_outputs(self.emitter.nodes)
-        graph.insert_before(old, self.emitter.keep(results))
-        for before, after in zip(old.outputs, results, strict=True):
-            after.name, after.type, after.shape = before.name, before.type, before.shape
-            after.doc_string = before.doc_string
-            after.metadata_props.update(before.metadata_props)
-            inferencer.types[after] = inferencer.type_of(before)
-            before.replace_all_uses_with(after, replace_graph_outputs=True)
-        graph.remove(old)
-        detach(old)
-        return results
-
-    def discard(self) -> None:
-        """Stop counting as a user of the model's values."""
-        self.emitter.keep([])

@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, Stacked, State
 from onnxscript_ext.passes.loops.context import FINISHED, Context, holds_loop, require
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.shapes.types import UNKNOWN, Dims, SequenceType, TensorType, declared_type
 
 
@@ -22,10 +23,9 @@ def entry_conditions(emit: Emitter, view: LoopView) -> list[ir.Value]:
     """What must hold for a Loop to run, less what is proved."""
     context, control, conditions = emit.context, view.control, []
     assert control is not None
-    if control.trips is not None:
-        (trips,) = context.tensor(control.trips).data or (None,)
-        if not context.inferencer.less_equal(1, trips):
-            conditions.append(emit.op("Greater", scalar(emit, control.trips), 0))
+    trips = context.inferencer.tensor_of(control.trips).scalar
+    if control.trips is not None and not context.inferencer.less_equal(1, trips):
+        conditions.append(emit.op("Greater", scalar(emit, control.trips), 0))
     if control.condition is not None and context.tensor(control.condition).data != (1,):
         conditions.append(scalar(emit, control.condition))
     return conditions

@@ -6,11 +6,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.calls import MAX_EXPANDED_NODES, common_opsets, expand_in_main_graph
 from onnxscript_ext.graphs.schemas import schema_of
-from onnxscript_ext.graphs.walk import all_nodes, bodies, root_graphs
+from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, all_nodes, bodies, root_graphs
 from onnxscript_ext.passes.loops.context import holds_loop, is_loop
 from onnxscript_ext.passes.report import Note, Report
-
-_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def inline_around_loops(model: ir.Model, report: Report) -> None:
@@ -38,18 +36,12 @@ def inline_around_loops(model: ir.Model, report: Report) -> None:
 
     wanted = {key: f for key, f in functions.items() if key in holders or key in called}
     total = sum(size(n.op_identifier()) for n in nodes if n.op_identifier() in wanted)
-    takes_graphs = {
-        node.op_identifier()
-        for node in nodes
-        if any(attribute.type in _GRAPH_TYPES for attribute in node.attributes.values())
-    }
+    takes_graphs = {node.op_identifier() for node in nodes if _has_graph_attribute(node)}
     chosen, opsets = set(), common_opsets(model)
     for key, function in wanted.items():
         if total > MAX_EXPANDED_NODES:
             reason = f"the functions would expand to over {MAX_EXPANDED_NODES:,} nodes"
-        elif key in takes_graphs or any(
-            a.type in _GRAPH_TYPES for a in function.attributes.values()
-        ):
+        elif key in takes_graphs or _has_graph_attribute(function):
             reason = "it takes a graph as an attribute"
         else:
             reason = _obstacle(function, opsets)
@@ -58,6 +50,10 @@ def inline_around_loops(model: ir.Model, report: Report) -> None:
             chosen.add(key)
     if chosen:
         expand_in_main_graph(model, chosen)
+
+
+def _has_graph_attribute(owner: ir.Node | ir.Function) -> bool:
+    return any(attribute.type in GRAPH_ATTRIBUTES for attribute in owner.attributes.values())
 
 
 def _obstacle(function: ir.Function, opsets: dict[str, int]) -> str:

@@ -8,7 +8,8 @@ from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.passes.loops.context import Context, operands
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.steps import Witnesses
 
 

@@ -8,12 +8,14 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import State
-from onnxscript_ext.passes.loops.algebra import Block, Columns, Reader
+from onnxscript_ext.passes.loops.algebra import Reader
 from onnxscript_ext.passes.loops.cells import Cell, Gate, Recognizer
 from onnxscript_ext.passes.loops.context import Declined, original, require
-from onnxscript_ext.passes.loops.emit import END, Emitter
+from onnxscript_ext.passes.loops.emit import Emitter
 from onnxscript_ext.passes.loops.masks import Mask, choices
+from onnxscript_ext.passes.loops.polynomials import Block, Columns
 from onnxscript_ext.passes.loops.steps import Steps
 from onnxscript_ext.passes.loops.timeline import Timeline
 from onnxscript_ext.shapes.dims import Dim, product
@@ -148,7 +150,7 @@ def _lengths(timeline: Timeline, mask: Mask) -> tuple[ir.Value, ir.Value]:
     if mask.keeps:
         running = emit.op("Not", running)
     ones = emit.op("Cast", running, to=ir.DataType.INT32)
-    earlier, later = (emit.op("Slice", ones, [a], [b], [0]) for a, b in ((0, -1), (1, END)))
+    earlier, later = (emit.op("Slice", ones, [a], [b], [0]) for a, b in ((0, -1), (1, TO_THE_END)))
     restarts = emit.op("NonZero", emit.op("Less", earlier, later))
     timeline.conditions.append(emit.op("Equal", emit.op("Size", restarts), 0))
     return emit.unsqueeze(running, [2]), emit.sum(ones, [0])

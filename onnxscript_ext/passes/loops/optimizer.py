@@ -20,8 +20,9 @@ from onnxscript_ext.passes.loops.inlining import inline_around_loops
 from onnxscript_ext.passes.loops.packing import bring_weights_near
 from onnxscript_ext.passes.loops.rewrite import Settings, rewrite_loop
 from onnxscript_ext.passes.loops.tuning import Stopwatch
-from onnxscript_ext.passes.report import Report, subject_of
+from onnxscript_ext.passes.report import Report, checked_report, subject_of
 from onnxscript_ext.passes.simplifier import simplify_in_place
+from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.inputs import InputShapes
 
@@ -56,10 +57,8 @@ def optimize(
     """
     if not _is_whole(threads, 0, _MAX_THREADS):
         raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
-    if not isinstance(report, list | None):
-        raise Error(f"report must be a list to append notes to, not {type(report).__name__}")
-    assume = tuple(assume) if isinstance(assume, Iterator) else assume  # It is read three times.
-    notes = [] if report is None else report
+    assume = listed(assume)
+    notes = checked_report(report)
     copy = working_copy(model)
     inline_around_loops(copy, notes)
     has_loops = holds_loop(copy.graph)

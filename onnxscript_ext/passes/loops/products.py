@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.passes.loops.context import Context, made_by, operands
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.fragments import Fragment
 
 _EXACT_ENOUGH = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SHORT_ROW = 64
@@ -117,11 +118,8 @@ class _Chains:
 
     def _fits(self, addend: ir.Value, result: ir.Value) -> bool:
         """Whether ``addend`` surely broadcasts to the shape of ``result``, as Gemm needs."""
-        shape, target = self._context.tensor(addend).shape, self._context.tensor(result).shape
-        if shape is None or target is None or len(shape) > 2:
-            return False
-        pairs = zip(reversed(shape), reversed(target), strict=False)
-        return all(dim == 1 or self._context.inferencer.equal(dim, other) for dim, other in pairs)
+        shapes = (self._context.tensor(value).shape for value in (addend, result))
+        return self._context.inferencer.broadcasts_into(*shapes)
 
 
 def _outer_product(context: Context, node: ir.Node) -> bool:

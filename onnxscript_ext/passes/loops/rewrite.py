@@ -13,8 +13,9 @@ from onnxscript_ext.passes.loops.batches import with_equal_batches
 from onnxscript_ext.passes.loops.choice import Choice
 from onnxscript_ext.passes.loops.context import Context, Declined, require
 from onnxscript_ext.passes.loops.counted import loop_to_scan
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
 from onnxscript_ext.passes.loops.entry import entry_conditions, undeclared_stacks, without_steps
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.invariants import (
     hoist_invariants,
     invariant_nodes,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.passes.loops.context import Context, Declined, made_by, operands, require
-from onnxscript_ext.passes.loops.emit import END
 from onnxscript_ext.shapes.dims import Dim, Expr
 
 
@@ -74,7 +74,9 @@ class RowFinder:
         require(all(set(context.ints(strides)) == {1} for strides in bounds[3:]), "it strides")
 
         def is_whole(axis: int, start: Dim, stop: Dim) -> bool:
-            to_end = stop == END or context.inferencer.less_equal(self._length(tensor, axis), stop)
+            to_end = stop == TO_THE_END or context.inferencer.less_equal(
+                self._length(tensor, axis), stop
+            )
             return start == 0 and bool(to_end)
 
         cuts = [cut for cut in zip(axes, starts, stops, strict=False) if not is_whole(*cut)]

@@ -14,7 +14,8 @@ from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.passes.loops.affine import Affine
 from onnxscript_ext.passes.loops.cells import Recognizer
 from onnxscript_ext.passes.loops.context import Declined, Shape, operands, require
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment, needed, twin
+from onnxscript_ext.passes.loops.emit import Emitter, needed, twin
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.linear import Blocks, RunningSum, Shift
 from onnxscript_ext.passes.loops.native import NativeCell
 from onnxscript_ext.passes.loops.ranges import ONE

@@ -13,7 +13,7 @@ from onnxscript_ext.graphs.walk import defined_values, reads
 from onnxscript_ext.passes.loops.batching import batch
 from onnxscript_ext.passes.loops.context import Context, Declined, Shape, operands, require
 from onnxscript_ext.passes.loops.emit import Emitter
-from onnxscript_ext.shapes.dims import Dim, product, substitute
+from onnxscript_ext.shapes.dims import Dim, evaluate, product
 
 NARROW = 4
 """A value is narrow if it is at most this many times the largest that a step reads or stacks."""
@@ -118,12 +118,3 @@ class Steps:
             if ready and self.can_batch(node, wide):
                 known.update(node.outputs)
         return known
-
-
-def evaluate(dim: Dim, sizes: dict[str, int]) -> int:
-    """A dimension at these sizes; 1 if they do not settle it."""
-    try:
-        number = substitute(dim, sizes)
-    except ZeroDivisionError:
-        return 1
-    return max(number, 0) if isinstance(number, int) else 1

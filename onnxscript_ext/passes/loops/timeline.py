@@ -7,10 +7,11 @@ from typing import Protocol
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import State
 from onnxscript_ext.passes.loops.batching import batch
 from onnxscript_ext.passes.loops.context import Shape, operands, original, require
-from onnxscript_ext.passes.loops.emit import END, Emitter, needed
+from onnxscript_ext.passes.loops.emit import Emitter, needed
 from onnxscript_ext.passes.loops.steps import Steps
 
 
@@ -100,7 +101,7 @@ class Timeline:
         self.put(original(state.updated), updated)
         first = emit.unsqueeze(state.initial, [0])
         if reverse:
-            before = emit.concat([emit.op("Slice", updated, [1], [END], [0]), first], 0)
+            before = emit.concat([emit.op("Slice", updated, [1], [TO_THE_END], [0]), first], 0)
         else:
             before = emit.concat([first, emit.op("Slice", updated, [0], [-1], [0])], 0)
         self.put(state.inner, before)

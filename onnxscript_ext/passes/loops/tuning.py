@@ -17,11 +17,11 @@ from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.loops.context import Context, Declined, require
-from onnxscript_ext.passes.loops.emit import Emitter, Fragment
+from onnxscript_ext.passes.loops.emit import Emitter
+from onnxscript_ext.passes.loops.fragments import Fragment
 from onnxscript_ext.passes.loops.packing import bring_weights_near
-from onnxscript_ext.passes.loops.steps import evaluate
 from onnxscript_ext.runtime import Session
-from onnxscript_ext.shapes.dims import substitute
+from onnxscript_ext.shapes.dims import evaluate, substitute
 
 _SECONDS_EACH = 0.15
 _MIN_ROUNDS = 11

@@ -12,17 +12,11 @@ from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.passes.signatures import of_attribute
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, is_used
-from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
 
 
-def _scalar(value: ir.Value | None, work: Workspace) -> Dim | None:
-    data = work.type_of(value).data
-    return data[0] if data is not None and len(data) == 1 else None
-
-
 def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
-    condition = _scalar(node.inputs[0], work)
+    condition = work.type_of(node.inputs[0]).scalar
     if not isinstance(condition, int):
         if not _are_twins(node):
             return None
@@ -80,8 +74,8 @@ def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
     view = view_loop(node)
     if view is None or view.control is None:
         return None
-    no_trips = work.inferencer.less_equal(_scalar(view.control.trips, work), 0)
-    if not no_trips and _scalar(view.control.condition, work) != 0:
+    no_trips = work.inferencer.less_equal(work.type_of(view.control.trips).scalar, 0)
+    if not no_trips and work.type_of(view.control.condition).scalar != 0:
         return None
     if any(isinstance(work.inferencer.type_of(s.initial), OptionalType) for s in view.states):
         return None

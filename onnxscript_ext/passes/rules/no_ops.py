@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.passes.evaluation import VIEWS
 from onnxscript_ext.passes.rules.chains import order_of
-from onnxscript_ext.passes.rules.parts import TO_THE_END
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of, is_used
 
@@ -36,11 +36,7 @@ def is_all(value: ir.Value | None, number: int, work: Workspace) -> bool:
 
 def adds_no_size(other: ir.Value | None, value: ir.Value | None, work: Workspace) -> bool:
     """Whether broadcasting ``value`` with ``other`` leaves its shape as it is."""
-    extra, shape = work.shape_of(other), work.shape_of(value)
-    if extra is None or len(extra) > len(shape or ()):
-        return False
-    pairs = zip(reversed(extra), reversed(shape or ()), strict=False)
-    return all(a == 1 or work.inferencer.equal(a, b) for a, b in pairs)
+    return work.inferencer.broadcasts_into(work.shape_of(other), work.shape_of(value))
 
 
 def is_view(node: ir.Node, work: Workspace) -> bool:

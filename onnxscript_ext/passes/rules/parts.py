@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.op import constants
-from onnxscript_ext.shapes.types import SequenceType, dims_of
-
-TO_THE_END = 2**63 - 1
+from onnxscript_ext.shapes.types import SequenceType, constants, dims_of
 
 
 class _Cut(NamedTuple):

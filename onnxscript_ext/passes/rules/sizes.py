@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.passes.evaluation import VIEWS
 from onnxscript_ext.passes.rules.no_ops import is_view
-from onnxscript_ext.passes.rules.parts import TO_THE_END
 from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import Dims

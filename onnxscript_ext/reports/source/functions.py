@@ -11,10 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.schemas import schema_of
-from onnxscript_ext.graphs.walk import bodies, is_standard, reads
-from onnxscript_ext.reports.constants import constant_of, is_constant
+from onnxscript_ext.graphs.walk import has_body, is_standard, reads
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import (
     Weights,
@@ -91,7 +91,7 @@ class FunctionWriter:
         if not any(map(is_standard, graph)):
             options["opset_version"] = literal(self._version)  # Else onnxscript takes the newest.
         if len(types) == len(graph.outputs):
-            if any(map(_has_body, graph)) and all(map(self._is_tensor, graph.outputs)):
+            if any(map(has_body, graph)) and all(map(self._is_tensor, graph.outputs)):
                 # onnxscript forgets the annotation of the results once it meets a nested function.
                 options["output_types"] = ast.List(types)
             else:
@@ -158,7 +158,7 @@ class FunctionWriter:
         tensor = None if value is None else constant_of(value)
         if tensor is None or schema is None or not is_standard(node) or not is_plain_number(tensor):
             return False
-        if _has_body(node):
+        if has_body(node):
             return False
         variable = _type_variable(schema, index)
         peers = [
@@ -197,10 +197,10 @@ class FunctionWriter:
             else:
                 weights = self._module.weights
                 keywords[name] = attribute_value(attribute, weights, has_schema=schema is not None)
-        inputs, outputs, has_body = list(node.inputs), list(node.outputs), _has_body(node)
-        while inputs and inputs[-1] is None and not has_body:
+        inputs, outputs, holds_graph = list(node.inputs), list(node.outputs), has_body(node)
+        while inputs and inputs[-1] is None and not holds_graph:
             inputs.pop()
-        while outputs[1:] and not outputs[-1].name and not has_body:
+        while outputs[1:] and not outputs[-1].name and not holds_graph:
             outputs.pop()
         arguments = [self._argument(node, index) for index in range(len(inputs))]
         value = self._infix(node, arguments) or syntax.call_with(
@@ -208,7 +208,7 @@ class FunctionWriter:
         )
 
         unpack = is_standard(node, "Split")
-        if len(outputs) == 1 and not (unpack or has_body) and self._nests(outputs[0], value):
+        if len(outputs) == 1 and not (unpack or holds_graph) and self._nests(outputs[0], value):
             self._nested[outputs[0]] = value
             return
         names = [self._name(v) if v.uses() or v.is_graph_output() else "_" for v in outputs]
@@ -264,10 +264,6 @@ class FunctionWriter:
         if schema_of(node, self._opsets) is None or not (made_up or node.op_type == "Identity"):
             return False
         return len(text_of(expression)) <= _MAX_NESTED_LENGTH
-
-
-def _has_body(node: ir.Node) -> bool:
-    return next(bodies(node), None) is not None
 
 
 def _then_first(item: tuple[str, ir.Attr]) -> bool:

@@ -27,8 +27,7 @@ from onnxscript_ext.reports.source.syntax import (
     text_of,
 )
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
-from onnxscript_ext.shapes.inputs import symbols_in
-from onnxscript_ext.shapes.types import declared_type
+from onnxscript_ext.shapes.types import declared_type, symbols_in
 
 _DEFAULT_OPSET = 21  # For a model that has none of ONNX's own operators.
 _LAST_NAMED_OPSET = 23  # onnxscript exports opset1 to opset23.

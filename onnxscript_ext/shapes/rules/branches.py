@@ -8,8 +8,8 @@ from onnxscript_ext.shapes.conditions import implied, meaning
 from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.facts import Facts
 from onnxscript_ext.shapes.findings import CannotRun
-from onnxscript_ext.shapes.op import Op, constants, rule
-from onnxscript_ext.shapes.types import TensorType, Type, join_by, without_shape
+from onnxscript_ext.shapes.op import Op, rule
+from onnxscript_ext.shapes.types import TensorType, Type, constants, join_by, without_shape
 
 
 def body_of(op: Op, name: str, inputs: int, outputs: int) -> ir.Graph:
@@ -52,8 +52,8 @@ def if_(op: Op) -> list[Type]:
     if len(arms) == 2:
         return _joined(op, mark, *arms[0], *arms[1])
     # Only this arm can finish; but a runtime may forgive what the other one does.
-    outputs = arms[0][1]
-    return list(map(without_shape, outputs)) if failures and inferencer.strict else outputs
+    outputs, in_doubt = arms[0][1], not all(failure.is_certain for failure in failures)
+    return list(map(without_shape, outputs)) if in_doubt and inferencer.strict else outputs
 
 
 def _joined(

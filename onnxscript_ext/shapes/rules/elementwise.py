@@ -16,8 +16,15 @@ from onnxscript_ext.shapes.contents import fitted, truncated_quotient
 from onnxscript_ext.shapes.dims import Dim, product
 from onnxscript_ext.shapes.facts import Relation, relate
 from onnxscript_ext.shapes.floats import Number, Scaled, float_contents
-from onnxscript_ext.shapes.op import Elements, Op, Undetermined, constants, flat, rule
-from onnxscript_ext.shapes.types import INTEGER_RANGES, MAX_CONTENTS, UNKNOWN, TensorType, Type
+from onnxscript_ext.shapes.op import Elements, Op, Undetermined, flat, rule
+from onnxscript_ext.shapes.types import (
+    INTEGER_RANGES,
+    MAX_CONTENTS,
+    UNKNOWN,
+    TensorType,
+    Type,
+    constants,
+)
 
 _BOOL = ir.DataType.BOOL
 _FIRST_CLIP_WITH_INPUTS = 11
@@ -151,8 +158,7 @@ def _tests(op: Op, truths: Elements) -> Elements:
     node = None if op.node.inputs[0] is None else op.node.inputs[0].producer()
     meanings = [meaning(op.inferencer, op.node.inputs[0])] * truths.size
     if truths.size > 1 and node is not None and is_standard(node, *COMPARISONS):
-        types = [value and op.inferencer.type_of(value) for value in node.inputs]
-        sides = [t.data or () if isinstance(t, TensorType) else () for t in types]
+        sides = [op.inferencer.tensor_of(value).data or () for value in node.inputs]
         if all(len(side) in (1, truths.size) for side in sides):
             pairs = zip(*(side * (truths.size // len(side)) for side in sides), strict=True)
             sign = COMPARISONS[node.op_type]

@@ -12,8 +12,8 @@ from onnxscript_ext.shapes.contents import fitted
 from onnxscript_ext.shapes.dims import Dim, product
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.floats import constant_floats
-from onnxscript_ext.shapes.op import Op, Undetermined, constants, flat, replaced, rule
-from onnxscript_ext.shapes.types import Dims, Type
+from onnxscript_ext.shapes.op import Op, Undetermined, flat, replaced, rule
+from onnxscript_ext.shapes.types import Dims, Type, constants
 
 _FAR = 2**31 - 1  # Exporters write "to the end" as the largest 32-bit or 64-bit number.
 
@@ -35,7 +35,8 @@ def gather(op: Op) -> Type:
 def _check_indices(op: Op, indices: Dims, size: Dim, axis: int) -> None:
     for index in indices:
         if isinstance(index, int) and op.facts.less_equal(size, max(index, -index - 1)):
-            op.fail(f"index {index} is out of range for axis {axis}, of size {size}")
+            problem = f"index {index} is out of range for axis {axis}, of size {size}"
+            op.fail(problem, is_certain=op.node.op_type == "Gather")
 
 
 @rule("GatherElements")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 
 import numpy as np
 import onnx_ir as ir
@@ -12,22 +11,14 @@ import onnx_ir as ir
 from onnxscript_ext.shapes.dims import Dim, product
 from onnxscript_ext.shapes.expr import divide_exactly
 from onnxscript_ext.shapes.facts import Relation
-from onnxscript_ext.shapes.op import Op, Shape, Undetermined, constants, flat, replaced, rule
+from onnxscript_ext.shapes.op import Op, Shape, Undetermined, flat, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
-from onnxscript_ext.shapes.types import MAX_CONTENTS, Dims, Type, format_dims
+from onnxscript_ext.shapes.types import Dims, Type, constants, format_dims, is_small
 
 
 def _rearranged(op: Op, shape: Dims) -> Type:
     """The first input's elements, in the same order, under another shape."""
     return op.tensor(shape, None if constants(shape) is None else op.input(0).data)
-
-
-def _is_small(shape: Dims) -> bool:
-    numbers = constants(shape)
-    return (
-        numbers is not None
-        and max((math.prod(numbers), *numbers)) <= MAX_CONTENTS >= len(shape) * 8
-    )
 
 
 @rule("Reshape")
@@ -143,7 +134,7 @@ def transpose(op: Op) -> Type:
 @rule("Expand")
 def expand(op: Op) -> Type:
     shape = op.broadcast(op.shape(0), op.named(read_as_shape(op, 1)))
-    elements = op.elements(0) if op.input(0).data and _is_small(shape) else None
+    elements = op.elements(0) if op.input(0).data and is_small(shape) else None
     if elements is None:
         return op.tensor(shape)
     return op.tensor(shape, flat(np.broadcast_to(elements, constants(shape) or ())))
@@ -156,7 +147,7 @@ def tile(op: Op) -> Type:
     if len(repeats) != len(shape):
         op.fail(f"{len(repeats)} repeats do not fit rank {len(shape)}")
     tiled = tuple(size * count for size, count in zip(shape, repeats, strict=True))
-    elements = op.elements(0) if op.input(0).data and _is_small(tiled) else None
+    elements = op.elements(0) if op.input(0).data and is_small(tiled) else None
     counts = constants(repeats)
     if elements is None or counts is None:
         return op.tensor(tiled)
@@ -177,7 +168,7 @@ def concat(op: Op) -> Type:
         length if k == axis else functools.reduce(op.same, sizes)
         for k, sizes in enumerate(zip(*shapes, strict=True))
     )
-    if any(op.input(index).data for index in indices) and _is_small(shape):
+    if any(op.input(index).data for index in indices) and is_small(shape):
         parts = [part for index in indices if (part := op.elements(index)) is not None]
         if len(parts) == len(indices):
             return op.tensor(shape, flat(np.concatenate(parts, axis)))
@@ -238,7 +229,7 @@ def pad(op: Op) -> Type:
         if op.inferencer.less_equal(sizes[axis], -1):
             op.fail(f"the pads remove more than all of axis {axis}")
     data, margins = op.input(0).data, constants(pads)
-    if data and len(shape) == 1 and margins and min(margins) >= 0 and _is_small(tuple(sizes)):
+    if data and len(shape) == 1 and margins and min(margins) >= 0 and is_small(tuple(sizes)):
         fill = op.scalar(2) if op.has(2) else 0
         if op.string("mode", "constant") == "constant" and op.has(1):
             return op.tensor(sizes, (*[fill] * margins[0], *data, *[fill] * margins[1]))

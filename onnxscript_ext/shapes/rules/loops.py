@@ -17,7 +17,7 @@ from onnxscript_ext.shapes.guards import is_guarded
 from onnxscript_ext.shapes.op import Op, rule
 from onnxscript_ext.shapes.recurrences import at
 from onnxscript_ext.shapes.rules.branches import body_of
-from onnxscript_ext.shapes.rules.scan import as_tensor, check_state, stacked
+from onnxscript_ext.shapes.rules.scan import check_state, stacked
 from onnxscript_ext.shapes.state import LoopFacts, State
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
@@ -25,6 +25,7 @@ from onnxscript_ext.shapes.types import (
     OptionalType,
     TensorType,
     Type,
+    as_tensor,
     without_shape,
 )
 

@@ -12,9 +12,9 @@ from onnxscript_ext.shapes.op import Op, replaced, rule
 from onnxscript_ext.shapes.rules.branches import body_of
 from onnxscript_ext.shapes.state import LoopFacts, State
 from onnxscript_ext.shapes.types import (
-    UNKNOWN,
     TensorType,
     Type,
+    as_tensor,
 )
 
 if TYPE_CHECKING:
@@ -107,10 +107,6 @@ def check_state(op: Op, index: int, before: Type, after: Type) -> str:
     if old and new and old != new:
         op.fail(problem)
     return problem
-
-
-def as_tensor(type_: Type) -> TensorType:
-    return type_ if isinstance(type_, TensorType) else UNKNOWN
 
 
 def stacked(op: Op, type_: Type, count: Dim | None, axis: int) -> TensorType:

@@ -22,6 +22,7 @@ from onnxscript_ext.shapes.types import (
     SequenceType,
     TensorType,
     Type,
+    as_tensor,
     declared_type,
     dims_of,
     join,
@@ -36,7 +37,7 @@ def _sequence(op: Op, index: int = 0) -> SequenceType:
 
 
 def _element(sequence: SequenceType) -> TensorType:
-    return sequence.element if isinstance(sequence.element, TensorType) else UNKNOWN
+    return as_tensor(sequence.element)
 
 
 def _sum(a: Dims | None, b: Dims | None) -> Dims | None:
@@ -48,14 +49,14 @@ def _sum(a: Dims | None, b: Dims | None) -> Dims | None:
 def _of_items(items: Sequence[Type], dtype: ir.DataType | None = None) -> SequenceType:
     if not items:
         return SequenceType(TensorType(dtype, None), 0, ())
-    shapes = [item.shape if isinstance(item, TensorType) else None for item in items]
+    shapes = [as_tensor(item).shape for item in items]
     kept = tuple(items) if len(items) <= MAX_CONTENTS else None
     element = functools.reduce(join, items)
     return SequenceType(element, len(items), kept, functools.reduce(_sum, shapes))
 
 
 def _of_copies(element: Type, length: Dim | None) -> SequenceType:
-    shape = element.shape if isinstance(element, TensorType) else None
+    shape = as_tensor(element).shape
     totals = shape and tuple(None if n is None or length is None else n * length for n in shape)
     return SequenceType(element, length, None, totals)
 
@@ -171,7 +172,7 @@ def concatenate(op: Op) -> Type:
     axis = op.axis(op.integer("axis"), len(element.shape) + stacking)
     shape = list(element.shape)
     for item in sequence.items or ():
-        for k, size in enumerate(item.shape or () if isinstance(item, TensorType) else ()):
+        for k, size in enumerate(as_tensor(item).shape or ()):
             if size is not None and (stacking or k != axis):
                 known = shape[k]
                 shape[k] = size if known is None else op.same(known, size)

@@ -9,8 +9,15 @@ import onnx_ir as ir
 
 from onnxscript_ext.shapes.dims import Dim, product
 from onnxscript_ext.shapes.floats import as_scaled, float_contents
-from onnxscript_ext.shapes.op import Op, Undetermined, constants, rule
-from onnxscript_ext.shapes.types import MAX_CONTENTS, Dims, TensorType, Type, type_of_tensor
+from onnxscript_ext.shapes.op import Op, Undetermined, rule
+from onnxscript_ext.shapes.types import (
+    MAX_CONTENTS,
+    Dims,
+    TensorType,
+    Type,
+    constants,
+    type_of_tensor,
+)
 
 _Attr, _DType = ir.AttributeType, ir.DataType
 _CONSTANTS = {

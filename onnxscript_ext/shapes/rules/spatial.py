@@ -141,7 +141,8 @@ def resize(op: Op) -> Type | list[Type]:
         if op.string("keep_aspect_ratio_policy", "stretch") != "stretch":
             return ask_onnx(op)
         wanted = op.input(3).data and read_as_shape(op, 3)
-    elif op.string("coordinate_transformation_mode", "") != _CROP:
+    # By the specification a crop's region scales the result; not so in runtimes.
+    elif op.string("coordinate_transformation_mode", "") != "tf_crop_and_resize":
         scales = op.attribute("scales", ir.AttributeType.FLOATS)  # Until opset 9.
         if op.has(scales_at):
             scales = constant_floats(op.inferencer, op.node.inputs[scales_at])
@@ -154,11 +155,6 @@ def resize(op: Op) -> Type | list[Type]:
     for axis, size in zip(axes, wanted or (), strict=False):
         result[axis] = size
     return op.tensor(result)
-
-
-_CROP = (
-    "tf_crop_and_resize"  # By the specification its region scales the result; not so in runtimes.
-)
 
 
 def _scaled(op: Op, size: Dim, scale: float) -> Dim | None:

@@ -7,6 +7,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import is_standard
 
+TO_THE_END = 2**63 - 1
+"""A bound for Slice that lies past the end of any axis."""
+
 _DTYPES = {"value_float": np.float32, "value_int": np.int64}
 
 

@@ -1,0 +1,72 @@
+"""The `lengths` of a `scan`: past its own, a sample keeps its state and gives zeros."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from onnxscript_ext.builder.refusals import Mismatch, Refusal
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.flow.carried import State, enters_and_leaves
+from onnxscript_ext.language.operands import (
+    BOOL,
+    INT64,
+    NUMERIC,
+    cast,
+    firm,
+    is_float,
+    operand,
+    unify,
+)
+from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.sizes import size_of, zeros
+from onnxscript_ext.language.tensor import Tensor
+from onnxscript_ext.shapes.dims import equal
+
+
+def active_steps(lengths: Any, example: Tensor | None) -> Tensor:
+    """[time, batch]: whether each step is within each sample's length."""
+    limits = firm(lengths)
+    if is_float(limits.element) or (limits.dims is not None and len(limits.dims) != 1):
+        raise Mismatch(f"`lengths` must hold one integer for each sample, but is {limits.type}")
+    limits = cast(limits, INT64)
+    steps = apply("ReduceMax", limits, keepdims=0) if example is None else size_of(example, 0)
+    return apply("Less", apply("Unsqueeze", apply("Range", 0, steps, 1), [1]), limits)
+
+
+def masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
+    """The step's results for the active samples; the old state and zeros for the others."""
+
+    @functools.cache
+    def mask(rank: int) -> Tensor:
+        return apply("Unsqueeze", active, list(range(1, rank))) if rank > 1 else active
+
+    def select(path: trees.Path, chosen: Any, other: Any) -> Any:
+        if not isinstance(chosen, NUMERIC):
+            return chosen
+        a = firm(chosen) if other is None else operand(chosen)
+        if a.dims is None or (other is None and a.element is None):
+            raise Refusal(
+                f"with `lengths`, {trees.quoted(path)} needs a known dtype and rank",
+                "Give the inputs types, and the initial state its full shape.",
+            )
+        sizes = [*a.dims[:1], *(active.dims or ())]
+        if len(sizes) == 2 and None not in sizes and equal(*sizes) is False:
+            raise Mismatch(
+                f"`lengths` is for {sizes[1]} samples, but {trees.quoted(path)} is {a.type}",
+                "With `lengths`, the first axis of the state and of the outputs is the batch.",
+            )
+        (a, b), kind = unify(
+            (a, zeros(a.element or INT64, []) if other is None else operand(other))
+        )
+        if a.element != b.element:
+            return a  # The loop reports it, by the name of this part of the state.
+        keep = mask(len(a.dims or ()))
+        picked = (keep & a) | (~keep & b) if a.element == BOOL else apply("Where", keep, a, b)
+        return picked.of_kind(kind)
+
+    results = trees.aligned(old, new, ("state",), enters_and_leaves)
+    pairs = zip(trees.leaves(old, ("state",)), results, strict=True)
+    kept = [select(path, result, leaf) for (path, leaf), result in pairs]
+    outputs = [select(path, leaf, None) for path, leaf in trees.leaves(y, ("y",))]
+    return {"state": trees.refilled(old, kept)}, trees.refilled(y, outputs)

@@ -33,12 +33,12 @@ if __name__ == "__main__":
     X = rng.normal(size=(7, 1, INPUT)).astype(np.float32)
     print("whole:   ", whole.compile()(X)[1][-1])
 
-    state = net.initial_state(1)
+    advance, state = chunk.compile(), net.initial_state(1)
     for part in X[:3], X[3:]:
-        state, Y = chunk.compile()(part, state)
+        state, Y = advance(part, state)
     print("chunks:  ", Y[-1])
 
-    state = net.initial_state(1)
+    advance, state = one_step.compile(), net.initial_state(1)
     for x in X:
-        state, y = one_step.compile()(x, state)
+        state, y = advance(x, state)
     print("one step:", y)

@@ -11,6 +11,7 @@ DEFAULT_OPSET = 21
 
 # Versions at which the same inputs and attributes came to mean something else.
 _MEANING_CHANGED = {
+    "DFT": (20,),
     "GridSample": (20,),
     "GroupNormalization": (21,),
     "Hardmax": (13,),

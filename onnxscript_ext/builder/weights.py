@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,6 +16,7 @@ from onnxscript_ext.builder.refusals import Refusal
 Array = npt.NDArray[Any]
 
 SAMPLE_SIZE = 1024
+_MAX_BYTES_COMPARED = 2**24
 
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:
@@ -44,7 +46,7 @@ class Weights:
     def __init__(self) -> None:
         self._values: dict[Hashable, ir.Value] = {}
         # Holding the arrays also keeps their addresses from being used again.
-        self._sources: list[tuple[str, Array, bytes]] = []
+        self._sources: list[tuple[str, Array, int]] = []
 
     def value_for(self, source: Array, array: Array, name: str | None) -> ir.Value:
         """The initializer that holds ``array``, which is ``source`` in the dtype it is used in.
@@ -55,7 +57,7 @@ class Weights:
         key = (memory_key(source), array.dtype) if name else content_key(array)
         if key not in self._values:
             self._values[key] = ir.Value(name=name or "weight", const_value=as_ir_tensor(array))
-            self._sources.append((name or "weight", source, sample_of(source)))
+            self._sources.append((name or "weight", source, _checksum(source)))
         return self._values[key]
 
     def overlaps(self, array: Array) -> bool:
@@ -64,9 +66,13 @@ class Weights:
 
     def check_unchanged(self) -> None:
         """An initializer shares its array's memory, so a later change would reach back in time."""
-        for name, source, sample in self._sources:
-            if sample_of(source) != sample:
+        for name, source, checksum in self._sources:
+            if _checksum(source) != checksum:
                 raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
+
+
+def _checksum(array: Array) -> int:
+    return zlib.crc32(array.tobytes() if array.nbytes <= _MAX_BYTES_COMPARED else sample_of(array))
 
 
 def sample_of(array: Array) -> bytes:

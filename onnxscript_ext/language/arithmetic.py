@@ -61,6 +61,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         if not is_sequence and symbol in ("==", "!="):
             return NotImplemented
     a, b = operand(left), operand(right)
+    if BOOL in (a.element, b.element) and symbol not in _LOGICAL:
+        a, b = _counted(a, b), _counted(b, a)
     if a.kind is not Kind.TENSOR and b.kind is not Kind.TENSOR:
         if isinstance(a, Concrete) and isinstance(b, Concrete):
             with running(Eager()):
@@ -69,6 +71,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
 
     if symbol in _COMPARISONS and (wide := _wide_enough(a, b) or _wide_enough(b, a)):
         a, b = cast(a, wide), cast(b, wide)
+    elif symbol in ("/", "**"):
+        _check_whole(symbol, a, b)
     if a.kind is not Kind.TENSOR:
         a = adapt_like(a, b)
     elif b.kind is not Kind.TENSOR:
@@ -81,6 +85,26 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "%" and not a.element and not b.element and isinstance(right, float):
         return apply("Mod", a, b, fmod=1)
     return _lower(symbol, a, b)
+
+
+def _counted(truths: Tensor, number: Tensor) -> Tensor:
+    """As in NumPy, truth values that meet a number count as 0 and 1."""
+    is_number = number.kind is not Kind.TENSOR and number.element not in (None, BOOL)
+    if truths.element != BOOL or truths.kind is not Kind.TENSOR or not is_number:
+        return truths
+    return cast(truths, number.element or INT64).of_kind(number.kind)
+
+
+def _check_whole(symbol: str, a: Tensor, b: Tensor) -> None:
+    """Whoever writes `pixels / 255.0` expects fractions, and ONNX would give integers."""
+    for whole, other in ((a, b), (b, a)) if symbol == "/" else ((a, b),):
+        gives_integers = (other.kind is Kind.TENSOR) == (symbol == "**")
+        is_cut = is_integer(whole.element) and is_float(other.element) and gives_integers
+        if is_cut and whole.kind is Kind.TENSOR:
+            raise Mismatch(
+                f"`{symbol}` between {whole.type} and a float would be cut to an integer",
+                "Cast the integers with op.Cast, or give an integer on both sides.",
+            )
 
 
 def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:

@@ -104,7 +104,7 @@ def opset_near(roots: Iterable[Any]) -> int | None:
 
 def _used_by(value: Any) -> Sequence[Any]:
     if isinstance(value, language.functions.Function | language.scripts.Script):
-        return value._reachable()
+        return [part for _, part in value._reachable()]
     if isinstance(value, values.OnnxFunction):
         return [values.Opset("", v) for d, v in value.function_ir.opset_imports.items() if d == ""]
     if isinstance(value, FunctionType) and not str(value.__module__).startswith("onnxscript"):

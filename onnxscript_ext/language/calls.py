@@ -15,10 +15,10 @@ from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.annotations import Attribute, Declared, check_dtypes
 from onnxscript_ext.language.eager import engine
-from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.language.references import reference_to
+from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import (
@@ -66,7 +66,7 @@ def argument(declared: Any, value: Any, path: trees.Path, *, is_bound: bool = Fa
         return value.of_kind(Kind.NUMBER) if is_size else value  # As torch passes `x.shape[0]`.
     if (parts := trees.matched(value, declared)) is not None:
         items = [argument(wanted, part, (*path, key)) for key, part, wanted in parts]
-        return trees.rebuilt(value, items)
+        return trees.updated(value, items)
     if isinstance(declared, Declared) and declared.type != UNKNOWN:
         typed = _typed(declared.type, value)
         check_dtypes(declared, typed, path)
@@ -113,8 +113,11 @@ def _call_variant(
     key: Hashable = (script.identity, tuple(types.items()), repr(values))
     variant, seen = tracer.calls.get(key, (None, None))
     if variant is None or not seen.is_unchanged():
-        seen = Snapshot([script.reachable()])  # The script may read what has changed since.
+        seen = script.snapshot()  # The script may read what has changed since.
         variant = _trace_variant(tracer, script, types, values)
+    if variant is None:
+        seen.rewind()
+        return script.run(values | tensors)
     if not isinstance(variant, _Variant):
         return variant[0]
     # A size that the function itself finds out differs from call to call, and so must its symbol.
@@ -138,8 +141,11 @@ def _call_variant(
 
 def _trace_variant(
     tracer: Tracer, script: Definition, types: dict[str, Type], values: dict[str, Any]
-) -> _Variant | tuple[Any]:
-    """The function for these arguments, or just the result if there is no tensor in it."""
+) -> _Variant | tuple[Any] | None:
+    """The function for these arguments, or just the result if there is no tensor in it.
+
+    None if no function could return the result, so that the call must be expanded.
+    """
     builder, call = tracer.builder, object()
     declared = script.attributes
     known = {name: attribute.value for name, attribute in declared.items()} | values
@@ -155,6 +161,8 @@ def _trace_variant(
         with builder.inside(builder.new_scope(is_function=True)) as scope:
             inputs = {name: tracer.input(name, known_type) for name, known_type in types.items()}
             result = script.run(values | arguments | inputs)
+            if not _can_be_returned(result):
+                return None
             outputs = list({id(x): x for x in trees.flat(result) if isinstance(x, Traced)}.values())
             returned = [tracer.value_of(output) for output in outputs]
         if not outputs:
@@ -165,6 +173,16 @@ def _trace_variant(
     tracer.version_for(script.domain, None if script.domain == "" else script.opset.version)
     defined = tracer.functions.define(script.domain, script.name, graph, list(declared.values()))
     return _Variant(*defined, result, outputs)
+
+
+def _can_be_returned(result: Any) -> bool:
+    """An object, a closure or a list that a loop filled may hold tensors out of sight."""
+    if isinstance(result, Rows) and result.has_run:
+        return False
+    parts = trees.children(result)
+    if parts is None:
+        return isinstance(result, (*_PLAIN, *NUMERIC))
+    return all(_can_be_returned(part) for _, part in parts)
 
 
 def _call_by_name(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import pathlib
 import tempfile
@@ -36,7 +37,12 @@ class Compiled:
             [getattr(size, "value", size) for size in value.shape or ()]
             for value in exported.model.graph.inputs
         ]
+        self._digest = _digest(exported)
         self._session = _load(exported.model)
+
+    def runs(self, exported: Exported) -> bool:
+        """Whether this is known to be the same model, with the same nestings."""
+        return self._digest is not None and self._digest == _digest(exported)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -64,9 +70,20 @@ class Compiled:
                     )
 
 
-def _load(model: ir.Model) -> Session:
+def _fits_in_memory(model: ir.Model) -> bool:
     weights = (value.const_value for value in model.graph.initializers.values())
-    if sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY:
+    return sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY
+
+
+def _digest(exported: Exported) -> tuple[bytes, str] | None:
+    if not _fits_in_memory(exported.model):
+        return None
+    data = ir.serde.serialize_model(exported.model).SerializeToString()
+    return hashlib.blake2b(data).digest(), repr((exported.inputs, exported.outputs))
+
+
+def _load(model: ir.Model) -> Session:
+    if _fits_in_memory(model):
         return Session(ir.serde.serialize_model(model))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save(model, pathlib.Path(folder, "model.onnx"))

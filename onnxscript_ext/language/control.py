@@ -97,6 +97,7 @@ def scan(
         lambda count: [layout] * count,
         broadcasts=True,
         allow_empty=allow_empty,
+        is_masked=lengths is not None,
     )
     final, ys = bare.run({"state": init})
     return final["state"], trees.map_leaves(lambda y: y if y is None else move_axis(y, 0, axis), ys)

@@ -24,6 +24,7 @@ from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.export_function import Generic, export_function
 from onnxscript_ext.language.export_model import Options
 from onnxscript_ext.language.flow import rehearsal
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.functions import Function, bind
 from onnxscript_ext.language.interface import add_inputs, with_declared_dtypes
 from onnxscript_ext.language.tensor import Tensor
@@ -155,12 +156,18 @@ class Definition:
             (bindings if is_parameter else options)[name] = value
         return self.bound_to((), bindings) if bindings else self, Options.of(options)
 
-    def reachable(self) -> list[Any]:
-        return [self.default_opset, *self.body._reachable(), *self.bound.values()]
+    def reachable(self) -> list[tuple[str, Any]]:
+        return [("", self.default_opset), *self.body._reachable(), *self.bound.items()]
+
+    def snapshot(self) -> Snapshot:
+        """All the Python state that a run of the script can read or change."""
+        return Snapshot([self.body, self.bound])
 
     def standard_opset(self, fallback: int | None) -> int:
         """As in onnxscript, ``fallback`` counts only if the script itself shows no opset."""
-        return bridge.opset_near(self.reachable()) or fallback or DEFAULT_OPSET
+        return (
+            bridge.opset_near([value for _, value in self.reachable()]) or fallback or DEFAULT_OPSET
+        )
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments of a call, by name."""
@@ -188,7 +195,9 @@ class Definition:
         result = call_script(self, given)
         if rehearsal.has_numbers(result):
             trace = lambda: call_script(self, self._symbolic(given))  # noqa: E731
-            return rehearsal.learn(result, trace, (self.body,))
+            return rehearsal.learn(
+                result, trace, (self.body, tuple(self.bound.values()), tuple(given.values()))
+            )
         return result
 
     def _symbolic(self, given: dict[str, Any]) -> dict[str, Any]:

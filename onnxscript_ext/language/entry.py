@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -22,21 +22,28 @@ from onnxscript_ext.language.operands import NUMERIC, firm
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tracer import Plan, Restart, Tracer
 
+if TYPE_CHECKING:
+    from onnxscript_ext.language.definitions import Definition
+    from onnxscript_ext.language.flow.snapshots import Snapshot
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def convert(plan: Plan, work: Callable[[Tracer], T], definition: SourceLine | None) -> T:
-    """Do ``work`` with a new tracer, as often as it takes for the plan to hold."""
+def convert(plan: Plan, work: Callable[[Tracer], T], script: Definition, start: Snapshot) -> T:
+    """Do ``work`` with a new tracer, from ``start``, as often as it takes for the plan to hold."""
     while True:
         tracer = Tracer(plan, sys._getframe())
         try:
+            start.rewind()
             with running(tracer), language.bridge.routing(), collector_paused():
-                return work(tracer)
+                result = work(tracer)
+            tracer.aliases.check_unchanged()
+            return result
         except Restart:
             continue
         except Exception as error:
-            failure = located(error, definition, tracer.unbound)
+            failure = located(error, script.place, tracer.unbound)
             cause = None if isinstance(error, Error | NameError | RecursionError) else error
         raise failure from cause
 

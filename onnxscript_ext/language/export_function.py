@@ -29,10 +29,11 @@ Generic = tuple[ir.Function, Any]
 
 def export_function(script: Definition, *, stands_alone: bool) -> Generic:
     """The function for inputs of any shape or, if it cannot do without, of the annotated ones."""
+    start = script.snapshot()
 
     def attempt(with_shapes: bool) -> Generic:
         plan = Plan(script.standard_opset(None), inline=stands_alone, generic_calls=True)
-        return convert(plan, lambda tracer: _trace(tracer, script, with_shapes), script.place)
+        return convert(plan, lambda tracer: _trace(tracer, script, with_shapes), script, start)
 
     try:
         return attempt(with_shapes=False)
@@ -114,6 +115,6 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
         return _finished(tracer, script, arguments, [])
 
     plan = Plan(bridge.TORCH_OPSET, inline=True)
-    function, nesting = convert(plan, trace, script.place)
+    function, nesting = convert(plan, trace, script, script.snapshot())
     name_by_contents(function)
     return trees.with_present(nesting, bridge.record_call(function, script.opset, values))

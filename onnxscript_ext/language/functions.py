@@ -98,16 +98,16 @@ class Function:
         read = {name: read_annotation(hint) for name, hint in self.hints.items()}
         return {name: annotation for name, annotation in read.items() if annotation is not None}
 
-    def _reachable(self) -> list[Any]:
-        """What the function's free names and defaults hold."""
-        late = (self.function.__globals__.get(name) for name in self._missing_globals)
+    def _reachable(self) -> list[tuple[str, Any]]:
+        """What the function's free names and defaults hold, each with its name if it has one."""
+        late = ((name, self.function.__globals__.get(name)) for name in self._missing_globals)
         defaults = (self.function.__defaults__, self.function.__kwdefaults__)
         return [
-            *self._globals.values(),
+            *self._globals.items(),
             *late,
-            *language.bridge.opsets_named(self.function),
-            *self._cells.values(),
-            *defaults,
+            *(("", opset) for opset in language.bridge.opsets_named(self.function)),
+            *self._cells.items(),
+            *(("", default) for default in defaults),
         ]
 
     @property

@@ -115,29 +115,31 @@ def annotated(value: Any, hint: Callable[[], Any]) -> Any:
 
 def update(kind: str, left: Any, right: Any) -> Any:
     """``left += right`` and the like. Arrays, like tensors, are never changed in place."""
+    tracer = active_engine()
+    if isinstance(left, list | dict | set) and isinstance(tracer, Tracer):
+        check_change(tracer, left, appends=kind == "Add")
     in_place = "" if isinstance(left, np.ndarray) else "i"
     return getattr(operator, f"__{in_place}{_UPDATES[kind]}__")(left, right)
 
 
-def update_item(kind: str, owner: Any, key: Any, right: Any) -> None:
-    """``owner[key] += right``."""
-    owner[key] = update(kind, owner[key], right)
+def update_item(kind: str, owner: Any, key: Any) -> Callable[[Any], None]:
+    """``owner[key] += ...``, which reads the item before the right side runs."""
+    left = owner[key]
+    return lambda right: operator.setitem(owner, key, update(kind, left, right))
 
 
-def update_attribute(kind: str, owner: Any, name: str, right: Any) -> None:
-    """``owner.name += right``."""
-    setattr(owner, name, update(kind, getattr(owner, name), right))
+def update_attribute(kind: str, owner: Any, name: str) -> Callable[[Any], None]:
+    """``owner.name += ...``."""
+    left = getattr(owner, name)
+    return lambda right: setattr(owner, name, update(kind, left, right))
 
 
 def matched(subject: Any) -> Any:
     """The subject of a `match`, whose patterns need the numbers in it as Python's."""
-
-    def number(leaf: Any) -> Any:
-        is_number = isinstance(leaf, Tensor) and leaf.kind is Kind.NUMBER
-        return python_value(leaf, "the subject of `match`").tolist() if is_number else leaf
-
-    has_tensor = any(isinstance(leaf, Tensor) for leaf in trees.flat(subject))
-    return trees.map_leaves(number, subject) if has_tensor else subject
+    if isinstance(subject, Tensor) and subject.kind is Kind.NUMBER:
+        return python_value(subject, "the subject of `match`").tolist()
+    parts = trees.children(subject)
+    return subject if parts is None else trees.updated(subject, [matched(p) for _, p in parts])
 
 
 def assertion(condition: Any) -> bool:
@@ -151,8 +153,9 @@ def assertion(condition: Any) -> bool:
     return holds
 
 
-def refuse_global() -> None:
-    raise Refusal("`global` cannot be converted", "Pass the value in, and return the new one.")
+def refuse(reason: str, advice: str) -> None:
+    """Syntax that cannot be converted, refused when it is reached."""
+    raise Refusal(reason, advice)
 
 
 _HOOKS = {
@@ -166,7 +169,6 @@ _HOOKS = {
     "comprehension": run_comprehension,
     "fatal": handlers.fatal,
     "for": run_for,
-    "global": refuse_global,
     "hiding": handlers.hiding,
     "if": run_if,
     "in": conditions.contains,
@@ -179,8 +181,10 @@ _HOOKS = {
     "name": named,
     "not": conditions.negate,
     "or": conditions.either,
+    "refuse": refuse,
     "revealing": handlers.revealing,
     "trying": handlers.trying,
+    "tensor": Tensor,
     "truth": conditions.truth,
     "unset": Missing.UNSET,
     "update": update,

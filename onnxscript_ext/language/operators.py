@@ -280,7 +280,7 @@ def attribute_for(name: str, value: Any, wanted: ir.AttributeType | None) -> ir.
     current = engine()
     referred = None
     if isinstance(current, Tracer):
-        if isinstance(value, Reference) and value.owner is current.calling:
+        if isinstance(value, Reference) and value.holds_in(current.calling):
             referred = value.attribute
         elif isinstance(value, Traced):
             referred = current.attribute_inputs.get(value.ir_value)

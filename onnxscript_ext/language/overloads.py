@@ -30,7 +30,7 @@ from onnxscript_ext.language.operands import (
 )
 from onnxscript_ext.language.operators import apply, call_operator
 from onnxscript_ext.language.rows import Rows
-from onnxscript_ext.language.sizes import RunTimeShape, as_number, length_of, scalar
+from onnxscript_ext.language.sizes import RunTimeShape, Shape, as_number, length_of, scalar
 from onnxscript_ext.language.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType
@@ -63,6 +63,22 @@ def _on_scalar(
 
 def _rounded(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: cast(x if is_integer(x.element) else apply(name, cast(x, DOUBLE)), INT64)
+
+
+def _in_double(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: apply(name, cast(x, DOUBLE))
+
+
+def _sqrt(value: Any, *args: Any, **kwargs: Any) -> Any:
+    """``np.sqrt(x.shape[-1])``."""
+    is_size = isinstance(value, Tensor) and value.kind in PYTHON_KINDS and not args and not kwargs
+    return as_number(_in_double("Sqrt")(value)) if is_size else np.sqrt(value, *args, **kwargs)
+
+
+def _prod(values: Any, *args: Any, **kwargs: Any) -> Any:
+    """``np.prod(x.shape[1:])``."""
+    is_shape = isinstance(values, Shape) and not args and not kwargs
+    return math.prod(values) if is_shape else np.prod(values, *args, **kwargs)
 
 
 def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -169,6 +185,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.bool: _on_scalar(bool, lambda x: cast(x, BOOL)),
     builtins.enumerate: walks.walk_enumerate,
     builtins.float: _on_scalar(float, lambda x: cast(x, DOUBLE)),
+    builtins.hasattr: lambda value, name: hasattr(_as_python_sees(value), name),
     builtins.int: _on_scalar(int, lambda x: cast(x, INT64)),
     builtins.isinstance: _isinstance,
     builtins.len: _len,
@@ -187,7 +204,11 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     **numpy_makers.OVERLOADS,
     math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),
     math.floor: _on_scalar(math.floor, _rounded("Floor")),
-    math.sqrt: _on_scalar(math.sqrt, lambda x: apply("Sqrt", cast(x, DOUBLE))),
+    math.exp: _on_scalar(math.exp, _in_double("Exp")),
+    math.log: _on_scalar(math.log, _in_double("Log")),
+    math.sqrt: _on_scalar(math.sqrt, _in_double("Sqrt")),
+    np.prod: _prod,
+    np.sqrt: _sqrt,
 }
 
 BY_ID = {id(function): overload for function, overload in _OVERLOADS.items()}

@@ -6,6 +6,7 @@ a variant of the function. Passed on unchanged, it stays a reference to the attr
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import onnx_ir as ir
@@ -16,6 +17,10 @@ class Reference:
 
     attribute: ir.Attr
     owner: object
+
+    def holds_in(self, call: object) -> bool:
+        """Whether the value is still that of this call's attribute."""
+        return self.owner is call
 
 
 class _Int(Reference, int):
@@ -35,14 +40,19 @@ class _Items(Reference, tuple[Any, ...]):
 
 
 class _List(Reference, list[Any]):
-    pass
+    def __init__(self, items: list[Any]) -> None:
+        super().__init__(items)
+        self._given = list(items)
+
+    def holds_in(self, call: object) -> bool:
+        return super().holds_in(call) and self == self._given
 
 
 def reference_to(attribute: ir.Attr, value: Any, owner: object) -> Any:
-    """``value``, which ``attribute`` holds, as a reference. A bool cannot be one."""
+    """``value``, which ``attribute`` holds, as a reference. A bool or an enum cannot be one."""
     kinds: dict[type, type] = {int: _Int, float: _Float, str: _Text, tuple: _Items, list: _List}
     kind = next((kinds[base] for base in kinds if isinstance(value, base)), None)
-    if kind is None or isinstance(value, bool):
+    if kind is None or isinstance(value, bool | enum.Enum) or hasattr(value, "_fields"):
         return value
     reference = kind(value)
     reference.attribute, reference.owner = attribute, owner

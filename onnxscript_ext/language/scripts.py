@@ -30,7 +30,6 @@ from onnxscript_ext.language.export_function import (
     record_in_other_graph,
 )
 from onnxscript_ext.language.export_model import Exported, Options, export_model
-from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.functions import Function
 
 
@@ -40,7 +39,7 @@ class Script(values.OnnxFunction[Any, Any]):
     def __init__(self, definition: Definition) -> None:
         # onnxscript's own constructor wants the function converted; here that waits for a use.
         self._definition = definition
-        self._compiled: tuple[Compiled, Snapshot] | None = None
+        self._compiled: Compiled | None = None
         self.traceable = False
         python = definition.body
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -75,14 +74,10 @@ class Script(values.OnnxFunction[Any, Any]):
 
     def compile(self, /, **keywords: Any) -> Callable[..., Any]:
         """A callable that runs the whole exported model in one onnxruntime session."""
-        if keywords:
-            return Compiled(self._export(keywords), self._definition.signature)
-        if self._compiled is None or not self._compiled[1].is_unchanged():
-            self._compiled = (
-                Compiled(self._export({}), self._definition.signature),
-                Snapshot([self]),
-            )
-        return self._compiled[0]
+        exported = self._export(keywords)  # Each time: a weight may have changed since.
+        if self._compiled is None or not self._compiled.runs(exported):
+            self._compiled = Compiled(exported, self._definition.signature)
+        return self._compiled
 
     def to_function_proto(self) -> onnx.FunctionProto:
         """The script as a function, for inputs of any type that it accepts."""
@@ -112,7 +107,7 @@ class Script(values.OnnxFunction[Any, Any]):
         except ConversionError:
             return None
 
-    def _reachable(self) -> list[Any]:
+    def _reachable(self) -> list[tuple[str, Any]]:
         """What the script's free names and bound arguments hold."""
         return self._definition.reachable()
 

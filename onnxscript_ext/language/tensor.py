@@ -154,7 +154,7 @@ class Tensor:
         return other // self, other % self
 
     def __hash__(self) -> int:
-        if self.kind is Kind.TENSOR:
+        if self.kind is Kind.TENSOR and self.dims != ():
             return id(self)
         return hash(language.known.python_value(self, "a key").item())
 

@@ -17,6 +17,7 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import Array, memory_key
 from onnxscript_ext.graphs.source_lines import Frames, origin_of
 from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.language.aliases import Aliases
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.locations import current_frames, user_frames
 from onnxscript_ext.language.references import Reference
@@ -26,6 +27,7 @@ from onnxscript_ext.language.weight_names import WeightNames
 from onnxscript_ext.shapes.dims import symbol
 from onnxscript_ext.shapes.types import (
     Dims,
+    OptionalType,
     SequenceType,
     TensorType,
     Type,
@@ -38,6 +40,7 @@ from onnxscript_ext.shapes.types import (
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
 
+_TAKE_OPTIONALS = ("Identity", "Loop", "OptionalGetElement", "OptionalHasElement")
 _LARGEST_CONSTANT = 64  # Elements. A Constant node is never moved to external data.
 _CONSTANT_ATTRIBUTES = {
     (ir.AttributeType.FLOAT, ir.DataType.FLOAT): "value_float",
@@ -88,8 +91,7 @@ class Tracer:
         """The calls of scripts so far, by the script and the types of its arguments."""
         self.watches: list[Container[Any]] = []
         """For each tensor-controlled block that is open, what it must not change."""
-        self.aliased: dict[int, Any] = {}
-        """Containers that may or may not be one object, as a tensor decides, by their ids."""
+        self.aliases = Aliases()
         self.python_only = 0
         """Counts what works on Python's numbers, but may not on those of a Loop."""
         self.divided: dict[ir.Value, str] = {}
@@ -133,13 +135,19 @@ class Tracer:
     ) -> list[Tensor]:
         if operator[1] == "Constant" and (large := _large_array(attributes)) is not None:
             return [self.tensor_for(self._weight(large, large))]
-        values = [None if tensor is None else self.value_of(tensor) for tensor in inputs]
+        opens = operator[0] == "" and operator[1] not in _TAKE_OPTIONALS
+        read = self._content_of if opens else self.value_of
+        values = [None if tensor is None else read(tensor) for tensor in inputs]
         node = self.builder.emit(operator[0], operator[1], values, attributes, outputs, self.here())
         return [self.tensor_for(value) for value in node.outputs]
 
     def here(self) -> Frames:
         """Where the user's code is now."""
         return current_frames(self._entry)
+
+    def variables(self) -> list[Any]:
+        """What the variables of the user's running functions hold."""
+        return [value for frame in user_frames(self._entry) for value in frame.f_locals.values()]
 
     def site(self) -> Hashable:
         """The same each time that the user's code gets here by the same calls."""
@@ -214,6 +222,12 @@ class Tracer:
             for name in self.without_source[-1:]
         ]
 
+    def _content_of(self, tensor: Tensor) -> ir.Value:
+        """As in Python, an optional input that is there is used as it is."""
+        if tensor.element is None and isinstance(tensor.type, OptionalType):
+            tensor = self.run(("", "OptionalGetElement", self.plan.opset), [tensor], (), 1)[0]
+        return self.value_of(tensor)
+
     def _is_opaque(self, tensor: Concrete) -> bool:
         """A rehearsal stands for every run, so of this run's values it sees only shapes."""
         is_shape = (
@@ -232,7 +246,7 @@ class Tracer:
             return self.builder.emit("", "SequenceConstruct", items).outputs[0]
         if tensor.element is None:
             raise Refusal("a sequence or optional from an eager call is used in a conversion")
-        if isinstance(source, Reference) and source.owner is self.calling:
+        if isinstance(source, Reference) and source.holds_in(self.calling):
             referred = self._refer(source.attribute, tensor.element)
             if referred is not None:
                 return referred

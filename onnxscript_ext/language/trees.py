@@ -37,6 +37,12 @@ def rebuilt(tree: Any, parts: list[Any]) -> Any:
     return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
 
 
+def updated(tree: Any, parts: list[Any]) -> Any:
+    """`rebuilt`, but the container itself if these are its parts, so that it stays shared."""
+    is_same = all(new is old for new, (_, old) in zip(parts, children(tree) or (), strict=True))
+    return tree if is_same else rebuilt(tree, parts)
+
+
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Each leaf with the keys that lead to it."""
     parts = children(tree)
@@ -44,6 +50,16 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, tree
     for key, part in parts or ():
         yield from leaves(part, (*path, key))
+
+
+def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each list and dict, with the keys that lead to it."""
+    if isinstance(tree, list | dict):
+        yield path, tree
+    if isinstance(tree, Rows):  # Looking is not reading.
+        tree = tree.raw()
+    for key, part in children(tree) or ():
+        yield from mutables(part, (*path, key))
 
 
 def flat(tree: Any) -> list[Any]:

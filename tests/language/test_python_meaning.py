@@ -1,11 +1,26 @@
 """Python that onnxscript refuses or converts to something else."""
 
+import math
+from typing import Optional
+
 import numpy as np
-from onnxscript import BOOL, DOUBLE, FLOAT, INT64
+import onnx
+from onnxscript import BOOL, DOUBLE, FLOAT, INT64, opset17
 from onnxscript import opset21 as op
 
 from onnxscript_ext import script, stack
-from tests.language.support import NO, YES, check, examples, f32, i64, rand, rnn_states
+from tests.language.support import (
+    NO,
+    YES,
+    assert_same,
+    check,
+    check_as_python,
+    examples,
+    f32,
+    i64,
+    rand,
+    rnn_states,
+)
 
 
 def test_parallel_assignment():
@@ -443,3 +458,59 @@ def test_loop_over_layers():
         return np.maximum(x @ w0 + b0, 0) @ w1 + b1
 
     check(fn, examples(reference, (rand(4, 3),)))
+
+
+def test_truth_values_count_beside_a_number():
+    @script
+    def fn(X: FLOAT["N"]):
+        count = 0
+        for x in X:
+            count += x > 0
+        return count, sum([X > 0, X > 1]), (1 - (X > 0)) * X, (X > 0) * 0.5 + (X > 1) * 1.0
+
+    expected = (i64(2), i64([0, 1, 2]), f32([-1, 0, 0]), f32([0, 0.5, 1.5]))
+    check(fn, [((f32([-1, 1, 2]),), expected)])
+
+
+def test_an_optional_input_is_none_or_a_tensor():
+    @script
+    def fn(X: FLOAT[2], bias: Optional[FLOAT[2]]):
+        y = X if bias is None else op.Add(X, bias * 2)
+        if bias is not None:
+            y = y + bias
+        else:
+            bias = -X
+        return y, bias
+
+    x = f32([1, 2])
+    model = fn.to_model_proto()
+    onnx.checker.check_model(model, full_check=True)
+    for run in fn, fn.compile():
+        assert_same(run(x, None), (x, -x))
+        assert_same(run(x, x), (4 * x, x))
+
+
+def test_a_scalar_is_found_in_a_dict_and_a_dtype_in_a_set():
+    @script
+    def fn(k: INT64):
+        return k in {1: "a", 2: "b"}, k.dtype in {np.dtype(np.int64)}
+
+    check(fn, [((i64(2),), (YES, YES)), ((i64(3),), (NO, YES))])
+
+
+def test_functions_of_sizes():
+    @script
+    def fn(X: DOUBLE["N", "M"]):
+        scale = np.sqrt(X.shape[1]) * np.prod(X.shape) + math.log(len(X)) + math.exp(len(X))
+        return X * scale * hasattr(X, "sum") * (not hasattr(len(X), "__len__"))
+
+    check_as_python(fn, (np.ones((2, 3)),))
+
+
+def test_the_default_axis_of_dft_is_that_of_the_opset_written():
+    @script(default_opset=opset17)
+    def fn(X: FLOAT[1, 2, 4, 1]):
+        return op.DFT(X)
+
+    spectrum = np.fft.fft(rand(1, 2, 4))
+    check(fn, [((rand(1, 2, 4, 1),), f32(np.stack([spectrum.real, spectrum.imag], -1)))])

@@ -11,7 +11,7 @@ import pytest
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, ShapeError, graph, inline, script, stack
+from onnxscript_ext import ConversionError, ShapeError, graph, inline, scan, script, stack
 from tests.language.support import refused
 
 
@@ -541,3 +541,60 @@ def test_an_opset_that_cannot_be_loaded(version):
     fn = script(lambda x: x + 1).specialize(FLOAT)  # <- here
     with refused("onnxruntime has opsets 1 to"):
         fn.to_model_proto(opset_version=version)
+
+
+@pytest.mark.parametrize("compute", [lambda K, X: K / 2.0, lambda K, X: 1.0 / K, lambda K, X: K**X])
+def test_a_float_would_give_an_integer(compute):
+    @script
+    def fn(K: INT64["N"], X: FLOAT["N"]):
+        return compute(K, X)  # <- here
+
+    with refused("would be cut to an integer"):
+        fn.to_model_proto()
+
+
+def test_a_scalar_tensor_as_a_key():
+    @script
+    def fn(k: INT64):
+        return k * {1: 10}.get(k, 0)  # <- here
+
+    assert fn(np.array(1)) == 10
+    with refused("is used as a key"):
+        fn.to_model_proto()
+
+
+@pytest.mark.parametrize("compute", [np.tanh, lambda X: X.sum()])
+def test_a_handler_cannot_hide_what_only_an_array_can_do(compute):
+    @script
+    def fn(X: FLOAT["N"]):
+        try:
+            return compute(X)  # <- here
+        except Exception:
+            return X
+
+    with refused("NumPy function|no attribute"):
+        fn.to_model_proto()
+
+
+def test_a_jump_out_of_finally():
+    @script
+    def fn(X: FLOAT["N"], flag: BOOL):
+        try:
+            return X
+        finally:
+            if flag:  # <- here
+                return -X  # noqa: B012
+
+    with refused("a jump out of `finally`"):
+        fn.to_model_proto()
+
+
+def test_a_state_with_no_batch_axis_under_lengths():
+    @script
+    def fn(X: FLOAT["T", 2, 2], lengths: INT64[2]):
+        return scan(lambda n, x: (n + 1, x * n), 0.0, X, lengths=lengths)  # <- here
+
+    with refused("needs a batch axis"):
+        fn.to_model_proto()
+    with refused("needs a batch axis"):
+        fn(np.ones((3, 2, 2), np.float32), np.array([3, 1]))

@@ -503,3 +503,17 @@ def test_cond_refuses_branches_that_differ(otherwise, message):
 
     with pytest.raises(ConversionError, match=message):
         f.to_model_proto()
+
+
+def test_lengths_with_scalars_that_are_broadcast_one_after_another():
+    @script
+    def f(X: FLOAT["T", 2, 3], lengths: INT64[2]):
+        def step(state, x):
+            before, last, count = state
+            return (last, before + last + x, count + 1), None
+
+        return scan(step, (0.0, 0.0, 0), X, lengths=lengths)
+
+    rows = np.ones((2, 3), np.float32)
+    state = rows * np.float32([[2], [0]]), rows * np.float32([[4], [1]]), np.array([3, 1])
+    check(f, [np.ones((3, 2, 3), np.float32), np.array([3, 1])], (state, None))

@@ -28,7 +28,7 @@ from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.types import SequenceType, constants
+from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
 
 Later = Callable[[], Any]
 """Gives a merged value, once the If exists."""
@@ -91,7 +91,7 @@ class Branches:
         """A later change to a merged container would miss the one that it stands for."""
         shared = [original for original in originals if self._watch.is_shared(original)]
         if shared:
-            self._tracer.aliased.update({id(container): container for container in (copy, *shared)})
+            self._tracer.aliases.freeze((copy, *shared), self._tracer.here())
         return copy
 
     def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -129,8 +129,12 @@ class Branches:
         return lambda: self._merged[index].of_kind(kind)
 
     def _fit(self, tensor: Tensor, other: Tensor) -> Tensor:
+        if isinstance(tensor.type, OptionalType) and not isinstance(other.type, OptionalType):
+            return apply("OptionalGetElement", tensor)
         if tensor.kind is Kind.TENSOR:
             return tensor
+        if isinstance(other.type, OptionalType):
+            return adapt(tensor, innermost(other.type).dtype)
         if other.kind is Kind.TENSOR:
             return with_dtype_of(self._tracer, tensor, other)
         return adapt(tensor, common_dtype((tensor, other)))

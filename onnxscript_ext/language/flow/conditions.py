@@ -13,9 +13,11 @@ from onnxscript_ext.language.flow import rehearsal
 from onnxscript_ext.language.flow.branches import Branches
 from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.operands import BOOL, cast
-from onnxscript_ext.language.sizes import scalar
-from onnxscript_ext.language.tensor import PYTHON_KINDS, Concrete, Tensor
+from onnxscript_ext.language.operators import apply
+from onnxscript_ext.language.sizes import as_number, scalar
+from onnxscript_ext.language.tensor import PYTHON_KINDS, Concrete, DType, Tensor
 from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.types import OptionalType
 
 Arm = Callable[[], Any]
 
@@ -85,6 +87,11 @@ def negate(value: Any) -> Any:
 
 def identical(a: Any, b: Any) -> Any:
     """``a is b``. A truth value that is known only at run time is True or False all the same."""
+    if a is None or b is None:
+        other = b if a is None else a
+        if isinstance(other, Tensor) and isinstance(other.type, OptionalType):
+            return as_number(~apply("OptionalHasElement", other))
+        return a is b
     is_truth = [
         isinstance(side, bool)
         or (isinstance(side, Tensor) and side.kind in PYTHON_KINDS and side.element == BOOL)
@@ -95,8 +102,8 @@ def identical(a: Any, b: Any) -> Any:
 
 def contains(item: Any, items: Any) -> Any:
     """``item in items``, where a scalar tensor may be on either side."""
-    is_short = isinstance(items, list | tuple | set | frozenset)
-    if not is_short or not any(isinstance(x, Tensor) for x in (item, *items)):
+    is_short = isinstance(items, list | tuple | set | frozenset | dict)
+    if not is_short or not any(isinstance(x, Tensor | DType) for x in (item, *items)):
         return item in items
     found: Any = False
     for other in items:

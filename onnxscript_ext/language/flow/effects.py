@@ -12,7 +12,8 @@ import numpy as np
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.source_lines import lines_of
-from onnxscript_ext.language.flow.snapshots import Snapshot, identical
+from onnxscript_ext.language.aliases import identical
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.locations import describe
 from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tracer import Tracer
@@ -91,11 +92,7 @@ def was_traced_anyway(error: BaseException) -> bool:
 def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
     """Refuse, at the user's line, a change that the model could not follow."""
     what = "list" if isinstance(value, list) else type(value).__name__
-    if id(value) in tracer.aliased:
-        raise Refusal(
-            f"this {what} is changed, but a tensor decided which variables share it",
-            "Move the change into the branches, or change a copy.",
-        )
+    tracer.aliases.check_change(value)
     is_shared = isinstance(value, type | ModuleType)
     if not appends and any(is_shared or value in watch for watch in tracer.watches):
         raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)

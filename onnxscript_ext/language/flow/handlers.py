@@ -10,6 +10,8 @@ from typing import Any
 from onnxscript_ext.errors import Error
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow.effects import was_traced_anyway
+from onnxscript_ext.language.locations import is_from_ufunc
+from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer
 
 
@@ -21,6 +23,10 @@ def _is_fatal(error: BaseException | None) -> bool:
     tracer = active_engine()
     if isinstance(error, NameError) and isinstance(tracer, Tracer):
         return any(f"'{variable}'" in str(error) for variable in tracer.unbound)
+    if isinstance(error, AttributeError) and isinstance(error.obj, Tensor):
+        return True  # An array might have had the attribute.
+    if isinstance(error, TypeError) and is_from_ufunc(error):
+        return True
     return error is not None and (isinstance(error, Error) or was_traced_anyway(error))
 
 

@@ -12,7 +12,7 @@ from onnxscript_ext.language.flow.branches import Branches, Later
 from onnxscript_ext.language.flow.conditions import decided
 from onnxscript_ext.language.flow.effects import Watch
 from onnxscript_ext.language.flow.stand_ins import Missing
-from onnxscript_ext.language.flow.variables import Block, Variables
+from onnxscript_ext.language.flow.variables import Block, Variables, without_lists
 from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
 from onnxscript_ext.language.tensor import Concrete, Tensor
@@ -26,10 +26,11 @@ def run_if(condition: bool | Tensor, then: Block, otherwise: Block, summary: Any
     taken = decided(condition)
     if taken is None:
         assert isinstance(condition, Tensor)
-        facts = Facts(*summary)
+        facts = without_lists(then, Facts(*summary))
         trace_if(condition, (then, otherwise), Variables(then, facts.assigned), facts)
     elif isinstance(condition, Concrete) and not isinstance(engine(), Tracer):
-        _run_eagerly(condition, then if taken else otherwise, (then, otherwise), Facts(*summary))
+        facts = without_lists(then, Facts(*summary))
+        _run_eagerly(condition, then if taken else otherwise, (then, otherwise), facts)
     else:
         (then if taken else otherwise)()
 
@@ -70,6 +71,7 @@ def trace_if(condition: Tensor, arms: tuple[Arm, Arm], variables: Variables, fac
                 raise
     branches.finish()
     variables.write({name: later() for name, later in merged.items()})
+    variables.freeze_shared(tracer, results)
 
 
 def _merge(branches: Branches, name: str, results: list[dict[str, Any]], facts: Facts) -> Later:

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.flow.carried import State, enters_and_leaves
 from onnxscript_ext.language.operands import (
@@ -20,8 +21,14 @@ from onnxscript_ext.language.operands import (
 )
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import size_of, zeros
-from onnxscript_ext.language.tensor import Tensor
+from onnxscript_ext.language.tensor import Tensor, Traced
+from onnxscript_ext.language.tracer import current_tracer
 from onnxscript_ext.shapes.dims import equal
+from onnxscript_ext.shapes.types import as_tensor
+
+
+class NeedsBatchAxis(Refusal):
+    """Only a trace shows this, so eager mode passes it on from its rehearsal."""
 
 
 def active_steps(lengths: Any, example: Tensor | None) -> Tensor:
@@ -61,12 +68,39 @@ def masked(active: Tensor, old: Any, new: Any, y: Any) -> tuple[State, Any]:
         )
         if a.element != b.element:
             return a  # The loop reports it, by the name of this part of the state.
-        keep = mask(len(a.dims or ()))
-        picked = (keep & a) | (~keep & b) if a.element == BOOL else apply("Where", keep, a, b)
+        on = mask(len(a.dims or ()))
+        picked = (on & a) | (~on & b) if a.element == BOOL else apply("Where", on, a, b)
         return picked.of_kind(kind)
 
     results = trees.aligned(old, new, ("state",), enters_and_leaves)
-    pairs = zip(trees.leaves(old, ("state",)), results, strict=True)
-    kept = [select(path, result, leaf) for (path, leaf), result in pairs]
+    pairs = list(zip(trees.leaves(old, ("state",)), results, strict=True))
+    scalars = [_is_scalar(result) for (_, leaf), result in pairs if _is_scalar(leaf)]
+
+    def keep(path: trees.Path, leaf: Any, result: Any) -> Any:
+        if _is_scalar(leaf) and _is_scalar(result):
+            if not all(scalars):
+                return result  # Another part is about to be broadcast, and this one may follow.
+            if isinstance(leaf, Traced):
+                _check_can_be_batched(path, leaf)
+        return select(path, result, leaf)
+
+    kept = [keep(path, leaf, result) for (path, leaf), result in pairs]
     outputs = [select(path, leaf, None) for path, leaf in trees.leaves(y, ("y",))]
     return {"state": trees.refilled(old, kept)}, trees.refilled(y, outputs)
+
+
+def _is_scalar(leaf: Any) -> bool:
+    return isinstance(leaf, NUMERIC) and operand(leaf).dims == ()
+
+
+def _check_can_be_batched(path: trees.Path, scalar: Traced) -> None:
+    """A scalar state gets a batch axis, which beside a matrix would line up with the columns."""
+    derived, type_of = {scalar.ir_value}, current_tracer().builder.inferencer.type_of
+    for node in scalar.scope.nodes:
+        if not derived.isdisjoint(reads(node)):
+            derived.update(node.outputs)
+    if any(len(as_tensor(type_of(value)).shape or ()) > 1 for value in derived):
+        raise NeedsBatchAxis(
+            f"with `lengths`, {trees.quoted(path)} needs a batch axis, but stays a scalar",
+            "Start it with one value for each sample, or pass a step's number in `xs`.",
+        )

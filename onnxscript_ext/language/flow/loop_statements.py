@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
 from onnxscript_ext.builder.refusals import LimitReached, Refusal
+from onnxscript_ext.language import aliases, trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import conditions
 from onnxscript_ext.language.flow.carried import FirstStepDiffers, State
@@ -22,7 +23,7 @@ from onnxscript_ext.language.flow.rehearsal import has_empty_list, has_numbers, 
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.unrolling import BetterUnrolled
-from onnxscript_ext.language.flow.variables import Block, Variables
+from onnxscript_ext.language.flow.variables import Block, Variables, without_lists
 from onnxscript_ext.language.flow.walks import (
     Walk,
     as_walk,
@@ -119,11 +120,13 @@ class _Statement:
     """One execution of a loop statement."""
 
     def __init__(self, body: Block, test: Block | None, facts: Facts) -> None:
-        self.facts = facts
+        self.facts = facts = without_lists(body, facts)
         self._body = body
         self._test = test
         self._blocks = (body,) if test is None else (body, test)
         self._variables = Variables(body, facts.assigned)
+        self._last_step: tuple[Container[Any], bool, State] = ((), False, {})
+        """The last trace: the copies that were its state, whether it changed them, its result."""
 
     def going(self) -> Any:
         """After a step, whether there may be another."""
@@ -215,17 +218,27 @@ class _Statement:
             advice = "Set it before the loop, to a value of the same dtype."
             tracer.unbound[name] = (Refusal(f"`{name}` {why}", advice), tracer.here())
         variables.write(loop.trace(state, can_peel=can_peel and certain))
+        copies, is_changed, last = self._last_step
+        is_kept = is_changed or any(part in copies for _, part in trees.mutables(last))
+        shared = variables.freeze_shared(
+            tracer, [last, state] if is_kept or not certain else [last]
+        )
+        if shared and is_changed:
+            raise aliases.refusal(shared[0], tracer.here())
 
     def _step(self, state: State, item: Any) -> tuple[State, Any]:
         self._variables.write(state)
         tracer = current_tracer()
-        tracer.watches.append(Snapshot(state.values()))  # These containers are only copies.
+        copies = Snapshot(state.values())
+        tracer.watches.append(copies)
         try:
             self._body(item)
             going = self.going()
         finally:
             tracer.watches.pop()
-        return self._variables.read(state), going
+        after = self._variables.read(state)
+        self._last_step = copies, not copies.is_unchanged(), after
+        return after, going
 
     def learn_dtypes(self, walk: Walk | None, condition: Any) -> None:
         """Before an eager run, give the numbers that it carries the dtypes they have in a model."""

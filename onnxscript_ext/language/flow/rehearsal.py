@@ -20,7 +20,7 @@ from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager, engine
 from onnxscript_ext.language.engines import running
 from onnxscript_ext.language.flow.effects import Watch
-from onnxscript_ext.language.flow.snapshots import read_cell
+from onnxscript_ext.language.flow.snapshots import Snapshot, read_cell
 from onnxscript_ext.language.known import collapsed
 from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import (
@@ -124,8 +124,8 @@ def learn(
     held = [part for root in roots for part in _variables(root)]
     key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
     if key not in current.rehearsed:
-        try:
-            traced = rehearse(trace, roots, own)
+        try:  # An iterator that the trace advanced could not be put back.
+            traced = None if Snapshot(roots).has_iterator else rehearse(trace, roots, own)
         except Exception:
             traced = None
         if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.
@@ -160,9 +160,7 @@ def like(actual: Any, traced: Any) -> Any:
     parts = trees.matched(actual, traced)
     if parts is None:
         return _like_leaf(actual, traced)
-    new = [like(part, other) for _, part, other in parts]
-    unchanged = all(item is part for item, (_, part, _) in zip(new, parts, strict=True))
-    return actual if unchanged else trees.rebuilt(actual, new)
+    return trees.updated(actual, [like(part, other) for _, part, other in parts])
 
 
 def _like_leaf(actual: Any, traced: Any) -> Any:

@@ -15,6 +15,7 @@ from onnxscript_ext.language.flow import conditions, rehearsal
 from onnxscript_ext.language.flow.carried import State, enters_and_leaves
 from onnxscript_ext.language.flow.effects import Watch, mark_escaped
 from onnxscript_ext.language.flow.emit import Body, emit, row_input
+from onnxscript_ext.language.flow.lengths import NeedsBatchAxis
 from onnxscript_ext.language.flow.rigid import Rigid, fitted
 from onnxscript_ext.language.flow.stand_ins import no_rows
 from onnxscript_ext.language.lists import stacked
@@ -41,6 +42,7 @@ class Scan:
     broadcasts: bool = False
     """Whether a tensor that starts the state may have a smaller shape, as a number may."""
     allow_empty: bool = False
+    is_masked: bool = False
 
     def run(self, state: State) -> tuple[State, Any]:
         """The final state and the stacked outputs."""
@@ -115,10 +117,13 @@ class Scan:
             empty = list(map(rehearsal.emptied, stacks, axes))
             return fitted(state, final, may_grow), trees.with_present(outputs, empty)
         mismatch = None
-        if rehearsal.has_numbers(state):
+        has_scalar = any(getattr(leaf, "dims", None) == () for leaf in trees.flat(state))
+        if rehearsal.has_numbers(state) or (self.is_masked and has_scalar):
             try:
                 final, _ = rehearsal.rehearse(lambda: self.run(state), self.roots)
                 state = fitted(state, final, may_grow)
+            except NeedsBatchAxis:
+                raise
             except Exception as error:  # Then the first step shows the types, and runs again.
                 mismatch = error if isinstance(error, Mismatch) else None
 

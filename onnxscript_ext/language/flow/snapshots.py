@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 import collections
 import functools
 import operator
 import pickle
+import queue
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import (
     CellType,
+    CodeType,
     FunctionType,
     GeneratorType,
     MemberDescriptorType,
@@ -23,7 +26,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxscript_ext import language
+from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.weights import SAMPLE_SIZE, Array, sample_of
+from onnxscript_ext.language.aliases import identical
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.language.rows import Rows
@@ -39,6 +44,14 @@ _LIBRARIES = {
     "_pytest",
 }
 _IMMUTABLE = (type(None), int, float, str, bytes, Tensor, ModuleType, np.generic)
+_LIBRARY_HOLDERS = (
+    SimpleNamespace,
+    argparse.Namespace,
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+    queue.Queue,
+)
 _IMMUTABLE_TYPE_FLAG = 1 << 8  # Set for classes that are not written in Python.
 _EMPTY = object()
 
@@ -93,6 +106,15 @@ class Snapshot:
                 items.replace(before)
             elif foreign_lists and not identical(items, before):
                 items[:] = before
+
+    def rewind(self) -> None:
+        """Put all the state back, so that the same code can run again as if for the first time."""
+        self.undo()
+        if name := self.changed():
+            raise Refusal(
+                f"{name} is advanced by code that the converter must run a second time",
+                "Read it into a list before the script, or make it inside the script.",
+            )
 
     def _visit(self, pending: Found) -> None:
         while pending:
@@ -170,7 +192,9 @@ class Snapshot:
         if isinstance(value, type):
             return self._save_class(value) if _is_users(value) else []
         if isinstance(value, language.functions.Function | language.scripts.Script):
-            return [(name, part) for part in value._reachable()]
+            parts = value._reachable()
+            found = [(f"`{key}`" if key else name, part) for key, part in parts]
+            return found + self._save_modules(value.function.__code__, [p for _, p in parts])
         if isinstance(value, functools.partial):
             return [(name, part) for part in (value.func, value.args, *value.keywords.values())]
         if hasattr(type(value), "__self__"):
@@ -184,15 +208,21 @@ class Snapshot:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         found: Found = [(f"`{variable}`", cell) for variable, cell in cells.items()]
         found += [("a default", function.__defaults__), (f"an attribute of {name}", vars(function))]
-        if "random" in names:
-            found += [("", random.random), ("", np.random.rand)]
-        held = [*map(scope.get, names), *(read_cell(cell, None) for cell in cells.values())]
-        modules = [m for m in held if isinstance(m, ModuleType) and not _is_library(m.__name__)]
-        for variables in (scope, *map(vars, modules)):
-            found += self._save_globals(variables, [name for name in names if name in variables])
+        found += self._save_globals(scope, names)
+        return found + self._save_modules(code, [*map(scope.get, names), *cells.values()])
+
+    def _save_modules(self, code: CodeType, held: list[Any]) -> Found:
+        """What the code may reach as attributes of the modules among ``held``."""
+        names = list(global_names(code))
+        found: Found = [("", random.random), ("", np.random.rand)] if "random" in names else []
+        for value in held:
+            module = read_cell(value, None) if isinstance(value, CellType) else value
+            if isinstance(module, ModuleType) and not _is_library(module.__name__):
+                found += self._save_globals(vars(module), names)
         return found
 
     def _save_globals(self, scope: dict[str, Any], names: list[str]) -> Found:
+        names = [name for name in names if name in scope]
         self._track(
             "a global variable",
             lambda: [scope.get(name) for name in names],
@@ -218,7 +248,7 @@ class Snapshot:
 
     def _save_object(self, name: str, value: Any) -> Found:
         classes = list(filter(_is_users, type(value).__mro__))
-        if not classes and not isinstance(value, SimpleNamespace):
+        if not classes and not isinstance(value, _LIBRARY_HOLDERS):
             return []
         members = {key: member for kind in classes for key, member in vars(kind).items()}
         cached = {key for key, m in members.items() if isinstance(m, functools.cached_property)}
@@ -271,11 +301,6 @@ def _progress(iterator: Iterator[Any]) -> Any:
         ]
         return frame.f_lasti, inner
     return operator.length_hint(iterator, -1), repr(iterator)
-
-
-def identical(a: list[Any], b: list[Any]) -> bool:
-    """Whether two lists hold the very same objects."""
-    return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
 def _flat(mapping: dict[Any, Any]) -> list[Any]:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from onnxscript_ext.language.flow.snapshots import read_cell, write_cell
+from onnxscript_ext.language import trees
+from onnxscript_ext.language.flow.snapshots import Snapshot, read_cell, write_cell
 from onnxscript_ext.language.flow.stand_ins import Missing
+from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Traced
+from onnxscript_ext.language.tracer import Tracer
 
 Block = Any
 """A branch or loop body, as a function of the loop's item."""
@@ -26,6 +32,7 @@ class Variables:
 
     def __init__(self, block: Block, names: Iterable[str]) -> None:
         cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
+        self._block = block
         self.cells = {  # In a class, Python has put the class's name before one like `__total`.
             name: cells.get(name) or next(cells[key] for key in cells if key.endswith(name))
             for name in names
@@ -43,3 +50,35 @@ class Variables:
             write_cell(cell, values.get(name, Missing.UNBOUND), Missing.UNBOUND)
             if not name.startswith(PREFIX):
                 named(values.get(name), name)
+
+    def freeze_shared(self, tracer: Tracer, sources: Iterable[dict[str, Any]]) -> list[Any]:
+        """The variables now hold copies of the containers in one of ``sources``.
+
+        Freeze the originals that can still be reached or occur twice, which this returns, and
+        their copies.
+        """
+        now = _containers(self.read())
+        originals = [
+            (now[path], original, count[id(original)])
+            for found in map(_containers, sources)
+            for count in [collections.Counter(map(id, found.values()))]
+            for path, original in found.items()
+            if now.get(path, original) is not original
+        ]
+        held = Snapshot([self._block, *tracer.variables()]) if originals else ()
+        shared = [(copy, old) for copy, old, count in originals if count > 1 or old in held]
+        tracer.aliases.freeze(itertools.chain(*shared), tracer.here() if shared else ())
+        return [old for _, old in shared]
+
+
+def _containers(values: dict[str, Any]) -> dict[trees.Path, Any]:
+    return {path: container for path, container in trees.mutables(values) if path}
+
+
+def without_lists(block: Block, facts: Facts) -> Facts:
+    """`ys += [y]` appends to a list, and gives the variable no other value."""
+    if not facts.added_to:
+        return facts
+    held = Variables(block, facts.added_to).read()
+    kept = [name for name in facts.assigned if not isinstance(held.get(name), Rows)]
+    return facts._replace(assigned=tuple(kept), live=tuple(n for n in facts.live if n in kept))

@@ -18,6 +18,7 @@ from onnxscript_ext.language.rewrite.nodes import (
     blocks_of,
     constant,
     load,
+    refusal,
     statements_in,
 )
 
@@ -138,6 +139,12 @@ class _Lowering:
             return self._loop(statement, loops)
         if isinstance(statement, ast.If):
             self.flags[statement] = _flag_in(loops)
+        if isinstance(statement, ast.Try | ast.TryStar) and _jumps(statement.finalbody):
+            reason, where = (
+                "a jump out of `finally` cannot be converted",
+                at(statement.finalbody[0]),
+            )
+            return [refusal(reason, "Move it after the `try`.", where)]
         if isinstance(statement, ast.Try | ast.TryStar) and _jumps(statement.body):
             where = at(statement)
             test = load(_flag_in(loops), where)

@@ -28,8 +28,8 @@ class Effects:
 
     reads: set[str]
     """Read before being assigned, on some path."""
-    assigns: dict[str, None]
-    """Assigned on some path, in order of appearance."""
+    assigns: dict[str, bool]
+    """Assigned on some path, in order of appearance, each with whether only `+=` does it."""
     kills: set[str]
     """Assigned on every path."""
 
@@ -44,6 +44,8 @@ class Facts(NamedTuple):
     """Read after this loop, or after the loop around this `if`."""
     flag: str | None = None
     """The one that ends this loop, or that a jump out of this `if` clears."""
+    added_to: tuple[str, ...] = ()
+    """Assigned by `+=` alone."""
 
 
 class Liveness:
@@ -69,6 +71,7 @@ class Liveness:
                     self._among(effects, inner_live),
                     self._among(effects, later),
                     self._flags.get(statement),
+                    tuple(name for name, only_added in effects.assigns.items() if only_added),
                 )
                 if is_loop and statement in self._flags:
                     inner_live = inner_live | {self._flags[statement]}
@@ -84,7 +87,7 @@ class Liveness:
         total = first or Effects(set(), {}, set())
         for effects in map(self._of_statement, block):
             total.reads |= effects.reads - total.kills
-            total.assigns |= effects.assigns
+            _add(total.assigns, effects.assigns)
             total.kills |= effects.kills
         return total
 
@@ -97,14 +100,15 @@ class Liveness:
         if isinstance(statement, ast.If):
             then, otherwise = map(self._of_block, blocks_of(statement))
             reads = _plain(statement.test).reads | then.reads | otherwise.reads
-            assigns = _plain(statement.test).assigns | then.assigns | otherwise.assigns
+            assigns = _add(_plain(statement.test).assigns, then.assigns, otherwise.assigns)
             return Effects(reads, assigns, then.kills & otherwise.kills)
         if isinstance(statement, ast.For | ast.While):
             is_for = isinstance(statement, ast.For)
             head = _plain(statement.iter if isinstance(statement, ast.For) else statement.test)
             target = _plain(statement.target) if isinstance(statement, ast.For) else None
             body = self._of_block(statement.body, target)
-            assigns = body.assigns | head.assigns if is_for else head.assigns | body.assigns
+            first, second = (body, head) if is_for else (head, body)
+            assigns = _add(first.assigns, second.assigns)
             return Effects(head.reads | body.reads, assigns, set())
         effects = _plain(statement)
         if blocks_of(statement):
@@ -112,9 +116,18 @@ class Liveness:
         return effects
 
 
+def _add(assigns: dict[str, bool], *others: dict[str, bool]) -> dict[str, bool]:
+    for other in others:
+        for name, only_added in other.items():
+            assigns[name] = only_added and assigns.get(name, True)
+    return assigns
+
+
 def _plain(root: ast.AST) -> Effects:
     """The effects of a node, whatever the order in which its parts run."""
     effects = Effects(set(), {}, set())
+    is_sum = isinstance(root, ast.AugAssign) and isinstance(root.op, ast.Add)
+    added = getattr(root, "target", None) if is_sum else None
     pending = [(root, True)]
     while pending:
         node, own_scope = pending.pop()
@@ -132,7 +145,7 @@ def _plain(root: ast.AST) -> Effects:
         elif isinstance(node, (*_NAMING, ast.MatchMapping)):
             name = getattr(node, "name", None) or getattr(node, "rest", None)
         if name and own_scope:
-            effects.assigns[name] = None
+            effects.assigns[name] = node is added and name not in effects.assigns
             effects.kills.add(name)
         inner_scope = own_scope and not isinstance(node, _FUNCTIONS)
         children = list(ast.iter_child_nodes(node))

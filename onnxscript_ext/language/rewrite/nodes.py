@@ -38,6 +38,13 @@ def hook(name: str, args: list[ast.expr], where: Position) -> ast.Call:
     return ast.Call(ast.Name(PREFIX + name, LOAD, **where), args, [], **where)
 
 
+def refusal(reason: str, advice: str, where: Position) -> ast.stmt:
+    """A statement that refuses."""
+    return ast.Expr(
+        hook("refuse", [constant(reason, where), constant(advice, where)], where), **where
+    )
+
+
 def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     """The lists of statements that a compound statement runs in its own frame."""
     if not isinstance(statement, _COMPOUND):

@@ -7,6 +7,7 @@ So the hook that gets it can call it as often as it likes, and reach the variabl
 from __future__ import annotations
 
 import ast
+import copy
 from typing import Any
 
 from onnxscript_ext.language.rewrite.jumps import lower_jumps
@@ -22,6 +23,7 @@ from onnxscript_ext.language.rewrite.nodes import (
     constant,
     hook,
     load,
+    refusal,
     statements_in,
 )
 
@@ -173,6 +175,15 @@ class _Rewriter:
         node.subject = hook("matched", [node.subject], at(node))
         return node
 
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.pattern:
+        """`case np.ndarray()` takes a tensor, as `isinstance` does."""
+        self.visit_parts(node)
+        if ast.unparse(node.cls).rpartition(".")[2] != "ndarray":
+            return node
+        ours = copy.copy(node)
+        ours.cls = load(PREFIX + "tensor", at(node.cls))
+        return ast.MatchOr([node, ours], **at(node.cls))
+
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         node.test = hook("assertion", [self._test(node.test)], at(node))
         return node
@@ -212,8 +223,7 @@ class _Rewriter:
         chained = len(node.ops) > 1 and _movable(*node.comparators)
         self.visit_parts(node)
         where, last = at(node), node.comparators[-1]
-        is_none = isinstance(last, ast.Constant) and last.value is None
-        if len(node.ops) == 1 and type(node.ops[0]) in _TESTS and not is_none:
+        if len(node.ops) == 1 and type(node.ops[0]) in _TESTS:
             name, negated = _TESTS[type(node.ops[0])]
             test = hook(name, [node.left, last], where)
             return hook("not", [test], where) if negated else test
@@ -251,12 +261,14 @@ class _Rewriter:
         where, target = at(node), node.target
         kind = constant(type(node.op).__name__, where)
         if isinstance(target, ast.Subscript):
-            args = [kind, target.value, target.slice, node.value]
-            return ast.Expr(hook("update_item", args, where), **where)
+            update = hook("update_item", [kind, target.value, target.slice], where)
+            return ast.Expr(ast.Call(update, [node.value], [], **where), **where)
         if isinstance(target, ast.Attribute):
-            args = [kind, target.value, constant(target.attr, where), node.value]
-            is_mangled = target.attr.startswith("__")
-            return node if is_mangled else ast.Expr(hook("update_attribute", args, where), **where)
+            if target.attr.startswith("__"):  # Only Python knows how it mangles the name.
+                return node
+            args = [kind, target.value, constant(target.attr, where)]
+            update = hook("update_attribute", args, where)
+            return ast.Expr(ast.Call(update, [node.value], [], **where), **where)
         name = target.id
         args = [kind, load(name, where), node.value]
         named = hook("name", [hook("update", args, where), constant(name, where)], where)
@@ -287,8 +299,8 @@ class _Rewriter:
         return ast.Pass(**at(node))  # It is declared once, at the top.
 
     def visit_Global(self, node: ast.Global) -> ast.stmt:
-        where = at(node)
-        return ast.Expr(hook("global", [], where), **where)
+        advice = "Pass the value in, and return the new one."
+        return refusal("`global` cannot be converted", advice, at(node))
 
     # Calls, lists and definitions
 

@@ -7,33 +7,55 @@ change to either would miss the other, so neither may change.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Container, Iterable
+from typing import Any, NamedTuple
 
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.graphs.source_lines import Frames, lines_of
 from onnxscript_ext.language.locations import describe
 
 
+class _Frozen(NamedTuple):
+    container: Any
+    items: list[Any]
+    origin: Frames
+    group: set[int]
+    """The ids of all that may be this object."""
+
+
 class Aliases:
-    """The containers that must stay as they are for the rest of a conversion."""
+    """The containers that must stay as they are while another of their group is in use."""
 
     def __init__(self) -> None:
-        self._frozen: dict[int, tuple[Any, list[Any], Frames]] = {}
+        self._frozen: dict[int, _Frozen] = {}
+
+    def __contains__(self, container: Any) -> bool:
+        return id(container) in self._frozen
 
     def freeze(self, containers: Iterable[Any], origin: Frames) -> None:
+        """These may be one object."""
+        group: set[int] = set()
         for container in containers:
             if isinstance(container, list | dict):
-                self._frozen.setdefault(id(container), (container, _items(container), origin))
+                new = _Frozen(container, _items(container), origin, {id(container)})
+                group |= self._frozen.setdefault(id(container), new).group
+        for key in group & self._frozen.keys():
+            self._frozen[key] = self._frozen[key]._replace(group=group)
 
-    def check_change(self, container: Any) -> None:
-        """Refuse a change that is about to be made."""
-        if id(container) in self._frozen:
-            raise refusal(container, self._frozen[id(container)][2])
+    def check_change(self, container: Any, in_use: Callable[[], Container[Any]]) -> None:
+        """Refuse a change that is about to be made, unless nothing could show the difference."""
+        frozen = self._frozen.get(id(container))
+        if frozen is None:
+            return
+        others = (frozen.group - {id(container)}) & self._frozen.keys()
+        reached = in_use()
+        if any(self._frozen[key].container in reached for key in others):
+            raise refusal(container, frozen.origin)
+        del self._frozen[id(container)]
 
     def check_unchanged(self) -> None:
         """Refuse a change that an undecorated helper has made."""
-        for container, items, origin in self._frozen.values():
+        for container, items, origin, _ in self._frozen.values():
             if not identical(_items(container), items):
                 raise refusal(container, origin)
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.language.eager import Eager, engine
 from onnxscript_ext.language.engines import running
-from onnxscript_ext.language.known import collapsed
+from onnxscript_ext.language.known import check_not_optional, collapsed
 from onnxscript_ext.language.operands import (
     BOOL,
     DOUBLE,
@@ -59,6 +59,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
             # As for any Python number: `[0] * n` repeats the list, and `n + [0]` is an error.
             return other * tensor.__index__() if symbol == "*" else NotImplemented
         if not is_sequence and symbol in ("==", "!="):
+            check_not_optional(tensor)
             return NotImplemented
     a, b = operand(left), operand(right)
     if BOOL in (a.element, b.element) and symbol not in _LOGICAL:

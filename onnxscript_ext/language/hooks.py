@@ -21,13 +21,13 @@ from onnxscript_ext.language.flow.loop_statements import run_comprehension, run_
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import named
 from onnxscript_ext.language.indexing import subscript
-from onnxscript_ext.language.known import python_value
+from onnxscript_ext.language.known import check_not_optional, python_value
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.types import UNKNOWN
+from onnxscript_ext.shapes.types import UNKNOWN, SequenceType
 
 _UPDATES = {
     "Add": "add", "BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Div": "truediv",
@@ -115,11 +115,19 @@ def annotated(value: Any, hint: Callable[[], Any]) -> Any:
 
 def update(kind: str, left: Any, right: Any) -> Any:
     """``left += right`` and the like. Arrays, like tensors, are never changed in place."""
+    if isinstance(left, np.ndarray) or (isinstance(left, list) and _is_array(right)):
+        return getattr(operator, f"__{_UPDATES[kind]}__")(left, right)
     tracer = active_engine()
     if isinstance(left, list | dict | set) and isinstance(tracer, Tracer):
         check_change(tracer, left, appends=kind == "Add")
-    in_place = "" if isinstance(left, np.ndarray) else "i"
-    return getattr(operator, f"__{in_place}{_UPDATES[kind]}__")(left, right)
+    return getattr(operator, f"__i{_UPDATES[kind]}__")(left, right)
+
+
+def _is_array(value: Any) -> bool:
+    """NumPy adds a list to such a value, even for `+=`."""
+    if isinstance(value, Tensor):
+        return not isinstance(value.type, SequenceType) and value.kind is not Kind.NUMBER
+    return isinstance(value, np.ndarray)
 
 
 def update_item(kind: str, owner: Any, key: Any) -> Callable[[Any], None]:
@@ -136,6 +144,7 @@ def update_attribute(kind: str, owner: Any, name: str) -> Callable[[Any], None]:
 
 def matched(subject: Any) -> Any:
     """The subject of a `match`, whose patterns need the numbers in it as Python's."""
+    check_not_optional(subject)
     if isinstance(subject, Tensor) and subject.kind is Kind.NUMBER:
         return python_value(subject, "the subject of `match`").tolist()
     parts = trees.children(subject)

@@ -9,6 +9,7 @@ from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.shapes.types import OptionalType
 
 MAX_UNROLL = 100_000
 """Steps of one loop that Python itself runs at conversion."""
@@ -57,6 +58,12 @@ def collapsed(tensor: Tensor) -> Any:
         if value is not None:
             return value.item()
     return tensor
+
+
+def check_not_optional(value: Any) -> None:
+    """Python is about to test what kind of thing the value is."""
+    if isinstance(value, Traced) and isinstance(value.type, OptionalType):
+        raise Refusal("only the run shows whether this optional is None", "Test it with `is None`.")
 
 
 def check_unrolling(steps: int) -> None:

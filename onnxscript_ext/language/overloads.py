@@ -16,7 +16,7 @@ from onnxscript_ext.language import numpy_makers
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow import conditions, walks
 from onnxscript_ext.language.flow.effects import check_change
-from onnxscript_ext.language.known import collapsed
+from onnxscript_ext.language.known import check_not_optional, collapsed
 from onnxscript_ext.language.lists import stack_list
 from onnxscript_ext.language.operands import (
     BOOL,
@@ -133,7 +133,8 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
         items = stack_list(items, 0)
     if not isinstance(items, Tensor) or isinstance(items.type, SequenceType):
         return sum(items, start)
-    return start + _reduced("ReduceSum", items, INT64 if items.element == BOOL else items.element)
+    counts = 0 + items if items.element == BOOL else items
+    return start + _reduced("ReduceSum", counts, counts.element)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -152,6 +153,7 @@ def _as_python_sees(value: Any) -> Any:
     """A size is an int, whether or not it is known, and a tensor is an array."""
     if not isinstance(value, Tensor):
         return value
+    check_not_optional(value)
     if value.kind in PYTHON_KINDS and value.dims == ():
         return _PYTHON_TYPES.get(value.element, 0.0)
     return [] if isinstance(value.type, SequenceType) else np.empty(0)

@@ -21,6 +21,7 @@ from onnxscript_ext.language.aliases import Aliases
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.locations import current_frames, user_frames
 from onnxscript_ext.language.references import Reference
+from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.trials import Trials
 from onnxscript_ext.language.weight_names import WeightNames
@@ -146,8 +147,12 @@ class Tracer:
         return current_frames(self._entry)
 
     def variables(self) -> list[Any]:
-        """What the variables of the user's running functions hold."""
-        return [value for frame in user_frames(self._entry) for value in frame.f_locals.values()]
+        """What the variables of the user's running functions hold, global ones included."""
+        held: list[Any] = []
+        for frame in user_frames(self._entry):
+            held += frame.f_locals.values()
+            held += map(frame.f_globals.get, global_names(frame.f_code))
+        return held
 
     def site(self) -> Hashable:
         """The same each time that the user's code gets here by the same calls."""

@@ -466,9 +466,10 @@ def test_truth_values_count_beside_a_number():
         count = 0
         for x in X:
             count += x > 0
-        return count, sum([X > 0, X > 1]), (1 - (X > 0)) * X, (X > 0) * 0.5 + (X > 1) * 1.0
+        share = sum(x > 1 for x in X) / len(X)
+        return count + share, sum([X > 0, X > 1]), (1 - (X > 0)) * X, (X > 0) * 0.5 + (X > 1) * 1.0
 
-    expected = (i64(2), i64([0, 1, 2]), f32([-1, 0, 0]), f32([0, 0.5, 1.5]))
+    expected = (f32(7 / 3), i64([0, 1, 2]), f32([-1, 0, 0]), f32([0, 0.5, 1.5]))
     check(fn, [((f32([-1, 1, 2]),), expected)])
 
 
@@ -514,3 +515,13 @@ def test_the_default_axis_of_dft_is_that_of_the_opset_written():
 
     spectrum = np.fft.fft(rand(1, 2, 4))
     check(fn, [((rand(1, 2, 4, 1),), f32(np.stack([spectrum.real, spectrum.imag], -1)))])
+
+
+def test_a_tensor_is_added_to_a_list_of_numbers():
+    @script
+    def fn(X: DOUBLE[2]):
+        total = [1.0, 2.0]
+        total += X
+        return total
+
+    check_as_python(fn, (np.array([3.0, 4.0]),))

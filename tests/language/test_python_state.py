@@ -70,6 +70,40 @@ def test_a_list_is_changed_after_a_loop_that_has_replaced_it():
     check_as_python(fn, (rand(3, 2), rand(2)))
 
 
+def test_a_list_may_be_itself_after_branches_in_two_loops():
+    @script
+    def fn(X: FLOAT[3], h: FLOAT):
+        first = last = [h]
+        for x in X:
+            if x > 0:
+                last = [x]
+        for x in X:
+            if x > 1:
+                last = [-x]
+        last[0] = -h  # <- here
+        return first[0]
+
+    with refused("a tensor decided which variables share it"):
+        fn.to_model_proto()
+
+
+def test_a_carried_list_is_changed_once_it_has_no_other_name():
+    @inline
+    def summed(state, X):
+        for x in X:
+            state = [state[0] + x]
+        return state
+
+    @script
+    def fn(X: FLOAT["T"], h: FLOAT):
+        state = [h]
+        state = summed(state, X)
+        state.append(h)
+        return stack(state)
+
+    check(fn, [((f32([1, 2]), f32(4)), f32([7, 4])), ((f32([]), f32(4)), f32([4, 4]))])
+
+
 def test_a_chosen_list_has_a_name_that_the_arms_do_not_use():
     @script
     def fn(X: FLOAT[2], flag: BOOL):

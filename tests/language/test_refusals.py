@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import types
+from typing import Optional
 
 import numpy as np
 import pytest
@@ -598,3 +599,13 @@ def test_a_state_with_no_batch_axis_under_lengths():
         fn.to_model_proto()
     with refused("needs a batch axis"):
         fn(np.ones((3, 2, 2), np.float32), np.array([3, 1]))
+
+
+@pytest.mark.parametrize("test", [lambda b: b == None, lambda b: isinstance(b, np.ndarray)])  # noqa: E711
+def test_an_optional_is_tested_other_than_with_is(test):
+    @script
+    def fn(X: FLOAT[2], bias: Optional[FLOAT[2]]):
+        return X if inline(test)(bias) else -X  # <- here
+
+    with refused("whether this optional is None"):
+        fn.to_model_proto()

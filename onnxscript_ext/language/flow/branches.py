@@ -89,9 +89,10 @@ class Branches:
 
     def _noted(self, copy: Any, *originals: Any) -> Any:
         """A later change to a merged container would miss the one that it stands for."""
-        shared = [original for original in originals if self._watch.is_shared(original)]
+        aliases = self._tracer.aliases
+        shared = [old for old in originals if self._watch.is_shared(old) or old in aliases]
         if shared:
-            self._tracer.aliases.freeze((copy, *shared), self._tracer.here())
+            aliases.freeze((copy, *shared), self._tracer.here())
         return copy
 
     def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:

@@ -92,7 +92,7 @@ def was_traced_anyway(error: BaseException) -> bool:
 def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
     """Refuse, at the user's line, a change that the model could not follow."""
     what = "list" if isinstance(value, list) else type(value).__name__
-    tracer.aliases.check_change(value)
+    tracer.aliases.check_change(value, lambda: Snapshot(tracer.variables()))
     is_shared = isinstance(value, type | ModuleType)
     if not appends and any(is_shared or value in watch for watch in tracer.watches):
         raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)

@@ -219,7 +219,9 @@ class _Statement:
             tracer.unbound[name] = (Refusal(f"`{name}` {why}", advice), tracer.here())
         variables.write(loop.trace(state, can_peel=can_peel and certain))
         copies, is_changed, last = self._last_step
-        is_kept = is_changed or any(part in copies for _, part in trees.mutables(last))
+        is_kept = is_changed or any(
+            part in copies or part in tracer.aliases for _, part in trees.mutables(last)
+        )
         shared = variables.freeze_shared(
             tracer, [last, state] if is_kept or not certain else [last]
         )

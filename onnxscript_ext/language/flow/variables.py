@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,7 +31,6 @@ class Variables:
 
     def __init__(self, block: Block, names: Iterable[str]) -> None:
         cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
-        self._block = block
         self.cells = {  # In a class, Python has put the class's name before one like `__total`.
             name: cells.get(name) or next(cells[key] for key in cells if key.endswith(name))
             for name in names
@@ -65,9 +63,18 @@ class Variables:
             for path, original in found.items()
             if now.get(path, original) is not original
         ]
-        held = Snapshot([self._block, *tracer.variables()]) if originals else ()
-        shared = [(copy, old) for copy, old, count in originals if count > 1 or old in held]
-        tracer.aliases.freeze(itertools.chain(*shared), tracer.here() if shared else ())
+        holders = [
+            tracer.aliases,
+            *tracer.watches,
+            Snapshot(tracer.variables()) if originals else (),
+        ]
+        shared = [
+            (copy, old)
+            for copy, old, count in originals
+            if count > 1 or any(old in holder for holder in holders)
+        ]
+        for pair in shared:
+            tracer.aliases.freeze(pair, tracer.here())
         return [old for _, old in shared]
 
 

@@ -125,9 +125,9 @@ _FUNCTIONS: dict[str, tuple[int | None, Callable[..., _Ratio]]] = {
 def parse_dim(text: str) -> Dim | None:
     """The dimension that a file means by ``text``. Text that is no formula is a name.
 
-    None for a blank, ``?`` and a negative number, which all stand for an unknown size.
+    None for a blank, ``?``, ``*``, ``None`` and a negative number: all stand for an unknown size.
     """
-    if text.strip() in ("", "?"):
+    if text.strip() in ("", "?", "*", "None"):
         return None
     dim = parse_formula(text)
     if dim is None or (isinstance(dim, int) and dim >= 2**63):

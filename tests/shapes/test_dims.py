@@ -148,7 +148,7 @@ def test_formulas_of_exporters(text, written):
     assert str(parse_dim(text)) == written
 
 
-@pytest.mark.parametrize("text", ["", " ", "?", "-1"])
+@pytest.mark.parametrize("text", ["", " ", "?", "*", "None", "-1"])
 def test_unknown_sizes(text):
     assert parse_dim(text) is None
 

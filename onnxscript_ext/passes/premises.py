@@ -17,8 +17,8 @@ def model_input_types(
     model: ir.Model, inputs: InputShapes | None, assume: Sequence[str]
 ) -> list[Type]:
     """As declared, once ``inputs`` is written into the model. No default value is counted on."""
-    types = input_types(model, inputs, assume, Inferencer(model.opset_imports, assume=assume))
-    return list(map(without_contents, types))
+    inferencer = Inferencer(model.opset_imports, assume=assume, strict=True)
+    return list(map(without_contents, input_types(model, inputs, assume, inferencer)))
 
 
 def argument_types(function: ir.Graph, calls: Sequence[tuple[ir.Node, Workspace]]) -> list[Type]:

@@ -12,11 +12,13 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.shapes.assumptions import check_assumptions, parse_assumptions
-from onnxscript_ext.shapes.dims import symbol
+from onnxscript_ext.shapes.dims import symbol, symbols_of
 from onnxscript_ext.shapes.expr import name_of
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.types import (
+    OptionalType,
+    SequenceType,
     TensorType,
     Type,
     declared_type,
@@ -46,6 +48,7 @@ def input_types(
     declared = [_premise(value, model.ir_version) for value in graph.inputs]
     names = {name for type_ in declared for name in symbols_in(type_)}
     inferencer.reserve(names | replaced)
+    of_tensors = {name for t in declared if not _holds_sequence(t) for name in symbols_in(t)}
 
     types = []
     for value, type_ in zip(graph.inputs, declared, strict=True):
@@ -58,6 +61,9 @@ def input_types(
                 names.add(name)
                 shape[axis] = symbol(name)
             type_ = TensorType(type_.dtype, tuple(shape))
+        elif inferencer.strict and _holds_sequence(type_):
+            # ONNX's own examples write `seq(float[N])` for items that differ in length.
+            type_ = map_dims(type_, lambda dim: dim if symbols_of(dim) <= of_tensors else None)
         types.append(map_dims(type_, inferencer.facts.simplify))
     inferencer.reserve(names)
 
@@ -73,6 +79,10 @@ def input_types(
     ]
     check_assumptions(assume, Facts().assuming(*fixed))
     return types
+
+
+def _holds_sequence(type_: Type) -> bool:
+    return isinstance(type_.element if isinstance(type_, OptionalType) else type_, SequenceType)
 
 
 def _premise(value: ir.Value, ir_version: int) -> Type:

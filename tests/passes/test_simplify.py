@@ -11,7 +11,7 @@ import onnx_ir as ir
 import pytest
 
 from onnxscript_ext import Error, ShapeError, simplify
-from tests.passes.helpers import floats, parse
+from tests.passes.helpers import floats, open_session, parse
 from tests.passes.random_models import check_seed, random_model
 
 TEXT = "(float[B,2] x) => (float[B,2] y) { dead = Sin (x) a = Cast <to = 1> (x) y = Add (a, w) }"
@@ -44,6 +44,13 @@ def test_the_report():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         simplify(parse(TEXT, w=floats(2)), **options)
+
+
+def test_the_items_of_a_sequence_may_differ_in_a_named_size():
+    text = """(seq(float[N]) q) => (int64 y) { a = SequenceAt (q, i) b = SequenceAt (q, j)
+        m = Size (a) n = Size (b) y = Sub (n, m) }"""
+    result = simplify(parse(text, i=0, j=1))
+    assert open_session(result).run(None, {"q": [floats(2), floats(5)]}) == [3]
 
 
 def test_random_models_keep_their_results():

@@ -143,6 +143,11 @@ def test_unknown_operators_stay_in_the_body():
     assert "hoist" in check_every_way(model)
 
 
+def test_an_unknown_operator_is_not_asked_for_the_attributes_of_gemm():
+    model = recurrence(lambda d, h, x: [d.Add(h, d.Gate(x, alpha=2, domain="custom"))])
+    assert "Gate" in operators(optimize(model))
+
+
 def test_a_branch_in_the_body():
     def step(d, h, x):
         projected = d.Tanh(d.MatMul(x, d.weight(3, 4)))

@@ -101,11 +101,13 @@ class _Chains:
     def _is_plain_product(self, node: ir.Node) -> bool:
         if is_standard(node, "MatMul"):
             return all(self._context.tensor(value).rank == 2 for value in operands(node))
+        if not is_standard(node, "Gemm"):
+            return False
         attributes = node.attributes
         unscaled = attributes.get_float("alpha", 1.0) == 1 and (
             len(operands(node)) == 2 or attributes.get_float("beta", 1.0) == 1
         )
-        return is_standard(node, "Gemm") and unscaled and not attributes.get_int("transA", 0)
+        return unscaled and not attributes.get_int("transA", 0)
 
     def _add(self, emit: Emitter, total: ir.Value | None, term: _Term) -> ir.Value:
         value = term.value

@@ -38,7 +38,7 @@ _ROUNDING = frozenset(
     ReduceProd ReduceSum ReduceSumSquare Sigmoid Sin Sinh Softmax Softplus Sqrt Sub Sum Tan
     Tanh""".split()  # noqa: SIM905
 )
-_NUMPY_TYPES = frozenset(
+NUMPY_TYPES = frozenset(
     ir.DataType.from_numpy(np.dtype(code))
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 )
@@ -108,7 +108,7 @@ def _in_runtime(
 ) -> Callable[..., np.ndarray]:
     """Arithmetic is left to onnxruntime, so that it rounds as it would have at run time."""
     dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}
-    if not dtypes <= _NUMPY_TYPES:
+    if not dtypes <= NUMPY_TYPES:
         raise NotComputable("its element type cannot be computed with")
     names = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
     present = [name for name in names if name]

@@ -5,7 +5,15 @@ import pytest
 from onnx import TensorProto
 
 from onnxscript_ext.passes.loops.batching import RULES
-from tests.loops.support import applied, check_every_way, checked, operators, reason, recurrence
+from tests.loops.support import (
+    Draft,
+    applied,
+    check_every_way,
+    checked,
+    operators,
+    reason,
+    recurrence,
+)
 
 INT64 = TensorProto.INT64
 
@@ -118,3 +126,15 @@ def test_an_operator_without_a_rule_stays_and_is_named():
     assert "Scan" in operators(optimized)
     assert "remove-loop" not in applied(report)
     assert "ScatterElements" in reason(report, "remove-loop")
+
+
+@pytest.mark.parametrize("to", [TensorProto.BFLOAT16, TensorProto.STRING])
+def test_element_types_that_cannot_be_batched(to):
+    def step(d, h, x):
+        joined = d.Concat(d.Cast(x, to=to), d.Cast("s0", to=to), axis=0)
+        return d.Cast(x, to=to), d.Cast(joined, to=1), d.Cast(h, to=1)
+
+    d = Draft()
+    first = d.Cast(d.input("s0", [4]), to=to)
+    last, *stacks = d.scan(lambda h, x: step(d, h, x), [first], [d.input("x", ["T", 4])])
+    check_every_way(d.model([d.Cast(last, to=1), *stacks]))

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import defined_values, reads
+from onnxscript_ext.passes.evaluation import NUMPY_TYPES
 from onnxscript_ext.passes.loops.batching import batch
 from onnxscript_ext.passes.loops.context import Context, Declined, Shape, operands, require
 from onnxscript_ext.passes.loops.emit import Emitter
@@ -94,6 +95,9 @@ class Steps:
         require(self.context.is_pure(node), "it is random or unknown")
         values = [*operands(node), *node.outputs]
         require(all(map(self.is_steady, values)), "its shapes are not known to stay the same")
+        # Expand lacks bfloat16, Scan cannot cut 4-bit numbers, and Gather garbles rows of strings.
+        usual = all(self.context.tensor(value).dtype in NUMPY_TYPES for value in values)
+        require(usual, "onnxruntime cannot batch its element type")
         stand_ins = {value: ir.Value() for value in operands(node) if value in self.varying}
         for value, stand_in in stand_ins.items():
             self.context.set_shape(stand_in, value, (self.length, *self.context.shape(value)))

@@ -114,6 +114,14 @@ def test_results_collected_in_a_sequence(d, join):
     assert not {"Loop", "SequenceInsert", "ConcatFromSequence"} & set(operators(optimized))
 
 
+def test_a_sequence_of_bytes_stays(d):
+    def step(i, go, results):
+        return go, d.SequenceInsert(results, d.Cast(d.Abs(d.Gather("x", i)), to=2))
+
+    _, report = checked(d.model(d.loop(step, d.length("x"), [d.SequenceEmpty(dtype=2)])))
+    assert "SplitToSequence" in reason(report, "loop-to-scan")
+
+
 def test_a_sequence_that_the_body_reads_stays(d):
     def step(i, go, results):
         results = d.SequenceInsert(results, d.Gather("x", i))

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import Control, LoopView, Scanned, Stacked, State
 from onnxscript_ext.graphs.walk import is_standard, reads
+from onnxscript_ext.passes.evaluation import FLOATS
 from onnxscript_ext.passes.loops.batches import keeps_shape
 from onnxscript_ext.passes.loops.context import (
     Context,
@@ -27,6 +28,8 @@ from onnxscript_ext.passes.loops.rows import RowFinder, Rows
 from onnxscript_ext.passes.loops.steps import Witnesses
 from onnxscript_ext.shapes.dims import Dim, maximum
 from onnxscript_ext.shapes.types import SequenceType
+
+_SPLITTABLE = (*FLOATS, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL)
 
 
 def loop_to_scan(context: Context, view: LoopView) -> LoopView:
@@ -56,6 +59,8 @@ class _Conversion:
         items = {state.final: item for state in view.states if (item := _appended(context, state))}
         carried = [state for state in view.states if state.final not in items]
         listed = list(items.values())
+        for dtype in (context.tensor(item).dtype for item in listed):
+            require(dtype in _SPLITTABLE, f"onnxruntime has no SplitToSequence for {dtype}")
         items.update((part.outer, part.inner) for part in view.stacked)
         self._require_steady(carried, list(items.values()))
         scan, carried = self._scan(carried, list(items.values()))

@@ -30,17 +30,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def convert(plan: Plan, work: Callable[[Tracer], T], script: Definition, start: Snapshot) -> T:
-    """Do ``work`` with a new tracer, from ``start``, as often as it takes for the plan to hold."""
+def convert(
+    plan: Plan, work: Callable[[Tracer], T], script: Definition, earlier: Snapshot | None = None
+) -> T:
+    """Do ``work`` with a new tracer, as often as it takes for the plan to hold.
+
+    ``earlier`` is Python's state from before an attempt that failed.
+    """
+    start = earlier or script.snapshot()
     while True:
         tracer = Tracer(plan, sys._getframe())
         try:
-            start.rewind()
+            if earlier is not None:
+                earlier.rewind()
             with running(tracer), language.bridge.routing(), collector_paused():
                 result = work(tracer)
             tracer.aliases.check_unchanged()
             return result
         except Restart:
+            earlier = start
             continue
         except Exception as error:
             failure = located(error, script.place, tracer.unbound)

@@ -14,6 +14,7 @@ from onnxscript_ext.language import bridge, trees
 from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.calls import argument
 from onnxscript_ext.language.entry import convert
+from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.interface import add_inputs, collect_outputs, value_parameters
 from onnxscript_ext.language.operands import BOOL, cast
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
@@ -31,14 +32,14 @@ def export_function(script: Definition, *, stands_alone: bool) -> Generic:
     """The function for inputs of any shape or, if it cannot do without, of the annotated ones."""
     start = script.snapshot()
 
-    def attempt(with_shapes: bool) -> Generic:
+    def attempt(with_shapes: bool, earlier: Snapshot | None = None) -> Generic:
         plan = Plan(script.standard_opset(None), inline=stands_alone, generic_calls=True)
-        return convert(plan, lambda tracer: _trace(tracer, script, with_shapes), script, start)
+        return convert(plan, lambda tracer: _trace(tracer, script, with_shapes), script, earlier)
 
     try:
         return attempt(with_shapes=False)
     except ConversionError:
-        return attempt(with_shapes=True)
+        return attempt(with_shapes=True, earlier=start)
 
 
 def _trace(tracer: Tracer, script: Definition, with_shapes: bool) -> Generic:
@@ -115,6 +116,6 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
         return _finished(tracer, script, arguments, [])
 
     plan = Plan(bridge.TORCH_OPSET, inline=True)
-    function, nesting = convert(plan, trace, script, script.snapshot())
+    function, nesting = convert(plan, trace, script)
     name_by_contents(function)
     return trees.with_present(nesting, bridge.record_call(function, script.opset, values))

@@ -72,8 +72,7 @@ def read_proto(file: Path) -> onnx.ModelProto:
     expected, detail = format_of(file), ""
     for form in dict.fromkeys([expected, "protobuf", *_PARSERS]):
         try:
-            binary = form == "protobuf"
-            proto = onnx.ModelProto.FromString(data) if binary else _PARSERS[form](_decode(data))
+            proto = parse(data, form)
         except Exception as error:  # Each parser has exceptions of its own.
             detail = detail or _one_line(error)
         else:
@@ -82,6 +81,10 @@ def read_proto(file: Path) -> onnx.ModelProto:
     if expected == "protobuf":
         raise Error(f"{file} is not an ONNX model, or is truncated")
     raise Error(f"{file} is not an ONNX model: {detail or 'it has no outputs or no opset_import'}")
+
+
+def parse(data: bytes, form: str) -> onnx.ModelProto:
+    return onnx.ModelProto.FromString(data) if form == "protobuf" else _PARSERS[form](_decode(data))
 
 
 def _decode(data: bytes) -> str:

@@ -15,7 +15,7 @@ from google.protobuf import message  # type: ignore[import-untyped]
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.files import destination, drafted
-from onnxscript_ext.graphs.loading import SOURCE, format_of, load, read_proto
+from onnxscript_ext.graphs.loading import SOURCE, format_of, load, parse, read_proto
 from onnxscript_ext.graphs.models import proto_graphs, to_proto, working_copy
 from onnxscript_ext.graphs.tensors import (
     SMALL_BYTES,
@@ -184,8 +184,20 @@ def _follow_replaced_data(model: ir.Model, file: Path) -> None:
 def _write_proto(proto: onnx.ModelProto, file: Path) -> None:
     form = format_of(file)
     if form == "onnxtxt":
-        data = onnx.printer.to_text(proto).encode()
+        data = _printed(proto, file)
     else:
         data = onnx.serialization.registry.get(form).serialize_proto(proto)
     with drafted(file) as stream:
         stream.write(data)
+
+
+def _printed(proto: onnx.ModelProto, file: Path) -> bytes:
+    """ONNX's printer leaves out the contents of some tensors, and does not quote every name."""
+    with contextlib.suppress(Exception):  # The printer and the parser raise several kinds.
+        text = onnx.printer.to_text(proto)
+        if onnx.printer.to_text(parse(text.encode(), "onnxtxt")) == text:
+            return text.encode()
+    raise Error(
+        f"cannot write {file}: ONNX's text syntax cannot hold this model's names or tensors; "
+        "use .onnx, .textproto or .json"
+    )

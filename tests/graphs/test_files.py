@@ -72,6 +72,18 @@ def test_every_format_keeps_every_bit(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    "array", [np.complex64([1j]), np.array([b"\xff"], object), np.array(["a\r\nb"], object)]
+)
+def test_text_that_would_not_read_back_is_not_written(tmp_path, array):
+    (file := tmp_path / "m.onnxtxt").write_text(TEXT, "utf-8")
+    model = weighted()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(array, "odd"))
+    with pytest.raises(Error, match="text syntax cannot hold"):
+        save(model, file)
+    assert file.read_text("utf-8") == TEXT
+
+
+@pytest.mark.parametrize(
     ("name", "data", "message"),
     [
         ("m.onnx", b"", "is empty"),

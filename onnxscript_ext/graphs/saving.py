@@ -40,13 +40,16 @@ def save(
     """Write a model. If that fails or is interrupted, the files that were there stay whole.
 
     The extension picks the format. Weights go to ``<path>.data`` if ``external_data`` is true;
-    by default, if the model came with external data or nears 2 GB.
+    by default, if the model came with external data or nears 2 GB. A ModelProto does not say
+    where its external data is, so that is looked for beside ``path``.
     """
     with destination(path) as file:
-        _save(model, file, external_data)
+        _save(model, file, external_data, Path(path))
 
 
-def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | None) -> None:
+def _save(
+    model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | None, given: Path
+) -> None:
     if isinstance(model, onnx.ModelProto) and not external_data and not _locations(model):
         with contextlib.suppress(message.EncodeError):  # Too large for one file.
             if sum(t.ByteSize() for t in model.graph.initializer) <= INLINE_LIMIT:
@@ -58,10 +61,14 @@ def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | N
     for reference in stored:
         if not reference.base_dir:  # A ModelProto does not say where it came from.
             reference.bind(file.parent)
+    source = copy.graph.meta.get(SOURCE)
+    paths = {Path(location).resolve() for location in {tensor.path for tensor in stored}}
+    if file.resolve() in paths or (source is not None and _belongs_to(file, source)):
+        raise Error(f"cannot write {given}: it holds the model's external data")
     sizes = [0 if t.dtype == ir.DataType.STRING else t.nbytes for t, _ in slots]
     too_large = sum(sizes) > INLINE_LIMIT
     if external_data is None:
-        external_data = too_large or bool(stored) or SOURCE in copy.graph.meta
+        external_data = too_large or bool(stored) or source is not None
     elif too_large and not external_data:
         raise Error(
             f"cannot write {file} without external data: its weights are about 2 GB or more"
@@ -75,6 +82,11 @@ def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | N
             replace(deferred(tensor))
     if not moved:
         return _write_proto(to_proto(copy), file)
+    if not given.parent.samefile(file.parent):  # Data is looked for beside the link.
+        raise Error(
+            f"cannot write {given} with external data: it is a link into another folder; "
+            f"name {file} instead"
+        )
 
     def write_model(data: Path, offsets: list[int]) -> None:
         for (index, tensor), offset in zip(moved.items(), offsets, strict=True):
@@ -83,8 +95,8 @@ def _save(model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | N
             slots[index][1](StoredTensor(*place, shape=shape, name=tensor.name or ""))
         _write_proto(to_proto(copy), file)
 
-    _write_with_data(file, list(moved.values()), write_model, copy.graph.meta.get(SOURCE))
-    if isinstance(model, ir.Model) and (stored or SOURCE in copy.graph.meta):
+    _write_with_data(file, list(moved.values()), write_model, source)
+    if isinstance(model, ir.Model) and (stored or source is not None):
         _follow_replaced_data(model, file)
     return None
 
@@ -120,6 +132,8 @@ def _write_with_data(
                     stream.write(bytes(-stream.tell() % _PAGE))
                 offsets.append(stream.tell())
                 tensor.tofile(stream)  # type: ignore[attr-defined]
+        if old_model:
+            shutil.copymode(file, fresh)
         write_model(fresh, offsets)
     except BaseException:
         if not file.exists() or (old_model and os.path.samestat(old_model, file.stat())):

@@ -214,6 +214,28 @@ def test_the_data_of_another_model_is_not_overwritten(external, keep):
     assert result(backup) == result(external) == result(weighted())
 
 
+def test_a_model_is_not_saved_over_its_data(external):
+    with pytest.raises(Error, match="holds the model's external data"):
+        save(load(external), external.with_name("m.onnx.data"))
+    assert result(external) == result(weighted())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+def test_external_data_is_not_saved_through_a_link_into_another_folder(external):
+    (link := external.parent / "inner" / "link.onnx").parent.mkdir()
+    link.symlink_to(external)
+    with pytest.raises(Error, match="link into another folder"):
+        save(weighted(1), link, external_data=True)
+    assert result(external) == result(weighted())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
+def test_the_data_of_a_private_model_stays_private(external):
+    external.chmod(0o600)
+    save(load(external), external)
+    assert {path.stat().st_mode & 0o777 for path in external.parent.iterdir()} == {0o600}
+
+
 def test_large_models_go_to_external_data(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "INLINE_LIMIT", 5000)
     proto = weighted()

@@ -87,8 +87,10 @@ def _einsum(op: Sized) -> Dim:
         head, star, tail = term.partition("*")
         batch = range(len(head) + len(tail) - len(shape), 0) if star else ()
         labels: list[str | int] = [*head, *batch, *tail]
-        pairs = zip(labels, shape, strict=False)
-        sizes.update({label: size for label, size in pairs if sizes.get(label, 1) == 1})
+        for label, size in zip(labels, shape, strict=False):
+            # A symbol beside a number is that number, or 1 and broadcast to it.
+            if sizes.get(label, 1) == 1 or (isinstance(size, int) and size != 1):
+                sizes[label] = size
         operands.append(set(labels))
     kept = {label for label in sizes if (label if isinstance(label, str) else "*") in target}
     total: Dim = 0

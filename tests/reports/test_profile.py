@@ -75,6 +75,7 @@ def test_activation_bytes_count_each_result_once_a_trip():
         ("float[B,3,4] a, float[B,4,5] b", 'Einsum <equation="bij, bjk->bik"> (a, b)', B * 60),
         ("float[2,B,3,4] a, float[1,4,5] b", 'Einsum <equation="...ij,...jk"> (a, b)', B * 120),
         ("float[3,4] a, float[4,5] b, float[5,6] c", 'Einsum <equation="ij,jk,kl"> (a,b,c)', 150),
+        ("float[N,3] a, float[5,3] b", 'Einsum <equation="...j,...j"> (a, b)', 15),
         ("float[3,4] a", 'Einsum <equation="ij->ji"> (a)', 0),
         (
             "float[T,B,4] x, float[2,12,4] w, float[2,12,3] r",
@@ -199,6 +200,24 @@ def test_an_if_shows_both_arms_and_totals_the_dearer(condition, other, total, ar
     assert str(found.macs) == total
     assert [node.macs for node in found.nodes if not node.operator] == arms
     assert found.parameters == 32  # W is used twice, and the model holds both arms' weights.
+
+
+def test_a_list_of_numbers_counts_once():
+    model = parse(
+        """m (float[3] x) => (y) { a = local.Scale (x) y = local.Scale (a) }
+        <domain: "local", opset_import: ["" : 21]>
+        Scale (u) => (v) {
+            c = Constant <value_floats = [1.0, 2.0, 3.0]> () t = Add (u, c) v = Mul (t, c)
+        }"""
+    )
+    assert profile(model).parameters == 3
+
+
+def test_a_weight_that_a_body_only_returns_is_counted():
+    model = parse("""m (bool flag) => (y) { y = If (flag) <
+        then_branch = a () => (float[2] w) <float[2] w = {1, 2}> {},
+        else_branch = b () => (float[2] c) { c = Constant <value = float[2] {3, 4}> () }> }""")
+    assert profile(model).parameters == 4
 
 
 def test_each_call_is_counted_with_its_own_shapes_and_graphs():

@@ -15,7 +15,7 @@ from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.spelling import offer
-from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard
+from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, root_graphs
 from onnxscript_ext.reports.costs import NodeCost, OperatorCost, Profile
 from onnxscript_ext.reports.macs import Sized, UnknownSize, rule_for
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
@@ -49,7 +49,9 @@ def profile(
     onnxruntime: on random inputs if it is True, or on the arrays that it maps input names to.
     """
     copy = model_of(model)
+    _lists_to_tensors(copy)  # So that the calls of a function share them.
     expand_calls(copy)
+    _lists_to_tensors(copy)  # Those that a call gave as attributes.
     if isinstance(measure, Mapping):  # The counts are for the sizes that are timed.
         arrays = {name: a.shape for name, a in measure.items() if isinstance(a, np.ndarray)}
         inputs = {**arrays, **(inputs or {})}
@@ -65,6 +67,16 @@ def profile(
         if name not in (known := counter.symbols_that_can_be_set()):
             raise Error(f"the model has no symbol {name!r}; {offer(name, known, 'symbols')}")
     return result
+
+
+def _lists_to_tensors(model: ir.Model) -> None:
+    """A weight is known by its tensor, and a Constant's list would make a new one at each use."""
+    for node in (node for root in root_graphs(model) for node in all_nodes(root)):
+        if is_constant(node) and "value" not in node.attributes:
+            tensor = constant_of(node.outputs[0])
+            assert tensor is not None
+            node.attributes.clear()
+            node.attributes.add(ir.AttrTensor("value", tensor))
 
 
 _Loops: TypeAlias = tuple[Repeat, ...]
@@ -153,7 +165,8 @@ class _Counter:
             self._not_counted.setdefault(operator, problem)
             self._without_macs.update([operator] if macs is None else [])
             self._without_bytes.update([operator] if written is None else [])
-        parameters = sum(map(self._claim_weight, node.inputs))
+        returned = [value for body in bodies(node) for value in body.outputs]
+        parameters = sum(map(self._claim_weight, [*node.inputs, *returned]))
         self._parameters[operator] += parameters
         tally = Tally(Share.of(operator, macs), Share.of(operator, written), parameters)
 

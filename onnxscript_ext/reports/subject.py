@@ -17,10 +17,11 @@ from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
-from onnxscript_ext.shapes.shape_tensors import shape_tensors
-from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
+from onnxscript_ext.shapes.shape_tensors import reads_as_shape, shape_tensors
+from onnxscript_ext.shapes.types import Type, as_tensor, dims_of, map_dims, symbols_in
 
 _REPEATING = ("Scan", "Loop", "SequenceMap")
+_SIZE_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 
 
 class Script(Protocol):
@@ -82,7 +83,7 @@ class Shapes:
         self.inferencer, self.failure = attempt_model(model, inputs=inputs, assume=assume)
         if self.failure is not None and not lenient:
             raise self.failure.error()
-        self.shape_tensors = set(shape_tensors(model))
+        self.shape_tensors = set(shape_tensors(model)) - self._data(model.graph)
         self._values: dict[str, Dim] = {n: sizes[n] for n in sizes if n not in self.input_symbols}
         self.trip_symbols: dict[str, ir.Node] = {}
         """The loop that each symbol for an unknown trip count belongs to."""
@@ -114,6 +115,22 @@ class Shapes:
         """Whether the node only serves to compute a shape."""
         outputs = [value for value in node.outputs if value.name]
         return bool(outputs) and self.shape_tensors.issuperset(outputs)
+
+    def _data(self, graph: ir.Graph) -> set[ir.Value]:
+        """What is computed from matrices of numbers: real work, even if it ends in a size."""
+        type_of = self.inferencer.type_of
+        data: set[ir.Value] = set()
+        for node in all_nodes(graph):
+            operands = [
+                value
+                for index, value in enumerate(node.inputs)
+                if value is not None and not reads_as_shape(node, index)
+                if as_tensor(type_of(value)).dtype not in _SIZE_TYPES
+            ]
+            is_work = any(value in data or len(dims_of(type_of(value))) > 1 for value in operands)
+            if is_work and not is_standard(node, "Shape", "Size", "CastLike"):
+                data.update(operands, node.outputs)
+        return data
 
     def _given(self, dim: Dim) -> Dim | None:
         try:

@@ -258,6 +258,21 @@ def test_shape_tensors_are_marked_and_free():
     assert found.parameters == 0
 
 
+def test_a_network_that_predicts_a_size_is_not_free():
+    model = parse(
+        """m (float[1,8] x, float[T] samples) => (y) {
+            scores = MatMul (x, W)
+            shifted = Add (scores, bias)
+            length = ArgMax <axis = 1, keepdims = 0> (shifted)
+            y = Tile (samples, length)
+        }""",
+        W=ones(8, 4),
+        bias=ones(4),
+    )
+    found = profile(model)
+    assert (found.macs, found.parameters) == (32, 36)
+
+
 def test_an_operator_with_no_rule_is_not_counted_as_zero():
     text = "m (float[B,4,4] x) => (y, z) { y = Det (x) w = custom.Thing (x) z = MatMul (w, x) }"
     found = profile(parse(text))

@@ -47,12 +47,16 @@ def model_of(subject: ModelOrScript) -> ir.Model:
 
 def input_symbols(model: ir.Model, inputs: InputShapes | None) -> set[str]:
     """The symbols of the model's inputs, before and after ``inputs`` overrides them."""
-    return {
+    declared = {value: value.shape for value in model.graph.inputs}
+    names = {
         name
         for overrides in (None, inputs)
         for type_ in input_types(model, overrides, (), Inferencer(model.opset_imports))
         for name in symbols_in(type_)
     }
+    for value, shape in declared.items():  # `input_types` writes the overrides into the model.
+        value.shape = shape
+    return names
 
 
 def equations(sizes: Mapping[str, int]) -> list[str]:

@@ -337,6 +337,13 @@ def test_measured_time():
         profile(model, sizes={"T": 20}, measure=True)
 
 
+def test_a_size_may_repeat_what_an_input_shows():
+    model = parse("m (float[N,4] x) => (y) { y = MatMul (x, W) }", W=ones(4, 4))
+    assert profile(model, {"x": [2, 4]}, sizes={"N": 2}).macs == 32
+    with pytest.raises(Error, match="'N == 7' cannot hold"):
+        profile(model, {"x": [2, 4]}, sizes={"N": 7})
+
+
 def test_measuring_stops_a_loop_that_never_ends(monkeypatch):
     monkeypatch.setattr("onnxscript_ext.reports.timing.MAX_RUN_SECONDS", 0.05)
     model = parse("""m (float[2] x) => (float[2] y) {

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import sys
 import warnings
 from collections import Counter
@@ -32,6 +33,7 @@ from onnxscript_ext.reports.tables import tables_of
 from onnxscript_ext.reports.text import counted, shortened
 from onnxscript_ext.shapes import infer_shapes
 from onnxscript_ext.shapes.analysis import analysis_of
+from onnxscript_ext.shapes.assumptions import parse_assumptions
 from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
 from onnxscript_ext.shapes.inputs import input_types
 from onnxscript_ext.shapes.types import dims_of
@@ -75,7 +77,7 @@ class Job:
 
         ``--set`` goes into the shapes of the inputs, so that the result refuses any other size.
         """
-        inputs = dict(self.inputs or {})
+        inputs, assume = dict(self.inputs or {}), self.assume
         if self.sizes:
             model, stated = working_copy(self.model), equations(self.sizes)
             free = input_types(model, inputs, (), Inferencer({}))
@@ -85,7 +87,11 @@ class Job:
                     inputs[value.name or ""] = [
                         None if d is None else str(d) for d in dims_of(after)
                     ]
-        return {"inputs": inputs or None, "assume": self.assume}
+            parse_assumptions([*stated, *assume])  # Refuses a conflict in the user's own words.
+            for name, size in self.sizes.items():  # The result no longer has these symbols.
+                whole = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w.])")
+                assume = [whole.sub(str(size), fact) for fact in assume]
+        return {"inputs": inputs or None, "assume": assume}
 
 
 def _check_output(output: Path | None, target: str) -> None:

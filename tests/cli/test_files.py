@@ -206,6 +206,13 @@ def test_a_size_that_is_set_is_declared_by_the_result(run, name):
     assert [str(value.shape) for value in load("out.onnx").graph.inputs] == ["[5,16]", "[T,5,8]"]
 
 
+@pytest.mark.parametrize("name", ["simplify", "optimize"])
+def test_a_size_that_is_set_may_be_in_an_assumption(run, name):
+    facts = ["--assume", "B % 2 == 0", "--assume", "T >= B"]
+    assert run(name, "in.onnx", "--set", "B=4", *facts, "--check").status == 0
+    assert_refused(run, [name, "in.onnx", "--set", "B=3", *facts], "'B % 2 == 0' cannot hold")
+
+
 def test_given_feeds(run):
     np.savez("feeds.npz", **feeds(gru(8, 16), T=5, B=2))
     assert "Checked" in run("simplify", "in.onnx", "--feeds", "feeds.npz").out

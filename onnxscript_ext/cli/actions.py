@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from rich.console import RenderableType
 from rich.text import Text
@@ -27,6 +28,7 @@ from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.loading import load
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.saving import save
+from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.passes.report import Report
 from onnxscript_ext.reports.subject import equations
 from onnxscript_ext.reports.tables import tables_of
@@ -70,6 +72,7 @@ class Job:
         fed = [value for value in self.model.graph.inputs if value.const_value is None]
         ranks = {v.name or "": None if v.shape is None else len(v.shape) for v in fed}
         self.inputs = parse_inputs(inputs or (), ranks) or None
+        _check_feeds(self.feeds or {}, self.model.graph)
 
     @functools.cached_property
     def premises(self) -> dict[str, Any]:
@@ -92,6 +95,17 @@ class Job:
                 whole = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w.])")
                 assume = [whole.sub(str(size), fact) for fact in assume]
         return {"inputs": inputs or None, "assume": assume}
+
+
+def _check_feeds(feeds: Mapping[str, np.ndarray], graph: ir.Graph) -> None:
+    """Before the work, and by name: onnxruntime does not say which input has the wrong type."""
+    inputs = {value.name or "": value for value in graph.inputs}
+    for name, array in feeds.items():
+        if name not in inputs:
+            raise Error(f"the model has no input {name!r}; {offer(name, inputs, 'inputs')}")
+        dtype = inputs[name].dtype
+        if dtype and dtype.numpy().isbuiltin == 1 and array.dtype != dtype.numpy():
+            raise Error(f"--feeds gives {name!r} as {array.dtype}, not as {dtype.numpy()}")
 
 
 def _check_output(output: Path | None, target: str) -> None:

@@ -220,6 +220,19 @@ def test_given_feeds(run):
     assert (total["macs"], total["seconds"] > 0) == (10 * 3 * 16 * 24, True)
 
 
+@pytest.mark.parametrize("name", ["simplify", "profile"])
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": ones(1, 1, 8)}, "did you mean 'X'"),
+        ({"X": np.ones((1, 1, 8))}, "gives 'X' as float64, not as float32"),
+    ],
+)
+def test_wrong_feeds(run, name, arrays, message):
+    np.savez("feeds.npz", **arrays)
+    assert_refused(run, [name, "in.onnx", "--feeds", "feeds.npz"], message)
+
+
 def test_without_graphviz(run, folder, monkeypatch):
     monkeypatch.setenv("PATH", str(folder))
     result = run("draw", "in.onnx", "-o", "model.svg")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,7 +13,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.shapes.assumptions import check_assumptions, parse_assumptions
-from onnxscript_ext.shapes.dims import symbol, symbols_of
+from onnxscript_ext.shapes.dims import Dim, symbol, symbols_of
 from onnxscript_ext.shapes.expr import name_of
 from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.parse import parse_dim
@@ -48,6 +49,8 @@ def input_types(
     declared = [_premise(value, model.ir_version) for value in graph.inputs]
     names = {name for type_ in declared for name in symbols_in(type_)}
     inferencer.reserve(names | replaced)
+    if inferencer.strict:
+        declared = _untied(graph, declared, overrides or {})
     of_tensors = {name for t in declared if not _holds_sequence(t) for name in symbols_in(t)}
 
     types = []
@@ -79,6 +82,18 @@ def input_types(
     ]
     check_assumptions(assume, Facts().assuming(*fixed))
     return types
+
+
+def _untied(graph: ir.Graph, declared: list[Type], overrides: InputShapes) -> list[Type]:
+    """Exporters declare a mask as `past + 1` and feed a longer one, so that counts as a blank."""
+    uses = Counter(name for t in declared for dim in dims_of(t) for name in symbols_of(dim))
+
+    def untie(dim: Dim) -> Dim | None:
+        is_tied = name_of(dim) is None and any(uses[name] > 1 for name in symbols_of(dim))
+        return None if is_tied else dim
+
+    pairs = zip(graph.inputs, declared, strict=True)
+    return [type_ if value.name in overrides else map_dims(type_, untie) for value, type_ in pairs]
 
 
 def _holds_sequence(type_: Type) -> bool:

@@ -56,7 +56,9 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     try:
         model = ir.serde.deserialize_model(proto)
     except Exception as error:  # onnx_ir lets through whatever a damaged field causes.
-        raise Error(f"the model is damaged: {_root_cause(error)}") from None
+        is_valid = isinstance(_root(error), NotImplementedError)
+        problem = "cannot be read" if is_valid else "is damaged"
+        raise Error(f"the model {problem}: {_root_cause(error)}") from None
     _leave_unnamed(model.graph, proto.graph.node)
     for function in proto.functions:
         _leave_unnamed(model.functions[_identifier(function)], function.node)
@@ -76,6 +78,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
         if len(kept) < len(graph.value_info):
             del graph.value_info[:]
             graph.value_info.extend(kept)
+    _restore_omitted_outputs(proto)
     return proto
 
 
@@ -110,9 +113,21 @@ def _leave_unnamed(nodes: Iterable[ir.Node], protos: Iterable[onnx.NodeProto]) -
             _leave_unnamed(body, body_proto.node)
 
 
+def _restore_omitted_outputs(proto: onnx.ModelProto) -> None:
+    """onnx_ir drops a last output of "", but onnxruntime wants a call to list them all."""
+    counts = {_identifier(function): len(function.output) for function in proto.functions}
+    for holder in (*proto_graphs(proto), *proto.functions) if counts else ():
+        for node in holder.node:
+            count = counts.get((node.domain, node.op_type, node.overload), 0)
+            node.output.extend([""] * (count - len(node.output)))
+
+
+def _root(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _root(error.__cause__)
+
+
 def _root_cause(error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
+    error = _root(error)
     text = f"{error} is not defined" if isinstance(error, KeyError) else str(error)
     return text.split(". ")[0].partition("\n")[0]
 

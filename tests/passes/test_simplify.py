@@ -6,11 +6,12 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
-from onnxscript_ext import Error, ShapeError, simplify
+from onnxscript_ext import Error, ShapeError, infer_shapes, optimize, simplify
 from tests.passes.helpers import floats, open_session, parse
 from tests.passes.random_models import check_seed, random_model
 
@@ -51,6 +52,35 @@ def test_the_items_of_a_sequence_may_differ_in_a_named_size():
         m = Size (a) n = Size (b) y = Sub (n, m) }"""
     result = simplify(parse(text, i=0, j=1))
     assert open_session(result).run(None, {"q": [floats(2), floats(5)]}) == [3]
+
+
+@pytest.mark.parametrize("rewrite", [simplify, optimize])
+def test_a_formula_between_inputs_is_believed_only_from_the_user(rewrite):
+    text = """(float[P] past, float["P + 1"] mask) => (int64 y) {
+        m = Size (mask) p = Size (past) y = Sub (m, p) }"""
+    result = rewrite(parse(text))
+    assert open_session(result).run(None, {"past": floats(2), "mask": floats(6)}) == [4]
+    stated = rewrite(parse(text), inputs={"mask": ["P + 1"]})
+    assert "Size" not in [node.op_type for node in stated.graph.node]
+
+
+def test_a_call_keeps_the_place_of_an_output_that_it_omits():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        g (float[2] x) => (float[2] y) { y, "" = local.Both (x) }
+        <domain: "local", opset_import: ["" : 21]>
+        Both (a) => (b, c) { b = Neg (a) c = Abs (a) }""")
+    for result in simplify(model), infer_shapes(model):
+        assert np.array_equal(open_session(result).run(None, {"x": floats(2)})[0], -floats(2))
+
+
+def test_a_map_type_is_not_called_damaged():
+    model = parse(TEXT, w=floats(2))
+    inner = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    model.graph.input.add(
+        name="m", type=onnx.helper.make_map_type_proto(onnx.TensorProto.INT64, inner)
+    )
+    with pytest.raises(Error, match="the model cannot be read: Map types"):
+        simplify(model)
 
 
 def test_random_models_keep_their_results():

@@ -139,12 +139,8 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
         result = remainder + y * cast(_signs_differ(remainder, y), x.element or DOUBLE)
     else:
         result = _lower(symbol, x, y)
-    if (
-        as_python
-        and symbol in ("/", "%")
-        and isinstance(tracer, Tracer)
-        and isinstance(result, Traced)
-    ):
+    tensors_differ = symbol == "/" or (symbol == "%" and is_float(x.element))
+    if as_python and tensors_differ and isinstance(tracer, Tracer) and isinstance(result, Traced):
         tracer.divided[result.ir_value] = symbol
     return collapsed(result.of_kind(kind))
 

@@ -118,6 +118,15 @@ FOUND = {
                 both, either = both & odd, either | odd
             return odd, both, either
     """,
+    "a remainder of integers beside a number that becomes a tensor": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            total, k = 0, 0
+            for i in range(len(X)):
+                for x in X:
+                    total, k = total + x, k + 1
+                total = total + X[k % 1]
+            return total + h
+    """,
     "a branch that ends in an If on constants": """
         def main(X: FLOAT["T"], h: FLOAT):
             y = X

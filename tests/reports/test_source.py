@@ -225,7 +225,7 @@ def test_an_unknown_operator_keeps_its_name_and_attributes(tmp_path, text):
     model = parse("m (float[2] x) => (float[2] y) { y = custom.Op (x) }")
     (node,) = model.graph.node
     node.op_type = node.domain = model.opset_import[1].domain = text
-    attributes = {text: text, "class": [1.5], "t": onnx.numpy_helper.from_array(X)}
+    attributes = {text: text, "class": [1.5], "t": onnx.numpy_helper.from_array(X), "b": b"\xff"}
     node.attribute.append(helper.make_attribute("none", [], attr_type=onnx.AttributeProto.FLOATS))
     node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
     to_source(model, tmp_path / "a.py")

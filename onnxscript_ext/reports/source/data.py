@@ -151,6 +151,8 @@ def attribute_value(attribute: ir.Attr, weights: Weights, *, has_schema: bool) -
     name, kind, value = attribute.name, attribute.type, attribute.value
     if kind in _EMPTY_LISTS and not value and not has_schema:
         return call(f"ir.{_EMPTY_LISTS[kind]}", literal(name), literal([]))
+    if isinstance(value, bytes):  # A string that is no UTF-8. Bare, it would become integers.
+        return call("ir.AttrString", literal(name), literal(value))
     if kind == _Kind.INT and has_schema and name in _DTYPE_ATTRIBUTES and value in TYPE_NAMES:
         return dotted(f"{TYPE_NAMES[value]}.dtype")
     if kind in (_Kind.FLOAT, _Kind.FLOATS):

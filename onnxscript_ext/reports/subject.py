@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import NameSupply
+from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.assumptions import listed
 from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
@@ -19,6 +20,8 @@ from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape, shape_tensors
 from onnxscript_ext.shapes.types import Type, as_tensor, dims_of, map_dims, symbols_in
+
+UNBATCHED_SCAN_SINCE = 9
 
 _REPEATING = ("Scan", "Loop", "SequenceMap")
 _SIZE_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
@@ -94,6 +97,7 @@ class Shapes:
         self.replaced_symbols: set[str] = set()
         """The inferencer's own symbols for those counts."""
         self._trips: dict[ir.Node, Dim] = {}
+        self._version = opset_version(model.opset_imports) or UNBATCHED_SCAN_SINCE
         names = NameSupply()
         for value in model.graph.inputs:
             for name in sorted(symbols_in(self.inferencer.type_of(value))):
@@ -145,6 +149,9 @@ class Shapes:
     def _count_trips(self, node: ir.Node, names: NameSupply, sizes: Mapping[str, int]) -> Dim:
         loop = self.inferencer.loops.get(node)
         trips = None if loop is None else loop.trips
+        if trips is not None and node.op_type == "Scan" and self._version < UNBATCHED_SCAN_SINCE:
+            batch = next(iter(dims_of(self.inferencer.type_of(node.outputs[0]))), None)
+            trips = None if batch is None else batch * trips  # The body runs for each sample.
         if trips is not None and (given := self._given(trips)) is not None:
             return given
         name = names.take("trips")

@@ -202,6 +202,12 @@ def test_an_if_shows_both_arms_and_totals_the_dearer(condition, other, total, ar
     assert found.parameters == 32  # W is used twice, and the model holds both arms' weights.
 
 
+def test_the_scan_of_opset_8_runs_for_each_sample():
+    text = """m (float[B,T,4] x) => (y) {
+        y = Scan <num_scan_inputs = 1, body = b (row) => (o) { o = MatMul (row, W) }> ("", x) }"""
+    assert profile(parse(text, opset=8, W=ones(4, 4))).macs == 16 * B * T
+
+
 def test_a_list_of_numbers_counts_once():
     model = parse(
         """m (float[3] x) => (y) { a = local.Scale (x) y = local.Scale (a) }

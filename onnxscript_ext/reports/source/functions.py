@@ -24,14 +24,13 @@ from onnxscript_ext.reports.source.data import (
     is_plain_number,
 )
 from onnxscript_ext.reports.source.syntax import assign, call, identifier_for, literal, text_of
-from onnxscript_ext.reports.subject import Shapes
+from onnxscript_ext.reports.subject import UNBATCHED_SCAN_SINCE, Shapes
 from onnxscript_ext.shapes.dims import symbols_of
 from onnxscript_ext.shapes.types import TensorType, declared_type, map_dims, without_shape
 
 _MAX_NESTED_LENGTH = 48  # An expression that is longer gets a variable.
 _LONGEST, _LONGEST_LOCAL = 64, 28  # Of the names made for inputs and weights, and for the rest.
 _BROADCASTING_SINCE = 7
-_UNBATCHED_SCAN_SINCE = 9
 _CAST_LIKE_SINCE = 15  # onnxscript gives a number the dtype of a tensor with CastLike.
 _INFIX = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult, "Div": ast.Div, "MatMul": ast.MatMult}
 _MADE_UP = re.compile(r"(val|value|tmp|return_val)?_?[0-9]*")
@@ -183,7 +182,7 @@ class FunctionWriter:
 
     def _statements(self, node: ir.Node) -> Iterator[ast.stmt]:
         schema = schema_of(node, self._opsets)
-        if is_standard(node, "Scan") and self._version < _UNBATCHED_SCAN_SINCE:
+        if is_standard(node, "Scan") and self._version < UNBATCHED_SCAN_SINCE:
             raise Error(
                 "a script cannot express opset 8's Scan; convert the model to a later opset"
             )

@@ -28,6 +28,7 @@ from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.loading import load
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.saving import save
+from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.passes.report import Report
 from onnxscript_ext.reports.subject import equations
@@ -133,6 +134,9 @@ def export(target: str, output: Path, bind: list[str] | None, options: Mapping[s
     _check_output(output, target)
     with working(f"Converting {target}"):
         model = scripts.convert(target, bind or (), options)
+    version = opset_version(model.opset_imports)
+    if (wanted := options.get("opset_version", version)) != version:
+        raise Error(f"--opset {wanted} cannot apply: the script uses operators of opset {version}")
     show(_save(model, output), *views.signature(model))
 
 

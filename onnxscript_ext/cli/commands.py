@@ -99,7 +99,8 @@ def export(
     inline: Annotated[bool, typer.Option("--inline", help="Expand calls of scripts.")] = False,
     optimize: Annotated[bool, typer.Option("--optimize", help="Optimise the model.")] = False,
     opset: Annotated[
-        int | None, typer.Option("--opset", metavar="VERSION", min=1, help="ONNX's opset.")
+        int | None,
+        typer.Option("--opset", metavar="VERSION", min=1, help="If the script shows none."),
     ] = None,
 ) -> None:
     """Convert a script to a model."""

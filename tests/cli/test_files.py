@@ -155,6 +155,7 @@ def test_bad_model_files(run, name, contents, message):
             "did you mean 'Body'",
         ),
         ("export models.py:cumulative_sum --bind Body -o out.onnx", "cannot read --bind"),
+        ("export models.py:cumulative_sum --bind body_graph=Body --opset 17 -o a", "of opset 21"),
         ("export models.py:project --bind W=absent.npy -o out.onnx", "absent.npy"),
     ],
 )

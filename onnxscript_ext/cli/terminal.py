@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from onnxscript_ext.errors import Error
 from onnxscript_ext.reports.text import printable
 
 _UNLIMITED = 100_000  # Columns. In a pipe, a row stays on one line for grep.
@@ -25,18 +26,32 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+@contextlib.contextmanager
+def _printing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # The reader has seen enough, and Typer ends quietly.
+        raise
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # Else Python tries again as it exits.
+        raise Error(f"cannot write to standard output: {error.strerror or error}") from None
+
+
 def show(*parts: RenderableType) -> None:
     """Print for people."""
     console = _console()
-    for part in parts:
-        console.print(part)
+    with _printing():
+        for part in parts:
+            console.print(part)
 
 
 def emit(text: str) -> None:
     """Print for programs: in UTF-8 whatever the locale, and with nothing added."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+    with _printing():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
 
 
 def complain(kind: str, message: object) -> None:

@@ -96,6 +96,16 @@ def test_a_failure_is_one_message():
     assert command("profile", "absent.onnx") == (1, "", "error: absent.onnx does not exist\n")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("form", ["--json", "--summary"])
+def test_a_full_disk_is_one_message(form):
+    line = [sys.executable, "-m", "onnxscript_ext", "profile", "in.onnx", form]
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, timeout=120)
+    assert done.returncode == 1
+    assert re.fullmatch("error: cannot write to standard output: .*\n", done.stderr)
+
+
 def test_output_does_not_depend_on_hashing_or_on_the_locale(run):
     onnx.save(hostile_model("größe"), "m.onnx")
     out = command("source", "m.onnx", PYTHONIOENCODING="ascii", PYTHONHASHSEED="1").out

@@ -53,6 +53,8 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """The checked, sorted IR of a model. Its tensors still belong to ``proto``."""
     if any(graph.sparse_initializer for graph in proto_graphs(proto)):
         raise Error("sparse initializers are not supported")
+    if proto.training_info:
+        raise Error("the model's training_info would be lost; clear that field first")
     try:
         model = ir.serde.deserialize_model(proto)
     except Exception as error:  # onnx_ir lets through whatever a damaged field causes.

@@ -83,6 +83,13 @@ def test_a_map_type_is_not_called_damaged():
         simplify(model)
 
 
+def test_training_info_is_not_dropped():
+    model = parse(TEXT, w=floats(2))
+    model.training_info.add()
+    with pytest.raises(Error, match="training_info"):
+        simplify(model)
+
+
 def test_random_models_keep_their_results():
     assert sum(map(check_seed, range(200))) > 800
 

@@ -5,7 +5,6 @@ Each cell is the speed relative to the hand-written model, in onnxruntime on one
 """
 
 import statistics
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +13,7 @@ from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
 from benchmarks.loop_models import MODELS, feeds
-from benchmarks.loops import SIZES, least_times, load
+from benchmarks.loops import SIZES, load, speed_ups
 from onnxscript_ext import rnn, scan, script
 
 
@@ -99,8 +98,7 @@ def relative_speed(name, make_step, steps, batch, hidden):
     inputs = feeds(textbook, steps, batch)
     for got, want in zip(*(session.run(None, inputs) for session in sessions), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
-    our_time, their_time = least_times(sessions, inputs, time.process_time)
-    return their_time / our_time
+    return speed_ups(sessions, inputs, threads=1)[0]
 
 
 def main():

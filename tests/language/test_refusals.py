@@ -609,3 +609,18 @@ def test_an_optional_is_tested_other_than_with_is(test):
 
     with refused("whether this optional is None"):
         fn.to_model_proto()
+
+
+def test_the_state_that_changes_dtype_is_named_beside_one_that_a_closure_reads():
+    @script
+    def fn(X: FLOAT["T"], total: FLOAT, count: INT64):
+        last = total
+        previous = lambda: last  # noqa: E731
+        for x in X:  # <- here
+            total = total + previous()
+            last = x
+            count = op.CastLike(count, x)
+        return total + count
+
+    with refused(r"`count` enters the loop as INT64"):
+        fn.to_model_proto()

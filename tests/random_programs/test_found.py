@@ -127,6 +127,27 @@ FOUND = {
                 total = total + X[k % 1]
             return total + h
     """,
+    "a variable that only the path of a nested break leaves unset": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            for _ in range(len(X)):
+                for x in X:
+                    if x > h:
+                        if x > 1:
+                            break
+                        y = x
+                    else:
+                        y = -x
+                    h = h + y
+            return h
+    """,
+    "a name that a closure reads, used again at another dtype": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            x = op.Cast(h, to=INT32.dtype)
+            for x in X:
+                double = lambda: x + x
+                h = h + double()
+            return h
+    """,
     "a branch that ends in an If on constants": """
         def main(X: FLOAT["T"], h: FLOAT):
             y = X

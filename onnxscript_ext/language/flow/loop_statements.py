@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
-from onnxscript_ext.builder.refusals import LimitReached, Refusal
+from onnxscript_ext.builder.refusals import LimitReached, Mismatch, Refusal
 from onnxscript_ext.language import aliases, trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import conditions
@@ -188,6 +188,20 @@ class _Statement:
             self._body(None if walk is None else walk.at(0))
             rest = None if walk is None else walk.rest()
             self._trace(tracer, rest, self.going(), site, can_peel=False, on_tensor=on_tensor)
+        except Mismatch as mismatch:
+            # A name that is used again for something else need not be carried.
+            spare = [
+                name for name in self.facts.for_closures if before[name] is not Missing.UNBOUND
+            ]
+            if not spare or site is not None:
+                raise
+            live = tuple(name for name in self.facts.live if name not in spare)
+            self.facts = self.facts._replace(live=live, for_closures=())
+            self._variables.write(before)
+            try:
+                self.trace(walk, condition)
+            except (Refusal, NameError):
+                raise mismatch from None
 
     def _trace(
         self,

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxscript_ext.language.rewrite.jumps import Flags
+from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rewrite.nodes import blocks_of, callee_name
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -32,6 +33,13 @@ class Effects:
     """Assigned on some path, in order of appearance, each with whether only `+=` does it."""
     kills: set[str]
     """Assigned on every path."""
+    kills_unless: dict[str, set[str] | None] = field(default_factory=dict)
+    """For a flag, what else every path assigns that does not clear it. None if all do clear it."""
+
+    def kills_under(self, flag: str | None) -> set[str] | None:
+        """What is assigned wherever the flag still holds."""
+        more = self.kills_unless.get(flag or "", set())
+        return None if more is None else self.kills | more
 
 
 class Facts(NamedTuple):
@@ -46,6 +54,8 @@ class Facts(NamedTuple):
     """The one that ends this loop, or that a jump out of this `if` clears."""
     added_to: tuple[str, ...] = ()
     """Assigned by `+=` alone."""
+    for_closures: tuple[str, ...] = ()
+    """Live only because a nested function might be called later."""
 
 
 class Liveness:
@@ -72,6 +82,7 @@ class Liveness:
                     self._among(effects, later),
                     self._flags.get(statement),
                     tuple(name for name, only_added in effects.assigns.items() if only_added),
+                    tuple(name for name in self._among(effects, set()) if name not in inner_live),
                 )
                 if is_loop and statement in self._flags:
                     inner_live = inner_live | {self._flags[statement]}
@@ -85,10 +96,15 @@ class Liveness:
 
     def _of_block(self, block: list[ast.stmt], first: Effects | None = None) -> Effects:
         total = first or Effects(set(), {}, set())
-        for effects in map(self._of_statement, block):
-            total.reads |= effects.reads - total.kills
+        for statement in block:
+            effects, flag = self._of_statement(statement), _flag_tested(statement)
+            killed = total.kills_under(flag)
+            total.reads |= effects.reads - (total.kills if killed is None else killed)
             _add(total.assigns, effects.assigns)
             total.kills |= effects.kills
+            for name, more in effects.kills_unless.items():
+                known = total.kills_unless.get(name, set())
+                total.kills_unless[name] = None if more is None or known is None else known | more
         return total
 
     def _of_statement(self, statement: ast.stmt) -> Effects:
@@ -101,7 +117,11 @@ class Liveness:
             then, otherwise = map(self._of_block, blocks_of(statement))
             reads = _plain(statement.test).reads | then.reads | otherwise.reads
             assigns = _add(_plain(statement.test).assigns, then.assigns, otherwise.assigns)
-            return Effects(reads, assigns, then.kills & otherwise.kills)
+            unless = {
+                flag: _common(then.kills_under(flag), otherwise.kills_under(flag))
+                for flag in then.kills_unless | otherwise.kills_unless
+            }
+            return Effects(reads, assigns, then.kills & otherwise.kills, unless)
         if isinstance(statement, ast.For | ast.While):
             is_for = isinstance(statement, ast.For)
             head = _plain(statement.iter if isinstance(statement, ast.For) else statement.test)
@@ -113,7 +133,19 @@ class Liveness:
         effects = _plain(statement)
         if blocks_of(statement):
             effects.kills = set()
+        elif isinstance(statement, ast.Assign) and getattr(statement.value, "value", None) is False:
+            effects.kills_unless = {name: None for name in effects.kills if name.startswith(PREFIX)}
         return effects
+
+
+def _flag_tested(statement: ast.stmt) -> str | None:
+    """The flag, if this is the `if` that skips statements after a jump."""
+    test = statement.test if isinstance(statement, ast.If) else None
+    return test.id if isinstance(test, ast.Name) and test.id.startswith(PREFIX) else None
+
+
+def _common(a: set[str] | None, b: set[str] | None) -> set[str] | None:
+    return b if a is None else a if b is None else a & b
 
 
 def _add(assigns: dict[str, bool], *others: dict[str, bool]) -> dict[str, bool]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import graphlib
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.schemas import opset_version, schema_of
-from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.graphs.walk import all_graphs, bodies, reads
 
 MAX_BODY_DEPTH = 30
 """Protobuf reads messages 100 deep, and each body takes three levels."""
@@ -78,10 +79,8 @@ class _Checker:
         self._is_function = is_function
         self._check_graph(root, 0)
         if not self._sorted:
-            try:
-                root.sort()
-            except ValueError:
-                raise _damaged("its nodes form a cycle") from None
+            for graph in list(all_graphs(root)):
+                _sort(graph)
 
     def _check_graph(self, graph: ir.Graph, depth: int) -> None:
         if depth > MAX_BODY_DEPTH:
@@ -135,6 +134,16 @@ class _Checker:
             problem = None
         if problem:
             raise _damaged(f"{_label(node)} {problem}")
+
+
+def _sort(graph: ir.Graph) -> None:
+    """`Graph.sort` fails on a body that is a reference to an attribute."""
+    makers = {value: node for node in graph for value in node.outputs}
+    needs = {node: [makers[value] for value in reads(node) if value in makers] for node in graph}
+    try:
+        graph.extend(list(graphlib.TopologicalSorter(needs).static_order()))
+    except graphlib.CycleError:
+        raise _damaged("its nodes form a cycle") from None
 
 
 def _call_depth(

@@ -90,3 +90,19 @@ def test_damage_that_once_gave_a_raw_exception(damage, tmp_path):
     assert trials.raw_exceptions(model, tmp_path) == []
     with pytest.raises(onnxscript_ext.Error, match="damaged"):
         onnxscript_ext.to_source(model)
+
+
+def test_a_function_out_of_order_whose_body_is_a_reference(tmp_path):
+    model = parse("""
+    m (float[3] x) => (float[3] y) {
+        y = local.each <step = negate (float row) => (float out) { out = Neg (row) }> (x)
+    }
+    <domain: "local", opset_import: ["" : 21]>
+    each <step> (x) => (y) {
+        y = Scan <num_scan_inputs = 1, body: graph = @step> (doubled)
+        doubled = Add (x, x)
+    }""")
+    model.opset_import.add(domain="local", version=1)
+    assert trials.raw_exceptions(model, tmp_path) == []
+    (function,) = onnxscript_ext.infer_shapes(model).functions
+    assert [node.op_type for node in function.node] == ["Add", "Scan"]

@@ -24,11 +24,15 @@ from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
 
 _MAX_BYTES_IN_MEMORY = 2**30  # Well under the 2 GB that one protobuf message can hold.
 
+_Digest = tuple[bytes, str] | None
+
 
 class Compiled:
     """Takes the script's remaining arguments, nested as declared, and returns its nesting."""
 
-    def __init__(self, exported: Exported, signature: inspect.Signature) -> None:
+    def __init__(
+        self, exported: Exported, signature: inspect.Signature, session: Session, digest: _Digest
+    ) -> None:
         self._inputs, self._outputs = exported.inputs, exported.outputs
         formals = [formal for name, formal in signature.parameters.items() if name in self._inputs]
         self.__signature__ = inspect.Signature(formals)
@@ -37,12 +41,21 @@ class Compiled:
             [getattr(size, "value", size) for size in value.shape or ()]
             for value in exported.model.graph.inputs
         ]
-        self._digest = _digest(exported)
-        self._session = _load(exported.model)
+        self._session, self._digest = session, digest
 
-    def runs(self, exported: Exported) -> bool:
-        """Whether this is known to be the same model, with the same nestings."""
-        return self._digest is not None and self._digest == _digest(exported)
+    @classmethod
+    def of(
+        cls, exported: Exported, signature: inspect.Signature, earlier: Compiled | None
+    ) -> Compiled:
+        """Loads the model, unless ``earlier`` is known to be the same, with the same nestings."""
+        if not _fits_in_memory(exported.model):
+            return cls(exported, signature, _load_from_file(exported.model), None)
+        proto = ir.serde.serialize_model(exported.model)
+        nestings = repr((exported.inputs, exported.outputs))
+        digest = hashlib.blake2b(proto.SerializeToString()).digest(), nestings
+        if earlier is not None and earlier._digest == digest:
+            return earlier
+        return cls(exported, signature, Session(proto), digest)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -75,16 +88,7 @@ def _fits_in_memory(model: ir.Model) -> bool:
     return sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY
 
 
-def _digest(exported: Exported) -> tuple[bytes, str] | None:
-    if not _fits_in_memory(exported.model):
-        return None
-    data = ir.serde.serialize_model(exported.model).SerializeToString()
-    return hashlib.blake2b(data).digest(), repr((exported.inputs, exported.outputs))
-
-
-def _load(model: ir.Model) -> Session:
-    if _fits_in_memory(model):
-        return Session(ir.serde.serialize_model(model))
+def _load_from_file(model: ir.Model) -> Session:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save(model, pathlib.Path(folder, "model.onnx"))
         return Session(pathlib.Path(folder, "model.onnx"))

@@ -130,7 +130,7 @@ class Definition:
         return dataclasses.replace(self, bound=self.bound | bound, types=kept | types)
 
     def _holds_types(self, name: str, value: Any) -> bool:
-        kinds = {is_type(leaf) for leaf in trees.flat(value) if leaf is not None}
+        kinds = {is_type(leaf) for leaf in trees.present(value)}
         if len(kinds) > 1:
             raise ConversionError(
                 f"`{name}` is given both types and values. Give it one or the other."

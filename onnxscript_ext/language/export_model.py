@@ -70,9 +70,7 @@ class Exported:
 def export_model(script: Definition, options: Options) -> Exported:
     """Convert the script, with the types of its parameters as the model's inputs."""
     plan = Plan(script.standard_opset(options.opset_version), inline=options.inline)
-    exported = convert(
-        plan, lambda tracer: _trace(tracer, script, options), script, script.snapshot()
-    )
+    exported = convert(plan, lambda tracer: _trace(tracer, script, options), script)
     model = exported.model
     if options.optimize:
         from onnxscript_ext.passes.loops import optimize  # Most exports need no pass.

@@ -53,7 +53,7 @@ def value_parameters(script: Definition, *, numbers_too: bool = False) -> list[s
 def add_inputs(tracer: Tracer, declared: dict[str, Any]) -> dict[str, Any]:
     """Make the model's inputs. Each parameter has a `Declared`, a nesting of them, or None."""
     inferencer = tracer.builder.inferencer
-    types = [leaf.type for leaf in trees.flat(declared) if leaf is not None]
+    types = [leaf.type for leaf in trees.present(declared)]
     inferencer.reserve(frozenset().union(*map(symbols_in, types)))
 
     def add(path: trees.Path, leaf: Declared | None) -> Tensor | None:

@@ -75,8 +75,7 @@ class Script(values.OnnxFunction[Any, Any]):
     def compile(self, /, **keywords: Any) -> Callable[..., Any]:
         """A callable that runs the whole exported model in one onnxruntime session."""
         exported = self._export(keywords)  # Each time: a weight may have changed since.
-        if self._compiled is None or not self._compiled.runs(exported):
-            self._compiled = Compiled(exported, self._definition.signature)
+        self._compiled = Compiled.of(exported, self._definition.signature, self._compiled)
         return self._compiled
 
     def to_function_proto(self) -> onnx.FunctionProto:

@@ -19,7 +19,7 @@ from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape, shape_tensors
-from onnxscript_ext.shapes.types import Type, as_tensor, dims_of, map_dims, symbols_in
+from onnxscript_ext.shapes.types import Type, dims_of, map_dims, symbols_in
 
 UNBATCHED_SCAN_SINCE = 9
 
@@ -133,7 +133,7 @@ class Shapes:
                 value
                 for index, value in enumerate(node.inputs)
                 if value is not None and not reads_as_shape(node, index)
-                if as_tensor(type_of(value)).dtype not in _SIZE_TYPES
+                if self.inferencer.tensor_of(value).dtype not in _SIZE_TYPES
             ]
             is_work = any(value in data or len(dims_of(type_of(value))) > 1 for value in operands)
             if is_work and not is_standard(node, "Shape", "Size", "CastLike"):

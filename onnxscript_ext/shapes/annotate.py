@@ -28,6 +28,7 @@ from onnxscript_ext.shapes.types import (
     TensorType,
     Type,
     declared_type,
+    dims_of,
     innermost,
 )
 
@@ -53,9 +54,8 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
             # The checker wants a rank on each output of a model.
             shape = None if value.shape is None else (None,) * len(value.shape)
         elif shape is None and (value in results or value.producer() in inferencer.opaque):
-            shape = innermost(
-                inferencer.claims.believed(value)
-            ).shape  # Not relied on, but not lost.
+            # Not relied on, but not lost.
+            shape = innermost(inferencer.claims.believed(value)).shape
         value.shape = None if shape is None else ir.Shape(list(map(spell, shape)))
 
         data = type_.data if isinstance(type_, TensorType) else None
@@ -76,10 +76,7 @@ def _speller(inferencer: Inferencer, root: ir.Graph) -> Callable[[Dim | None], i
     }
     renamed: dict[str, Dim] = {}
     for value in root.outputs if inferencer.interface else ():
-        declared, inferred = (
-            innermost(declared_type(value)).shape,
-            innermost(inferencer.type_of(value)).shape,
-        )
+        declared, inferred = dims_of(declared_type(value)), dims_of(inferencer.type_of(value))
         if declared and inferred and len(declared) == len(inferred):
             for theirs, ours in zip(map(name_of, declared), map(name_of, inferred), strict=True):
                 free = theirs and not inferencer.is_taken(theirs) and ours not in renamed

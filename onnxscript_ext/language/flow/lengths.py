@@ -24,7 +24,6 @@ from onnxscript_ext.language.sizes import size_of, zeros
 from onnxscript_ext.language.tensor import Tensor, Traced
 from onnxscript_ext.language.tracer import current_tracer
 from onnxscript_ext.shapes.dims import equal
-from onnxscript_ext.shapes.types import as_tensor
 
 
 class NeedsBatchAxis(Refusal):
@@ -95,11 +94,11 @@ def _is_scalar(leaf: Any) -> bool:
 
 def _check_can_be_batched(path: trees.Path, scalar: Traced) -> None:
     """A scalar state gets a batch axis, which beside a matrix would line up with the columns."""
-    derived, type_of = {scalar.ir_value}, current_tracer().builder.inferencer.type_of
+    derived, inferencer = {scalar.ir_value}, current_tracer().builder.inferencer
     for node in scalar.scope.nodes:
         if not derived.isdisjoint(reads(node)):
             derived.update(node.outputs)
-    if any(len(as_tensor(type_of(value)).shape or ()) > 1 for value in derived):
+    if any((inferencer.tensor_of(value).rank or 0) > 1 for value in derived):
         raise NeedsBatchAxis(
             f"with `lengths`, {trees.quoted(path)} needs a batch axis, but stays a scalar",
             "Start it with one value for each sample, or pass a step's number in `xs`.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from onnxscript_ext.errors import ConversionError, Error, ShapeError
+from onnxscript_ext.errors import ConversionError, Error, ModelWarning, ShapeError
 
 if TYPE_CHECKING:
     from onnxscript_ext import rnn
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ConversionError",
     "Error",
+    "ModelWarning",
     "ShapeError",
     "analyze_shapes",
     "cond",

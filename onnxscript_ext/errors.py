@@ -17,4 +17,4 @@ class ShapeError(Error):
 
 
 class ModelWarning(UserWarning):
-    """The model is usable, but lacks something that other tools may expect."""
+    """The model is usable, but may not be what its author or another tool expects."""

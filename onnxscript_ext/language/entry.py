@@ -15,6 +15,7 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language import trees
+from onnxscript_ext.language.cautions import warning_afterwards
 from onnxscript_ext.language.eager import Eager, concrete
 from onnxscript_ext.language.engines import active_engine, running
 from onnxscript_ext.language.locations import is_users, located
@@ -30,6 +31,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+@warning_afterwards()
 def convert(
     plan: Plan, work: Callable[[Tracer], T], script: Definition, earlier: Snapshot | None = None
 ) -> T:
@@ -65,7 +67,7 @@ def run_eagerly(
     """Call with tensors in place of arrays, and give arrays back."""
     bridge = language.bridge
     try:
-        with running(Eager()), bridge.routing():
+        with warning_afterwards(), running(Eager()), bridge.routing():
             given = trees.flat((args, kwargs))
             inner_args, inner_kwargs = trees.refilled((args, kwargs), map(_as_tensor, given))
             result = _as_arrays(function(*inner_args, **inner_kwargs))

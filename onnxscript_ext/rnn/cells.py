@@ -12,12 +12,32 @@ import numpy as np
 from onnxscript import opset13
 
 from onnxscript_ext import Error, inline
-from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of, numpy_dtype
+from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of, numpy_dtype, readable
 
 op: Any = opset13  # The converter adapts these operators to the opset of the user's model.
 
 
-class RNNCell:
+class _Cell:
+    """Keeps what a cell derives from its weights up to date when one of them is replaced."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_replaced = name in vars(self)
+        if is_replaced and name.startswith(("weight_", "bias_", "peephole_")):
+            value = readable(name, value)
+        super().__setattr__(name, value)
+        if is_replaced and name in ("weight_hh", "bias_hh", "reset_after"):
+            self._derive()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._derive()  # Pickling and deep copying turn a view of a weight into a copy.
+
+    def _derive(self) -> None:
+        """Set the sizes, and any parts of the weights, from ``weight_hh``."""
+        raise NotImplementedError
+
+
+class RNNCell(_Cell):
     """Elman's cell: ``h = nonlinearity(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)``.
 
     ``nonlinearity`` is "tanh", "relu" or a function of one tensor.
@@ -32,16 +52,22 @@ class RNNCell:
         *,
         nonlinearity: str | Callable[[Any], Any] = "tanh",
     ) -> None:
-        if not callable(nonlinearity) and nonlinearity not in ("tanh", "relu"):
-            raise Error(f'`nonlinearity` must be "tanh", "relu" or a function: {nonlinearity!r}')
-        self.nonlinearity = (
-            nonlinearity if callable(nonlinearity) else getattr(op, nonlinearity.title())
-        )
+        self.nonlinearity: Any = nonlinearity
         self.hidden_size = size = hidden_size_of(weight_ih, weight_hh, gates=1)
         self.weight_hh = checked("weight_hh", weight_hh, size, size)
         self.weight_ih = checked("weight_ih", weight_ih, size, "input_size")
         self.bias_ih = checked("bias_ih", bias_ih, size)
         self.bias_hh = checked("bias_hh", bias_hh, size)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "nonlinearity" and not callable(value):
+            if value not in ("tanh", "relu"):
+                raise Error(f'`nonlinearity` must be "tanh", "relu" or a function: {value!r}')
+            value = getattr(op, value.title())
+        super().__setattr__(name, value)
+
+    def _derive(self) -> None:
+        self.hidden_size = hidden_size_of(self.weight_ih, self.weight_hh, gates=1)
 
     def initial_state(self, batch: Any, dtype: Any = np.float32) -> Any:
         """Zeros of the shape ``[batch, hidden_size]``."""
@@ -56,7 +82,7 @@ class RNNCell:
         return h, h
 
 
-class GRUCell:
+class GRUCell(_Cell):
     """A gated recurrent unit. The weights stack the gates reset, update and new.
 
     With ``reset_after``, as in PyTorch, the reset gate scales the product of the state and its
@@ -78,7 +104,11 @@ class GRUCell:
         self.weight_ih = checked("weight_ih", weight_ih, 3 * size, "input_size")
         self.bias_ih = checked("bias_ih", bias_ih, 3 * size)
         self.bias_hh = checked("bias_hh", bias_hh, 3 * size)
-        if not reset_after:  # The new gate then needs a product of its own.
+        self._derive()
+
+    def _derive(self) -> None:
+        self.hidden_size = size = hidden_size_of(self.weight_ih, self.weight_hh, gates=3)
+        if not self.reset_after:  # The new gate then needs a product of its own.
             self.weight_hrz, self.weight_hn = _cut(self.weight_hh, 2 * size)
             self.bias_hrz, self.bias_hn = _cut(self.bias_hh, 2 * size)
 
@@ -111,7 +141,7 @@ class LSTMState(NamedTuple):
     c: Any
 
 
-class LSTMCell:
+class LSTMCell(_Cell):
     """A long short-term memory. The weights stack the gates input, forget, cell and output.
 
     ``weight_hr``, of the shape ``[proj_size, hidden_size]``, projects ``h`` to a smaller size.
@@ -141,6 +171,10 @@ class LSTMCell:
         self.peephole_i = checked("peephole_i", peephole_i, size)
         self.peephole_f = checked("peephole_f", peephole_f, size)
         self.peephole_o = checked("peephole_o", peephole_o, size)
+
+    def _derive(self) -> None:
+        self.hidden_size = hidden_size_of(self.weight_ih, self.weight_hh, 4, projected=True)
+        self.output_size = self.weight_hh.shape[1]
 
     def initial_state(self, batch: Any, dtype: Any = np.float32) -> LSTMState:
         """Zeros for ``h`` and ``c``, each with ``batch`` rows."""

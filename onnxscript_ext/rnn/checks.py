@@ -19,6 +19,13 @@ def checked(name: str, weight: Any, *wanted: int | str) -> Any:
         for size, other in zip(shape, wanted, strict=True)
     ):
         raise ShapeError(f"`{name}` must have the shape {_text(wanted)}, but has {_text(shape)}")
+    return readable(name, weight)
+
+
+def readable(name: str, weight: Any) -> Any:
+    """The weight, or None, as a script can use it."""
+    if weight is not None:
+        _shape_of(name, weight)
     return as_array(name, weight) if hasattr(weight, "detach") else weight
 
 

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-import zlib
 from collections.abc import Hashable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
+from onnxscript_ext.builder.large_arrays import MAX_BYTES_COPIED, LargeArrays, checksum, memory_key
+from onnxscript_ext.builder.large_arrays import Array as Array
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import Error
 
-Array = npt.NDArray[Any]
-
-SAMPLE_SIZE = 1024
-_MAX_BYTES_COMPARED = 2**24
+LARGEST_CONSTANT = 64
+"""Elements. More make an initializer, since a Constant node is never moved to external data."""
 
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:
-    """The array as the IR holds it, without a copy where it can be."""
+    """The array as the IR holds it, copied only if it is small enough for a Constant."""
     if array.dtype.kind in "OUS":
         texts = [item.encode() if isinstance(item, str) else item for item in array.flat]
         return ir.StringTensor(texts, shape=ir.Shape(array.shape))
-    return ir.Tensor(array)
-
-
-def memory_key(array: Array) -> Hashable:
-    """The same for two arrays that view the same elements in the same way."""
-    return (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
+    return ir.Tensor(array.copy() if array.size <= LARGEST_CONSTANT else array)
 
 
 def content_key(array: Array) -> Hashable:
@@ -40,13 +35,21 @@ def content_key(array: Array) -> Hashable:
     return (array.shape, array.dtype, data if len(data) < 64 else hashlib.blake2b(data).digest())
 
 
-class Weights:
-    """The initializers of a model that is being built."""
+class _Source(NamedTuple):
+    name: str
+    array: Array
+    checksum: int | None
+    value: ir.Value
 
-    def __init__(self) -> None:
+
+class Weights:
+    """The initializers of a model that is being built. They share the memory of their arrays."""
+
+    def __init__(self, large: LargeArrays | None = None) -> None:
+        self._large = large or LargeArrays()
         self._values: dict[Hashable, ir.Value] = {}
         # Holding the arrays also keeps their addresses from being used again.
-        self._sources: list[tuple[str, Array, int]] = []
+        self._sources: list[_Source] = []
 
     def value_for(self, source: Array, array: Array, name: str | None) -> ir.Value:
         """The initializer that holds ``array``, which is ``source`` in the dtype it is used in.
@@ -56,25 +59,47 @@ class Weights:
         """
         key = (memory_key(source), array.dtype) if name else content_key(array)
         if key not in self._values:
-            self._values[key] = ir.Value(name=name or "weight", const_value=as_ir_tensor(array))
-            self._sources.append((name or "weight", source, _checksum(source)))
+            name = name or "weight"
+            value = self._values[key] = ir.Value(name=name, const_value=as_ir_tensor(array))
+            is_large = self._large.covers(source)
+            before = self._large.note(f"`{name}`", source) if is_large else checksum(source)
+            self._sources.append(_Source(name, source, before, value))
         return self._values[key]
 
     def overlaps(self, array: Array) -> bool:
         """Whether writing to the array could change a weight that is already in use."""
-        return any(np.may_share_memory(array, source) for _, source, _ in self._sources)
+        return any(np.may_share_memory(array, source.array) for source in self._sources)
 
     def check_unchanged(self) -> None:
-        """An initializer shares its array's memory, so a later change would reach back in time."""
-        for name, source, checksum in self._sources:
-            if _checksum(source) != checksum:
+        """Refuse a change that would reach back in time. `LargeArrays` checks its own."""
+        for name, array, before, _ in self._sources:
+            if not self._large.covers(array) and checksum(array) != before:
                 raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
 
+    def detach(self) -> None:
+        """Protect the initializers from later changes to the user's arrays.
 
-def _checksum(array: Array) -> int:
-    return zlib.crc32(array.tobytes() if array.nbytes <= _MAX_BYTES_COMPARED else sample_of(array))
+        The smallest are copied. Those that there is no room for are checked whenever they are read.
+        """
+        room = MAX_BYTES_COPIED
+        for source in sorted(self._sources, key=lambda source: source.array.nbytes):
+            tensor = source.value.const_value
+            if isinstance(tensor, ir.Tensor) and np.may_share_memory(tensor.raw, source.array):
+                room -= tensor.nbytes
+                source.value.const_value = (
+                    ir.Tensor(tensor.numpy().copy())
+                    if room >= 0
+                    else ir.LazyTensor(
+                        functools.partial(_unchanged, source, tensor), tensor.dtype, tensor.shape
+                    )
+                )
 
 
-def sample_of(array: Array) -> bytes:
-    """All of a small array, and enough of a large one to notice that it was computed anew."""
-    return array.flat[:: array.size // (SAMPLE_SIZE + 1) + 1].tobytes()
+def _unchanged(source: _Source, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if checksum(source.array) != source.checksum:
+        raise Error(
+            f"`{source.name}` was changed in place after the export, and the model shares its "
+            "memory because the weights are large\n"
+            "  Save the model before changing its weights, or export it again."
+        )
+    return tensor

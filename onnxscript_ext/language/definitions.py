@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxscript import values
 
 from onnxscript_ext.builder.attributes import make_attribute
+from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.graphs.source_lines import SourceLine
@@ -44,6 +45,7 @@ class Definition:
     """The types that `specialize` gave, as they were written."""
     foreign: object = None
     """The function of onnxscript's that this one replays."""
+    _generic: tuple[Generic, Snapshot, list[int]] | None = field(default=None, init=False)
 
     @property
     def name(self) -> str:
@@ -104,10 +106,17 @@ class Definition:
                 )
         return found
 
-    @functools.cached_property
+    @property
     def generic(self) -> Generic:
-        """The script as a function that calls no other."""
-        return export_function(self, stands_alone=True)
+        """The script as a function that calls no other, converted again if its state changed."""
+        if self._generic is not None:
+            function, state, checksums = self._generic
+            if state.is_unchanged() and _checksums(state) == checksums:
+                return function
+        function = export_function(self, stands_alone=True)
+        state = self.state()
+        self._generic = function, state, _checksums(state)
+        return function
 
     def bound_to(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Definition:
         """This definition with more arguments bound."""
@@ -159,9 +168,13 @@ class Definition:
     def reachable(self) -> list[tuple[str, Any]]:
         return [("", self.default_opset), *self.body._reachable(), *self.bound.items()]
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, large: LargeArrays | None = None) -> Snapshot:
         """All the Python state that a run of the script can read or change."""
-        return Snapshot([self.body, self.bound])
+        return Snapshot([self.body, self.bound], large=large)
+
+    def state(self) -> Snapshot:
+        """A `snapshot` that belongs to no conversion, and does not read the large arrays."""
+        return self.snapshot(LargeArrays(0, hashes_all=False))
 
     def standard_opset(self, fallback: int | None) -> int:
         """As in onnxscript, ``fallback`` counts only if the script itself shows no opset."""
@@ -214,3 +227,7 @@ class Definition:
             if isinstance(d, Declared) and not d.is_bare and d.element
         }
         return given | add_inputs(tracer, shaped)
+
+
+def _checksums(state: Snapshot) -> list[int]:
+    return [checksum(array) for _, array in state.arrays]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from onnxscript_ext.language import trees
 from onnxscript_ext.language.cautions import warning_afterwards
 from onnxscript_ext.language.eager import Eager, concrete
 from onnxscript_ext.language.engines import active_engine, running
+from onnxscript_ext.language.leftovers import put_back
 from onnxscript_ext.language.locations import is_users, located
 from onnxscript_ext.language.operands import NUMERIC, firm
 from onnxscript_ext.language.rows import Rows
@@ -39,23 +41,43 @@ def convert(
 
     ``earlier`` is Python's state from before an attempt that failed.
     """
-    start = earlier or script.snapshot()
+    arrays = plan.large_arrays
     while True:
         tracer = Tracer(plan, sys._getframe())
         try:
             if earlier is not None:
                 earlier.rewind()
-            with running(tracer), language.bridge.routing(), collector_paused():
-                result = work(tracer)
-            tracer.aliases.check_unchanged()
+            arrays.forget_inside()
+            earlier = tracer.outside = script.snapshot(arrays)
+            arrays.mark_outside()
+            with _leaving_as_found(earlier, tracer, script.place):
+                with running(tracer), language.bridge.routing(), collector_paused():
+                    result = work(tracer)
+                tracer.aliases.check_unchanged()
             return result
         except Restart:
-            earlier = start
             continue
         except Exception as error:
             failure = located(error, script.place, tracer.unbound)
             cause = None if isinstance(error, Error | NameError | RecursionError) else error
         raise failure from cause
+
+
+@contextlib.contextmanager
+def _leaving_as_found(start: Snapshot, tracer: Tracer, definition: SourceLine) -> Iterator[None]:
+    """Put the user's objects back after an attempt, unless another attempt is to follow."""
+    try:
+        yield
+    except Restart:
+        raise
+    except BaseException as error:
+        if tracer.plan.large_arrays.restore() and isinstance(error, Exception):
+            raise Restart from None  # The change may be what caused the error.
+        start.undo()
+        raise
+    if tracer.plan.large_arrays.restore():
+        raise Restart
+    put_back(start, tracer, definition)
 
 
 def run_eagerly(

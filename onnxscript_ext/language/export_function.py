@@ -81,6 +81,7 @@ def _finished(
     tracer: Tracer, script: Definition, arguments: dict[str, Any], attributes: list[ir.Attr]
 ) -> Generic:
     outputs = collect_outputs(tracer, script, script.run(arguments))
+    tracer.builder.weights.detach()
     function = finish_function(
         tracer.builder, script.domain, script.name, outputs.named, attributes
     )
@@ -89,12 +90,15 @@ def _finished(
     return function, outputs.nesting
 
 
-def name_by_contents(function: ir.Function) -> None:
-    """onnxscript and torch.onnx take two functions of one name to be the same."""
+def name_by_contents(function: ir.Function) -> str:
+    """A name that only an equal function has.
+
+    onnxscript and torch.onnx take two functions of one name to be the same.
+    """
     digest = hashlib.blake2b(
         ir.serde.serialize_function(function).SerializeToString(), digest_size=6
     )
-    function.name = f"{function.name}_{digest.hexdigest()}"
+    return f"{function.name}_{digest.hexdigest()}"
 
 
 def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
@@ -117,5 +121,5 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
 
     plan = Plan(bridge.TORCH_OPSET, inline=True)
     function, nesting = convert(plan, trace, script)
-    name_by_contents(function)
+    function.name = name_by_contents(function)
     return trees.with_present(nesting, bridge.record_call(function, script.opset, values))

@@ -67,10 +67,13 @@ class Exported:
     """The nesting of the result."""
 
 
-def export_model(script: Definition, options: Options) -> Exported:
-    """Convert the script, with the types of its parameters as the model's inputs."""
+def export_model(script: Definition, options: Options, *, is_kept: bool = False) -> Exported:
+    """Convert the script, with the types of its parameters as the model's inputs.
+
+    A model that ``is_kept``, and not written out at once, must outlast changes to the arrays.
+    """
     plan = Plan(script.standard_opset(options.opset_version), inline=options.inline)
-    exported = convert(plan, lambda tracer: _trace(tracer, script, options), script)
+    exported = convert(plan, lambda tracer: _trace(tracer, script, options, is_kept), script)
     model = exported.model
     if options.optimize:
         from onnxscript_ext.passes.loops import optimize  # Most exports need no pass.
@@ -96,7 +99,7 @@ def export_model(script: Definition, options: Options) -> Exported:
     return exported
 
 
-def _trace(tracer: Tracer, script: Definition, options: Options) -> Exported:
+def _trace(tracer: Tracer, script: Definition, options: Options, is_kept: bool) -> Exported:
     opset = tracer.plan.opset
     if not isinstance(opset, int) or not 1 <= opset <= MAX_OPSET:
         raise Refusal(f"the opset is {opset!r}, but onnxruntime has opsets 1 to {MAX_OPSET}")
@@ -117,6 +120,8 @@ def _trace(tracer: Tracer, script: Definition, options: Options) -> Exported:
                 f".specialize({value.name}=...).",
             )
     _claim_outputs(tracer, outputs, options)
+    if is_kept:
+        tracer.builder.weights.detach()
     model = finish_model(tracer.builder, tracer.functions, script.name, outputs.named)
     _claim_values(model, options)
     return Exported(model, declared, outputs.nesting)

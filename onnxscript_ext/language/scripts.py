@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import textwrap
+import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
@@ -32,6 +34,9 @@ from onnxscript_ext.language.export_function import (
 from onnxscript_ext.language.export_model import Exported, Options, export_model
 from onnxscript_ext.language.functions import Function
 
+_NAMED: weakref.WeakValueDictionary[str, Script] = weakref.WeakValueDictionary()
+"""The first living script to have taken each name by contents."""
+
 
 class Script(values.OnnxFunction[Any, Any]):
     """What `script` makes. onnxscript and torch.onnx take it for one of their own functions."""
@@ -40,6 +45,7 @@ class Script(values.OnnxFunction[Any, Any]):
         # onnxscript's own constructor wants the function converted; here that waits for a use.
         self._definition = definition
         self._compiled: Compiled | None = None
+        self._renamed: tuple[ir.Function, ir.Function] | None = None
         self.traceable = False
         python = definition.body
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -66,7 +72,7 @@ class Script(values.OnnxFunction[Any, Any]):
 
     def to_ir(self, /, **keywords: Any) -> ir.Model:
         """`to_model_proto` as an ``onnx_ir.Model``, which may be larger than 2 GB."""
-        return self._export(keywords).model
+        return self._export(keywords, is_kept=True).model
 
     def save(self, path: str | os.PathLike[str], /, **keywords: Any) -> None:
         """Write the model. Near 2 GB, its weights go to a file beside it."""
@@ -110,20 +116,34 @@ class Script(values.OnnxFunction[Any, Any]):
         """What the script's free names and bound arguments hold."""
         return self._definition.reachable()
 
-    def _export(self, keywords: dict[str, Any]) -> Exported:
+    def _export(self, keywords: dict[str, Any], *, is_kept: bool = False) -> Exported:
         definition, options = self._definition.split_keywords(keywords)
-        return export_model(definition, options)
+        return export_model(definition, options, is_kept=is_kept)
 
     # What onnxscript and torch.onnx read
 
-    @functools.cached_property
+    @property
     def function_ir(self) -> ir.Function:  # type: ignore[override]
         function = self._definition.generic[0]
-        if self._definition.is_specialised or self._is_from_factory:
-            function = function.clone()
-            function.meta["opset_version"] = self.opset.version
-            name_by_contents(function)
-        return function
+        if not (self._definition.is_specialised or self._is_from_factory):
+            return function
+        if self._renamed is None or self._renamed[0] is not function:
+            copy = function.clone()
+            copy.meta["opset_version"] = self.opset.version
+            # Graphs that call the script hold its name, so that outlasts a change of weights.
+            copy.name = self._renamed[1].name if self._renamed else self._take_name(copy)
+            self._renamed = function, copy
+        return self._renamed[1]
+
+    def _take_name(self, function: ir.Function) -> str:
+        """A name by contents. Equal weights may come to differ, unless they are the same arrays."""
+        base = name_by_contents(function)
+        names = (f"{base}_{count}" if count else base for count in itertools.count())
+        own = self._array_ids()
+        return next(name for name in names if _NAMED.setdefault(name, self)._array_ids() == own)
+
+    def _array_ids(self) -> set[int]:
+        return {id(array) for _, array in self._definition.state().arrays}
 
     @property
     def name(self) -> str:

@@ -6,15 +6,16 @@ import collections
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.builder.functions import LocalFunctions
+from onnxscript_ext.builder.large_arrays import LargeArrays, memory_key
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.scopes import Builder
-from onnxscript_ext.builder.weights import Array, memory_key
+from onnxscript_ext.builder.weights import LARGEST_CONSTANT, Array, Weights
 from onnxscript_ext.graphs.source_lines import Frames, origin_of
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.language.aliases import Aliases
@@ -38,11 +39,13 @@ from onnxscript_ext.shapes.types import (
     without_shape,
 )
 
+if TYPE_CHECKING:
+    from onnxscript_ext.language.flow.snapshots import Snapshot
+
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
 
 _TAKE_OPTIONALS = ("Identity", "Loop", "OptionalGetElement", "OptionalHasElement")
-_LARGEST_CONSTANT = 64  # Elements. A Constant node is never moved to external data.
 _CONSTANT_ATTRIBUTES = {
     (ir.AttributeType.FLOAT, ir.DataType.FLOAT): "value_float",
     (ir.AttributeType.FLOATS, ir.DataType.FLOAT): "value_floats",
@@ -62,6 +65,7 @@ class Plan:
     """Whether calls of scripts name them as they are, without a variant for each use."""
     unrolled: set[Hashable] = field(default_factory=set)
     """Loops over Python ranges that must be unrolled."""
+    large_arrays: LargeArrays = field(default_factory=LargeArrays)
 
 
 class Restart(BaseException):
@@ -74,6 +78,7 @@ class Tracer:
     def __init__(self, plan: Plan, entry: FrameType, *, rehearsal: bool = False) -> None:
         self.plan = plan
         self.builder = Builder(plan.opset, self.require_opset)
+        self.builder.weights = Weights(plan.large_arrays)
         self.functions = LocalFunctions(self.builder)
         self.weight_names = WeightNames()
         self.unbound: dict[str, tuple[Refusal, Frames]] = {}
@@ -92,6 +97,10 @@ class Tracer:
         """The calls of scripts so far, by the script and the types of its arguments."""
         self.watches: list[Container[Any]] = []
         """For each tensor-controlled block that is open, what it must not change."""
+        self.outside: Snapshot | None = None
+        """The state that the script can reach from outside, which other snapshots build on."""
+        self.changed_at: dict[int, Frames] = {}
+        """Where the user's code first changed an object, by the object's id."""
         self.aliases = Aliases()
         self.python_only = 0
         """Counts what works on Python's numbers, but may not on those of a Loop."""
@@ -257,7 +266,7 @@ class Tracer:
                 return referred
         if isinstance(source, np.ndarray):
             return self._weight(source, array)
-        if array.size > _LARGEST_CONSTANT:
+        if array.size > LARGEST_CONSTANT:
             return self.builder.weights.value_for(array, array, None)
         return self.builder.constant(array)
 
@@ -299,4 +308,4 @@ def current_tracer() -> Tracer:
 
 def _large_array(attributes: Sequence[ir.Attr]) -> Array | None:
     tensor = attributes[0].value if attributes and attributes[0].name == "value" else None
-    return tensor.numpy() if tensor is not None and tensor.size > _LARGEST_CONSTANT else None
+    return tensor.numpy() if tensor is not None and tensor.size > LARGEST_CONSTANT else None

@@ -547,7 +547,8 @@ def test_a_range_whose_helpers_count_is_unrolled():
             X = X + by_class() - before
         return X
 
-    check(fn, [((i64(0),), i64(18))])
+    with pytest.warns(ModelWarning, match="is changed by the script"):
+        check(fn, [((i64(0),), i64(18))])
 
 
 def test_a_number_as_state_is_broadcast_though_only_one_arm_changes_it():

@@ -10,7 +10,7 @@ import pytest
 from onnxscript import BOOL, FLOAT, INT64, opset13
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, inline, script, stack
+from onnxscript_ext import ConversionError, ModelWarning, inline, script, stack
 from tests.language.support import NO, YES, check, check_as_python, f32, i64, rand, refused, runner
 
 
@@ -207,8 +207,9 @@ def test_a_conversion_that_starts_again_repeats_no_effect():
     def fn(K: INT64[1]):
         return (K * scales.pop(0)) & 7  # Needs opset 18.
 
-    assert runner(fn.to_model_proto())(i64([3]))[0] == 6
-    assert scales == [3]
+    with pytest.warns(ModelWarning, match="`scales` is changed by the script"):
+        assert runner(fn.to_model_proto())(i64([3]))[0] == 6
+    assert scales == [2, 3]
 
 
 def test_a_conversion_that_starts_again_cannot_rewind_an_iterator():

@@ -12,11 +12,10 @@ import numpy as np
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.source_lines import lines_of
-from onnxscript_ext.language.aliases import identical
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.locations import describe
 from onnxscript_ext.language.rows import Rows, Run
-from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.tracer import Restart, Tracer
 
 _ADVICE = "Assign to a variable, or build a new container, so that the value is carried as state."
 _TRACED_ANYWAY = "Code under a tensor condition or loop is converted whether or not it would run."
@@ -39,43 +38,42 @@ class Watch(Snapshot):
         ``escapes`` anyway, lists that no script made are left to it, as for a log.
         """
         appended: Appended = []
-        reads = [getattr(items, "last_read", None) for _, items, _ in self.lists]
+        reads = {id(items): getattr(items, "last_read", None) for _, items, _ in self.lists}
+        parts: list[Snapshot] = []
         self._tracer.watches.append(self)
         try:
             yield appended
-            appended += self._appended(reads if repeats and not escapes else None, escapes)
+            parts = self.parts()
+            appended += _appended(parts, reads if repeats and not escapes else None, escapes)
         except Exception as error:
             if not isinstance(error, Error | NameError) and not was_traced_anyway(error):
                 error.add_note(_TRACED_ANYWAY)
             raise
         finally:
             self._tracer.watches.pop()
-            self.undo(foreign_lists=not escapes)
+            self.undo(foreign_lists=not escapes, parts=parts)
 
-    def _appended(self, reads: list[Any] | None, escapes: bool) -> Appended:
-        if name := self.changed():
+
+def _appended(parts: list[Snapshot], reads: dict[int, Any] | None, escapes: bool) -> Appended:
+    """What was appended to the script's lists. Any other change is refused."""
+    appended = []
+    for name, items, added in (change for part in parts for change in part.own_changes()):
+        if added is None or not isinstance(items, list):
             raise Refusal(f"{name} is changed under tensor control flow", _ADVICE)
-        appended = []
-        for index, (name, items, before) in enumerate(self.lists):
-            now = list.copy(items)
-            if not identical(now[: len(before)], before):
-                raise Refusal(f"{name} is changed under tensor control flow", _ADVICE)
-            if len(now) == len(before):
-                continue
-            if isinstance(items, Rows):
-                if reads is not None and items.last_read is not reads[index]:
-                    raise Refusal(
-                        f"{name} is read in the loop that appends to it",
-                        f"It is read at {describe(lines_of(items.last_read or ()))}.",
-                        "Carry what the next step needs in a variable, and `stack` the list after.",
-                    )
-                appended.append((items, now[len(before) :]))
-            elif not escapes:
+        if isinstance(items, Rows):
+            if reads is not None and items.last_read is not reads[id(items)]:
                 raise Refusal(
-                    f"{name} is appended to under tensor control flow, but was made elsewhere",
-                    "Start it as [] inside the script, or inside an @inline function.",
+                    f"{name} is read in the loop that appends to it",
+                    f"It is read at {describe(lines_of(items.last_read or ()))}.",
+                    "Carry what the next step needs in a variable, and `stack` the list after.",
                 )
-        return appended
+            appended.append((items, added))
+        elif not escapes:
+            raise Refusal(
+                f"{name} is appended to under tensor control flow, but was made elsewhere",
+                "Start it as [] inside the script, or inside an @inline function.",
+            )
+    return appended
 
 
 def mark_escaped(appended: Appended) -> None:
@@ -98,3 +96,7 @@ def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
         raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)
     if isinstance(value, np.ndarray) and tracer.builder.weights.overlaps(value):
         raise Refusal("this array is changed after the model has used it", "Change a copy.")
+    if isinstance(value, np.ndarray) and tracer.plan.large_arrays.expect_change(value):
+        raise Restart
+    if tracer.outside and value in tracer.outside and id(value) not in tracer.changed_at:
+        tracer.changed_at[id(value)] = tracer.here()

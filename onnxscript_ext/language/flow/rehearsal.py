@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.language import trees
@@ -37,6 +38,7 @@ from onnxscript_ext.shapes.dims import Dim, substitute
 from onnxscript_ext.shapes.types import Dims
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
+_MAX_BYTES_COPIED = 2**20  # Little, because every eager call may rehearse.
 
 
 def has_numbers(tree: Any) -> bool:
@@ -78,7 +80,8 @@ def _kind(leaf: Any) -> Kind:
 
 def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
     """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
-    plan = Plan(DEFAULT_OPSET, inline=True)
+    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    plan = Plan(DEFAULT_OPSET, inline=True, large_arrays=arrays)
     while True:
         tracer = Tracer(plan, sys._getframe(), rehearsal=True)
         try:
@@ -88,6 +91,10 @@ def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellT
                     result = trace()
                 stacks = [(rows, stacked(items, 0)) for rows, items in appended]
         except Restart:
+            continue
+        finally:
+            is_spoilt = arrays.restore()
+        if is_spoilt:
             continue
         for rows, stack in stacks:
             rows.when_empty = emptied(stack, 0)

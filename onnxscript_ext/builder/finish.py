@@ -11,6 +11,8 @@ from onnxscript_ext.builder.functions import LocalFunctions, only_symbols
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply, keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, detach
+from onnxscript_ext.workarounds.driver import apply_workarounds
+from onnxscript_ext.workarounds.site import Root
 
 _FUNCTION_TYPES_SINCE = 10  # The first IR version in which a function's values can have types.
 _PLAIN_INITIALIZERS_SINCE = 4  # Before it, every initializer is an input too.
@@ -28,9 +30,8 @@ def finish_model(
         graph.register_initializer(weight)
     builder.inferencer.annotate(graph)
     local = functions.finish(graph)
-    graphs = [graph, *(function.graph for function in local)]
-    _tidy(builder, graphs)
-    keep_bodies_apart(graph, graphs[1:])
+    _tidy(builder, graph, local)
+    keep_bodies_apart(graph, [function.graph for function in local])
     for function in local:
         graph.opset_imports.update(function.opset_imports)
     standard = onnx.helper.make_opsetid("", builder.opsets[""])
@@ -62,7 +63,7 @@ def finish_function(
         for value in defined_values(inner):
             types[value] = only_symbols(builder.inferencer.type_of(value), frozenset())
     builder.inferencer.annotate(graph)
-    _tidy(builder, [graph])
+    _tidy(builder, graph, ())
     return ir.Function(domain, name, graph=graph, attributes=attributes)
 
 
@@ -83,11 +84,11 @@ def _close_root(
     return graph, weights
 
 
-def _tidy(builder: Builder, graphs: Sequence[ir.Graph]) -> None:
-    """Settle names and imports, and stop the nodes of discarded trials from counting as users."""
+def _tidy(builder: Builder, main: ir.Graph, functions: Sequence[ir.Function]) -> None:
+    """Work round onnxruntime's faults, and settle names and imports."""
+    graphs = [main, *(function.graph for function in functions)]
     kept: set[ir.Node] = set()
     for graph in graphs:
-        make_names_unique(graph)
         nodes = list(all_nodes(graph))
         kept.update(nodes)
         domains = sorted({""} | {node.domain for node in nodes})
@@ -95,4 +96,8 @@ def _tidy(builder: Builder, graphs: Sequence[ir.Graph]) -> None:
         graph.opset_imports.update({domain: builder.opsets[domain] for domain in domains})
     for node in builder.made:
         if node not in kept:
-            detach(node)
+            detach(node)  # The nodes of discarded trials must not count as users.
+    roots = [Root(graph, builder.inferencer) for graph in graphs]
+    apply_workarounds(roots, {function.identifier(): function for function in functions})
+    for graph in graphs:
+        make_names_unique(graph)

@@ -16,6 +16,7 @@ from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import SequenceType, Type
+from onnxscript_ext.workarounds.operands import misshapen_operand
 
 MAX_NODES = 500_000
 """Nodes made in one conversion, counting those of discarded trials."""
@@ -93,6 +94,8 @@ class Builder:
     ) -> ir.Node:
         """Add a node to the current scope and infer its outputs."""
         node = self.add(ir.Node(domain, op_type, inputs, attributes, num_outputs=outputs), origin)
+        if problem := misshapen_operand(node, self.inferencer):
+            raise Mismatch(*problem)
         try:
             self.inferencer.infer_node(node)
         except ShapeError as error:

@@ -26,6 +26,7 @@ from onnxscript_ext.shapes.types import (
     declared_type,
     innermost,
 )
+from onnxscript_ext.workarounds.driver import with_right_kernels
 
 MAX_SESSIONS = 512
 
@@ -176,7 +177,8 @@ def _session(
 ) -> Kernel:
     """A model of one node, for inputs of these dtypes and ranks."""
     try:
-        return Kernel(_model(operator, inputs, attributes, outputs, ranked=False))
+        model = _model(operator, inputs, attributes, outputs, ranked=False)
+        return Kernel(with_right_kernels(model))
     except RunError:  # An operator that is defined by a function may need the ranks.
         return Kernel(_model(operator, inputs, attributes, outputs, ranked=True))
 

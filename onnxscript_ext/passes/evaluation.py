@@ -15,6 +15,7 @@ from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, derive
 from onnxscript_ext.passes.workspace import Workspace
 from onnxscript_ext.shapes.types import constants
+from onnxscript_ext.workarounds.driver import with_right_kernels
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 """The operators that change nothing but a tensor's shape."""
@@ -152,7 +153,8 @@ def _division_traps(dividend: np.ndarray, divisor: np.ndarray) -> bool:
 
 
 def _session(source: bytes) -> runtime.Session:
-    return runtime.Session(onnx.ModelProto.FromString(source), threads=1, optimize=False)
+    model = with_right_kernels(onnx.ModelProto.FromString(source))
+    return runtime.Session(model, threads=1, optimize=False)
 
 
 _cached_session = functools.lru_cache(maxsize=128)(_session)

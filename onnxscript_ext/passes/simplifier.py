@@ -19,7 +19,7 @@ from onnxscript_ext.passes.equal_weights import merge_equal_weights
 from onnxscript_ext.passes.fixed_state import trim_loops
 from onnxscript_ext.passes.functions import fit_to_calls
 from onnxscript_ext.passes.premises import argument_types, model_input_types
-from onnxscript_ext.passes.repair import repair_bodies
+from onnxscript_ext.passes.repair import repair_bodies, work_around_runtime
 from onnxscript_ext.passes.repeats import merge_repeats
 from onnxscript_ext.passes.report import Note, Report, checked_report
 from onnxscript_ext.passes.rules import CLEAN_UPS, FUSIONS
@@ -77,7 +77,11 @@ def simplify_in_place(
     report: Report | None = None,
     fuse: bool = True,
 ) -> None:
-    """Simplify a working copy. Without ``fuse``, nothing is merged into a Conv or a Gemm."""
+    """Simplify a working copy.
+
+    Without ``fuse``, nothing is merged into a Conv or a Gemm and no fault of onnxruntime's is
+    worked round, so another call must follow.
+    """
     report = checked_report(report)
     assume = listed(assume)
     premise = model_input_types(model, inputs, assume)
@@ -93,6 +97,8 @@ def simplify_in_place(
         main.restart(premise, assume)
         _run_round(main, fuse)
         _simplify_functions(main, spaces, fuse)
+        if fuse and len(notes) == count:  # Last, so that no cure hides anything from a rule.
+            work_around_runtime([main, *spaces.values()])
         if len(notes) == count:
             break
     else:

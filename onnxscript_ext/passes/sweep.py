@@ -12,6 +12,7 @@ from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.passes.annotations import stacked_outputs
 from onnxscript_ext.passes.workspace import Workspace, is_used
 from onnxscript_ext.shapes.types import TensorType, declared_type
+from onnxscript_ext.workarounds.sources import is_barrier
 
 Replacement = Sequence[ir.Value | None] | None
 
@@ -62,6 +63,8 @@ class Sweep:
     def _rewrite(self, node: ir.Node, work: Workspace) -> list[ir.Node] | None:
         # Before opset 7 broadcasting had other rules, and onnxruntime runs no such model.
         if work.opset < 7 or not work.is_plain(node):
+            return None
+        if is_barrier(node) and work.tensor_of(node.inputs[0]) is None:
             return None
         if all(map(work.can_replace, node.outputs)):
             for rule in self._rules.get(node.op_type, self._general):

@@ -11,11 +11,13 @@ from onnxscript_ext.language import (  # noqa: F401
     functions,
     hooks,
     indexing,
+    kept,
     known,
     lists,
     operators,
     scripts,
     sizes,
+    ufuncs,
 )
 from onnxscript_ext.language.control import cond, scan, stack, unroll, while_loop
 from onnxscript_ext.language.functions import graph, inline

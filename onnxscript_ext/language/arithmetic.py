@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.language.eager import Eager, engine
 from onnxscript_ext.language.engines import running
+from onnxscript_ext.language.kept import warn_of_division, warn_of_remainder
 from onnxscript_ext.language.known import check_not_optional, collapsed
 from onnxscript_ext.language.operands import (
     BOOL,
@@ -21,6 +22,8 @@ from onnxscript_ext.language.operands import (
     adapt,
     adapt_like,
     cast,
+    common_dtype,
+    holds_exactly,
     is_float,
     is_integer,
     operand,
@@ -28,7 +31,7 @@ from onnxscript_ext.language.operands import (
 )
 from onnxscript_ext.language.operators import OLDEST_OWN_OPSET, apply
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.tracer import Tracer, current_tracer
 from onnxscript_ext.shapes.dims import less_equal
 from onnxscript_ext.shapes.types import as_tensor
 
@@ -48,6 +51,7 @@ _ONE_NODE = {
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _MAX_MULTIPLIED = 8
 _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
+_BITWISE = (*_LOGICAL, "<<", ">>")
 
 
 def binary(symbol: str, left: Any, right: Any) -> Any:
@@ -64,28 +68,101 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     a, b = operand(left), operand(right)
     if BOOL in (a.element, b.element) and symbol not in _LOGICAL:
         a, b = _counted(a, b), _counted(b, a)
+    if symbol not in _BITWISE and (wide := _promoted(symbol, left, right, a, b)) is not None:
+        element, kind = wide
+        return _of_kind(as_in_python(symbol, cast(a, element), cast(b, element)), kind)
     if a.kind is not Kind.TENSOR and b.kind is not Kind.TENSOR:
         if isinstance(a, Concrete) and isinstance(b, Concrete):
             with running(Eager()):
                 return _between_numbers(symbol, a, b)
         return _between_numbers(symbol, a, b)
 
-    if symbol in _COMPARISONS and (wide := _wide_enough(a, b) or _wide_enough(b, a)):
-        a, b = cast(a, wide), cast(b, wide)
-    elif symbol in ("/", "**"):
-        _check_whole(symbol, a, b)
+    is_compared = symbol in _COMPARISONS
+    if is_compared and (both := _wide_enough(a, b) or _wide_enough(b, a)):
+        a, b = cast(a, both), cast(b, both)
     if a.kind is not Kind.TENSOR:
-        a = adapt_like(a, b)
+        a = adapt_like(a, b, is_compared=is_compared)
     elif b.kind is not Kind.TENSOR:
-        b = adapt_like(b, a)
+        b = adapt_like(b, a, is_compared=is_compared)
     elif a.element != b.element and a.element and b.element and symbol != "**":
         raise Mismatch(
             f"the two sides of `{symbol}` are {a.type} and {b.type}",
-            "Give them one dtype with op.Cast or op.CastLike.",
+            "Convert them with .astype to one dtype that can hold the values of both.",
         )
     if symbol == "%" and not a.element and not b.element and isinstance(right, float):
         return apply("Mod", a, b, fmod=1)
+    return _as_in_onnxscript(symbol, a, b)
+
+
+def as_in_python(symbol: str, a: Tensor, b: Tensor) -> Tensor:
+    """``a symbol b`` for tensors of one dtype, where `/` and `%` mean what they do in Python."""
+    if symbol == "/" and is_integer(a.element):
+        return _lower(symbol, cast(a, DOUBLE), cast(b, DOUBLE)).of_kind(Kind.FRACTION)
+    if symbol == "%" and is_float(a.element):
+        remainder = _remainder(symbol, a, b)
+        moved = apply("Where", _signs_differ(remainder, b), remainder + b, remainder)
+        return apply("Mul", apply("Abs", moved), apply("Sign", b))  # A zero has b's sign too.
     return _lower(symbol, a, b)
+
+
+def _as_in_onnxscript(symbol: str, a: Tensor, b: Tensor) -> Tensor:
+    """``a symbol b`` for tensors of one dtype, with a warning if Python's result may differ."""
+    result = _lower(symbol, a, b)
+    if symbol == "/" and is_integer(a.element):
+        warn_of_division(a, b)
+    elif symbol == "%" and is_float(a.element):
+        warn_of_remainder(a, b)
+    return result
+
+
+def _of_kind(result: Tensor, kind: Kind) -> Tensor:
+    """Only floats are fractions: a comparison of fractions is an ordinary tensor."""
+    is_fraction = Kind.FRACTION in (kind, result.kind)
+    if is_fraction:
+        return result.of_kind(Kind.FRACTION if is_float(result.element) else Kind.TENSOR)
+    return result.of_kind(kind)
+
+
+def _promoted(
+    symbol: str, left: Any, right: Any, a: Tensor, b: Tensor
+) -> tuple[ir.DataType, Kind] | None:
+    """The dtype and kind in which an integer or BOOL tensor meets what is wider, if it does."""
+    if a.element == b.element or a.element is None or b.element is None:
+        return None
+    for narrow, other, written in ((a, b, right), (b, a, left)):
+        is_bool = narrow.element == BOOL
+        if narrow.kind is not Kind.TENSOR or not (is_bool or is_integer(narrow.element)):
+            continue
+        assert other.element is not None
+        if other.kind is Kind.TENSOR:
+            if is_float(other.element) and not is_bool and symbol in _COMPARISONS:
+                return DOUBLE, Kind.TENSOR  # As in NumPy: a narrower float rounds large integers.
+            if is_float(other.element) and not is_bool and symbol == "**" and narrow is b:
+                return None  # Pow takes the two as they are.
+            if is_float(other.element) or (is_bool and is_integer(other.element)):
+                return other.element, Kind.TENSOR
+        elif not is_float(other.element) or symbol in _COMPARISONS:
+            return None
+        elif symbol == "/" or not _becomes_integer(written, other, narrow):
+            return common_dtype((narrow.of_kind(Kind.ARRAY), other)), Kind.FRACTION
+    return None
+
+
+def _becomes_integer(written: Any, number: Tensor, tensor: Tensor) -> bool:
+    """Whether a float takes an integer tensor's dtype, as a constant with a whole value does."""
+    if number.kind is Kind.FRACTION or tensor.element is None:
+        return False
+    if isinstance(number, Concrete):
+        # In eager mode, what a model would compute at run time is at hand too.
+        is_computed = number is written and number.source is None
+        is_constant = not is_computed or number.kind is Kind.CONSTANT
+        return is_constant and holds_exactly(tensor.element, number.value)
+    tracer = current_tracer()
+    assert isinstance(number, Traced)
+    tracer.unroll_maker_of(number.ir_value)
+    tracer.trials.maybe_whole += 1
+    # An attribute is a constant in each call, so one function cannot serve them all.
+    return tracer.plan.generic_calls and bool(tracer.attribute_inputs)
 
 
 def _counted(truths: Tensor, number: Tensor) -> Tensor:
@@ -94,18 +171,6 @@ def _counted(truths: Tensor, number: Tensor) -> Tensor:
     if truths.element != BOOL or truths.kind is not Kind.TENSOR or not is_number:
         return truths
     return cast(truths, number.element or INT64).of_kind(number.kind)
-
-
-def _check_whole(symbol: str, a: Tensor, b: Tensor) -> None:
-    """Whoever writes `pixels / 255.0` expects fractions, and ONNX would give integers."""
-    for whole, other in ((a, b), (b, a)) if symbol == "/" else ((a, b),):
-        gives_integers = (other.kind is Kind.TENSOR) == (symbol == "**")
-        is_cut = is_integer(whole.element) and is_float(other.element) and gives_integers
-        if is_cut and whole.kind is Kind.TENSOR:
-            raise Mismatch(
-                f"`{symbol}` between {whole.type} and a float would be cut to an integer",
-                "Cast the integers with op.Cast, or give an integer on both sides.",
-            )
 
 
 def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:
@@ -134,15 +199,11 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
     fraction = symbol == "/" or (symbol == "**" and kind is Kind.NUMBER and _may_be_negative(b))
     if as_python and fraction and is_integer(x.element):
         x, y = adapt(x, DOUBLE), adapt(y, DOUBLE)
-    if as_python and symbol == "%" and is_float(x.element):
-        remainder = apply("Mod", x, y, fmod=1)
-        result = remainder + y * cast(_signs_differ(remainder, y), x.element or DOUBLE)
-    else:
-        result = _lower(symbol, x, y)
+    result = (as_in_python if as_python else _as_in_onnxscript)(symbol, x, y)
     tensors_differ = symbol == "/" or (symbol == "%" and is_float(x.element))
     if as_python and tensors_differ and isinstance(tracer, Tracer) and isinstance(result, Traced):
         tracer.divided[result.ir_value] = symbol
-    return collapsed(result.of_kind(kind))
+    return collapsed(_of_kind(result, kind))
 
 
 def _may_be_negative(number: Tensor) -> bool:
@@ -195,17 +256,17 @@ def _floor_divide(symbol: str, a: Tensor, b: Tensor) -> Tensor:
     if element is None:
         raise Refusal(
             "`//` needs to know whether its operands are integers",
-            "Give the inputs types, or write op.Floor(a / b) for floats.",
+            "Give the script's inputs types.",
         )
     remainder = _remainder("%", a, b)
-    quotient: Tensor = (a - remainder) / b
+    quotient = _lower("/", a - remainder, b)
     if is_integer(element):
         return quotient
     quotient = apply("Sub", apply("Round", quotient), cast(_signs_differ(remainder, b), element))
     divisor = engine().known(b)
     if divisor is not None and np.all(divisor != 0):
         return quotient
-    return apply("Where", b == 0, a / b, quotient)
+    return apply("Where", b == 0, _lower("/", a, b), quotient)
 
 
 def _shift(symbol: str, a: Tensor, b: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import linecache
 import warnings
 from collections.abc import Hashable, Iterator
 from types import FrameType
@@ -44,7 +45,7 @@ def warn(reason: str, *advice: str, at: SourceLine | None = None) -> None:
 
     A line gives each ``reason`` once in an eager call or a conversion, however often it runs.
     """
-    frame = next((frame for frame in user_frames(None) if is_users(_line_of(frame))), None)
+    frame = _running_frame()
     if frame is None:
         return
     line = at or _line_of(frame)
@@ -72,6 +73,16 @@ def warning_afterwards() -> Iterator[None]:
         _pending.reset(token)
     for caution in pending.values():
         caution.give()
+
+
+def has_source() -> bool:
+    """Whether the text of the user's running line can be read."""
+    frame = _running_frame()
+    return frame is not None and bool(linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+
+
+def _running_frame() -> FrameType | None:
+    return next((frame for frame in user_frames(None) if is_users(_line_of(frame))), None)
 
 
 def _line_of(frame: FrameType) -> SourceLine:

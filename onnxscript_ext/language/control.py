@@ -23,7 +23,7 @@ from onnxscript_ext.language.operands import (
     operand,
 )
 from onnxscript_ext.language.sizes import integer
-from onnxscript_ext.language.tensor import Kind, Tensor
+from onnxscript_ext.language.tensor import ARRAY_KINDS, Tensor
 
 
 @works_eagerly
@@ -150,7 +150,7 @@ def stack(values: Iterable[Any], axis: int = 0) -> Any:
     It is also the way to read a list that a loop over tensors appended to.
     """
     stacked = stack_list(values, _python(axis, "axis", int))
-    return stacked if stacked.kind is Kind.ARRAY else firm(stacked)
+    return stacked if stacked.kind in ARRAY_KINDS else firm(stacked)
 
 
 def unroll(steps: Iterable[Any]) -> list[Any]:

@@ -68,7 +68,9 @@ def _checked(item: Any) -> Any:
     if is_float(tensor.element) or (tensor.element == BOOL and not is_mask):
         raise Mismatch(
             f"an index must hold integers or be a mask for one axis, but is {tensor.type}",
-            "Cast it, or use op.Compress or op.NonZero.",
+            "For a mask of the same shape as X, write op.Compress(X, op.Reshape(mask, [-1]))."
+            if tensor.element == BOOL
+            else "Compute it from integers, with // in place of /.",
         )
     usable = tensor.element in (None, BOOL, INT64, ir.DataType.INT32)
     return firm(tensor) if usable else cast(tensor, INT64)
@@ -84,7 +86,8 @@ def _check_index_tensors(items: list[Any]) -> None:
     if len(arrays) > 1:
         raise Refusal(
             "NumPy pairs up the elements of two index tensors, and onnxscript takes all pairs",
-            "Write X[I][:, J] for all pairs, or use op.GatherND.",
+            "For NumPy's X[I, J], write op.GatherND(X, stack([I, J], -1)).",
+            "For all pairs, write X[:, J][I].",
         )
     picks = [at for at, item in enumerate(items) if at in arrays or _is_scalar(item)]
     apart = bool(arrays) and picks[-1] - picks[0] >= len(picks)
@@ -92,7 +95,8 @@ def _check_index_tensors(items: list[Any]) -> None:
         raise Refusal(
             "with a slice between an integer and an index tensor, NumPy moves the tensor's axes "
             "to the front, and onnxscript does not",
-            "Index in two steps, as in X[0][:, I].",
+            "Index in two steps: X[0][:, I] keeps the axes in their order.",
+            "For NumPy's order, move the axes of I to the front of that, with op.Transpose.",
         )
 
 

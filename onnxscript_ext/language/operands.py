@@ -12,7 +12,14 @@ import onnx_ir as ir
 from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.builder.weights import Array
-from onnxscript_ext.language.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
+from onnxscript_ext.language.tensor import (
+    ARRAY_KINDS,
+    PYTHON_KINDS,
+    Concrete,
+    Kind,
+    Tensor,
+    element_of,
+)
 
 BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
@@ -92,15 +99,21 @@ def adapt(tensor: Tensor, element: ir.DataType | None) -> Tensor:
     """A number or array as a tensor of this dtype, unless that would change its value."""
     if tensor.element == element or element is None:
         return tensor.of_kind(Kind.TENSOR)
-    if isinstance(tensor, Concrete):
+    if isinstance(tensor, Concrete) and (tensor.kind is not Kind.FRACTION or is_float(element)):
         return Concrete(_converted(tensor.value, element), source=tensor.source)
     if not is_float(element) and (is_float(tensor.element) or element == BOOL):
+        what, wider = ("fraction", "float64") if is_float(tensor.element) else ("integer", "int64")
         raise Mismatch(
-            f"a number that may be any {'fraction' if is_float(tensor.element) else 'integer'} "
-            f"would be cut to {element.name}",
-            "Cast one side with op.Cast, or use // or int().",
+            f"a number that may be any {what} would be cut to {element.name}",
+            f"Convert the {element.name} tensor that it meets, as with .astype(np.{wider}).",
         )
     return cast(tensor, element)
+
+
+def holds_exactly(element: ir.DataType, array: Array) -> bool:
+    """Whether every value of the array is one that this dtype has."""
+    with np.errstate(all="ignore"):
+        return np.array_equal(array.astype(element.numpy()), array)
 
 
 def _converted(array: Array, element: ir.DataType) -> Array:
@@ -108,15 +121,14 @@ def _converted(array: Array, element: ir.DataType) -> Array:
         raise Mismatch(f"{element_of(array.dtype).name} cannot take the dtype {element.name}")
     if element == FLOAT and array.ndim == 0 and abs(array.item()) < _FLOAT_MAX:
         return array.astype(np.float32)  # Nearly every literal, and nothing to check.
-    with np.errstate(all="ignore"):
-        converted = array.astype(element.numpy())
-    if not is_float(element) and not np.array_equal(converted, array):
+    if not is_float(element) and not holds_exactly(element, array):
         shown = array.item() if array.size == 1 else f"an array of {array.dtype}"
         raise Mismatch(
             f"{shown} would be changed by taking the dtype {element.name} of the tensor it meets",
-            "Cast the tensor with op.Cast.",
+            f"Convert that tensor to a dtype that can hold it, as with .astype(np.{array.dtype}).",
         )
-    return converted
+    with np.errstate(all="ignore"):
+        return array.astype(element.numpy())
 
 
 def cast(tensor: Tensor, element: ir.DataType) -> Tensor:
@@ -127,10 +139,16 @@ def cast(tensor: Tensor, element: ir.DataType) -> Tensor:
     return language.operators.apply("Cast", tensor, to=element)
 
 
-def adapt_like(tensor: Tensor, like: Tensor) -> Tensor:
-    """A number or array with the dtype of a tensor, known or not."""
+def adapt_like(tensor: Tensor, like: Tensor, *, is_compared: bool = False) -> Tensor:
+    """A number or array with the dtype of a tensor, known or not.
+
+    A float that becomes an integer gets a warning, but for a comparison, which that cannot change.
+    """
     if like.element is not None:
-        return adapt(tensor, like.element)
+        adapted = adapt(tensor, like.element)
+        if is_integer(like.element) and is_float(tensor.element) and not is_compared:
+            language.kept.warn_of_whole_float(like.element)
+        return adapted
     if tensor.element == ir.DataType.STRING:
         return tensor.of_kind(Kind.TENSOR)
     return language.operators.apply("CastLike", tensor.of_kind(Kind.TENSOR), like)
@@ -140,7 +158,7 @@ def common_dtype(tensors: Iterable[Tensor]) -> ir.DataType:
     """The dtype in which NumPy would combine these numbers and arrays."""
     samples = [
         tensor.element.numpy()
-        if tensor.element and (tensor.kind is Kind.ARRAY or tensor.element == ir.DataType.STRING)
+        if tensor.element and (tensor.kind in ARRAY_KINDS or tensor.element == ir.DataType.STRING)
         else _PYTHON_ZEROS.get(tensor.element, 0)
         for tensor in tensors
     ]

@@ -22,6 +22,7 @@ from onnxscript_ext.builder.schemas import (
     operator_names,
 )
 from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.kept import warn_of_power
 from onnxscript_ext.language.known import python_value
 from onnxscript_ext.language.operands import (
     DOUBLE,
@@ -31,12 +32,14 @@ from onnxscript_ext.language.operands import (
     adapt_like,
     common_dtype,
     firm,
+    is_float,
+    is_integer,
     natural_dtype,
     operand,
     unify,
 )
 from onnxscript_ext.language.references import Reference
-from onnxscript_ext.language.tensor import Kind, Tensor, Traced
+from onnxscript_ext.language.tensor import ARRAY_KINDS, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.language.unpacking import unpacked_count
 from onnxscript_ext.shapes.types import innermost
@@ -45,6 +48,7 @@ OLDEST_OWN_OPSET = 13
 """What we emit for Python's syntax is written for this opset and later ones."""
 
 _DOMAINS_WITH_SCHEMAS = ("", "ai.onnx.ml")
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _KEEP_PRECISION = ("Cast", "CastLike")
 
 
@@ -94,6 +98,8 @@ def call_operator(
         results = run(inputs, attributes)
     else:
         tensors = _coerce(schema, inputs)
+        if caller and (domain, name) == ("", "Pow"):
+            _check_power(*tensors)
         count = _count_outputs(schema, tensors, attributes, outputs)
         made = [_attribute(schema, key, value) for key, value in attributes.items()]
         if schema and schema.attributes:
@@ -107,10 +113,19 @@ def _needs_no_checks(schema: Schema, args: Sequence[Any]) -> bool:
     """Most calls are like ``op.Tanh(x)``, and go straight to the engine."""
     if schema.attributes or schema.max_outputs > 1 or len(args) != len(schema.inputs):
         return False
+    if schema.name == "Pow":
+        return False
     for arg in args:  # noqa: SIM110  Twice as fast as all().
         if not isinstance(arg, Tensor) or arg.kind is not Kind.TENSOR:
             return False
     return True
+
+
+def _check_power(base: Tensor | None, exponent: Tensor | None) -> None:
+    if base is None or exponent is None:
+        return
+    if is_integer(base.element) and is_float(exponent.element):
+        warn_of_power(exponent)
 
 
 def _check_exists(domain: str, name: str, version: int | None, written: int) -> None:
@@ -203,7 +218,8 @@ def _coerce(schema: Schema | None, inputs: list[Any]) -> list[Tensor | None]:
         group = [t for t, other in given if formal.variable and other.variable == formal.variable]
         settled = [t for t in group if t.kind is Kind.TENSOR]
         if settled:
-            return adapt_like(tensor, next((t for t in settled if t.element), settled[0]))
+            like = next((t for t in settled if t.element), settled[0])
+            return adapt_like(tensor, like, is_compared=schema.name in _COMPARISONS)
         return adapt(tensor, _own_dtype(schema, formal, group or [tensor], [t for t, _ in given]))
 
     return [
@@ -231,7 +247,7 @@ def _own_dtype(
 ) -> ir.DataType | None:
     """The dtype for numbers and arrays that share their type variable with no tensor."""
     element: ir.DataType | None = common_dtype(group)
-    if all(tensor.kind is not Kind.ARRAY for tensor in group):
+    if all(tensor.kind not in ARRAY_KINDS for tensor in group):
         others = [tensor for tensor in everything if tensor.kind is Kind.TENSOR]
         beside = [innermost(tensor.type).dtype for tensor in others]
         if schema.name == "SequenceInsert" and formal.variable == "T":

@@ -10,8 +10,10 @@ _IMPORT = re.compile(
     r"except ImportError:\n    from onnxscript import \1$",
     re.MULTILINE,
 )
+_OTHER_DECORATOR = re.compile(r"^ *@(?!graph\(\)|script\(\s*default_opset=op\b)", re.MULTILINE)
 
 
 def is_printed(file: str) -> bool:
-    """Whether this file holds what `to_source` printed."""
-    return _IMPORT.search("".join(linecache.getlines(file))) is not None
+    """Whether this file imports and spells its decorators just as `to_source` does."""
+    text = "".join(linecache.getlines(file))
+    return bool(_IMPORT.search(text)) and not _OTHER_DECORATOR.search(text)

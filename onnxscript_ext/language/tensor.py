@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -32,10 +33,13 @@ class Kind(enum.IntEnum):
     """A NumPy array, or a part of one that is chosen at run time."""
     CONSTANT = 2
     """A number passed to a script, which divides as a tensor does."""
-    TENSOR = 3
+    FRACTION = 3
+    """Floats that come of integer tensors, as ``K * 0.5`` does. They never become integers."""
+    TENSOR = 4
 
 
 PYTHON_KINDS = (Kind.NUMBER, Kind.CONSTANT)
+ARRAY_KINDS = (Kind.ARRAY, Kind.FRACTION)
 
 
 class DType(int):
@@ -77,11 +81,25 @@ def _as_python(convert: Callable[[Any], Any], use: str) -> Callable[[Tensor], An
     return lambda self: convert(language.known.python_value(self, use))
 
 
+class _UfuncHook:
+    """``__array_ufunc__``, which NumPy reads from the class.
+
+    Masked arrays read it from the instance, where None makes them leave operators to the tensor.
+    """
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Callable[..., Any] | None:
+        return self._answer if tensor is None else None
+
+    @staticmethod
+    def _answer(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return language.ufuncs.dispatch(ufunc, method, inputs, options, sys._getframe(1))
+
+
 class Tensor:
     """A value of a script: a tensor, or an ONNX sequence or optional."""
 
     __slots__ = ("element", "kind")
-    __array_ufunc__ = None  # So that `array + tensor` comes to __radd__.
+    __array_ufunc__ = _UfuncHook()
 
     element: ir.DataType | None
     kind: Kind
@@ -124,6 +142,10 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return language.operators.apply("Transpose", self.of_kind(Kind.TENSOR)).of_kind(self.kind)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+        """The values with another dtype, as NumPy converts them."""
+        return language.ufuncs.astype(self, dtype)
 
     __add__, __radd__ = _both_orders("+")
     __sub__, __rsub__ = _both_orders("-")
@@ -186,8 +208,8 @@ class Tensor:
 
         def __getattr__(self, name):
             raise AttributeError(
-                f"a tensor has no attribute `{name}`; it has shape, ndim, size, dtype and T, "
-                "and the rest is done with the operators of an opset"
+                f"a tensor has no attribute `{name}`; it has shape, ndim, size, dtype, T and "
+                "astype, and the rest is done with the operators of an opset"
             )
 
 

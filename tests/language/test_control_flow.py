@@ -448,13 +448,14 @@ def test_a_number_is_a_tensor_once_its_variable_holds_one():
         return total, y / 2
 
     empty = np.zeros(0)
-    check(
-        fn,
-        [
-            ((empty, i64(9), NO), (np.array(0.0), i64(3))),
-            ((np.ones(2), i64(9), YES), (np.array(2.0), i64(4))),
-        ],
-    )
+    with pytest.warns(ModelWarning, match="as in onnxscript"):
+        check(
+            fn,
+            [
+                ((empty, i64(9), NO), (np.array(0.0), i64(3))),
+                ((np.ones(2), i64(9), YES), (np.array(2.0), i64(4))),
+            ],
+        )
 
 
 def test_a_rank_that_depends_on_the_run_is_left_out():

@@ -17,7 +17,7 @@ import pytest
 from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, Error, graph, inline, scan, script
+from onnxscript_ext import ConversionError, Error, ModelWarning, graph, inline, scan, script
 from onnxscript_ext.language import eager
 from tests.language.support import (
     YES,
@@ -154,7 +154,8 @@ def test_a_number_passed_to_a_script_is_a_known_tensor():
     def fn(X: DOUBLE[2]):
         return power(X, 7), power(0.1, 1) * X
 
-    model = check(fn, examples(lambda x: (x**3, x * 0.1), (np.array([2.0, 3.0]),)))
+    with pytest.warns(ModelWarning, match="as in onnxscript"):
+        model = check(fn, examples(lambda x: (x**3, x * 0.1), (np.array([2.0, 3.0]),)))
     assert "If" not in operators(model)
 
 

@@ -1,10 +1,11 @@
 """Graphs and inline functions as values."""
 
 import numpy as np
+import pytest
 from onnxscript import BOOL, FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import graph, inline, script, stack
+from onnxscript_ext import ModelWarning, graph, inline, script, stack
 from tests.language.support import NO, YES, check, examples, f32, i64, rand, rnn_states
 
 
@@ -385,7 +386,8 @@ def test_inline_with_early_return():
         return count
 
     pairs = [((i64(n),), (i64(steps),)) for n, steps in [(1, 0), (6, 8), (27, 111)]]
-    check(fn.specialize(step=collatz_step), pairs)
+    with pytest.warns(ModelWarning, match="as in onnxscript"):
+        check(fn.specialize(step=collatz_step), pairs)
 
 
 def test_cell_in_python_loop():

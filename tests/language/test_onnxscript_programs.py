@@ -1,10 +1,11 @@
 """Programs that onnxscript converts correctly keep their meaning."""
 
 import numpy as np
+import pytest
 from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import graph, script
+from onnxscript_ext import ModelWarning, graph, script
 from tests.language.support import check, examples, f32, i64, rand
 
 
@@ -42,7 +43,11 @@ def test_division_and_modulo():
     def reference(a, b, x):
         return np.trunc(a / b).astype(np.int64), a % b, np.fmod(x, 2)
 
-    check(fn, examples(reference, (i64([-7, 7, -7, 7]), i64([2, -2, -2, 2]), f32([-7, 7, 1.5, 4]))))
+    with pytest.warns(ModelWarning, match="as in onnxscript"):
+        check(
+            fn,
+            examples(reference, (i64([-7, 7, -7, 7]), i64([2, -2, -2, 2]), f32([-7, 7, 1.5, 4]))),
+        )
 
 
 def test_indexing():

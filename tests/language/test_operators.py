@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT8
 from onnxscript import opset21 as op
 
-from onnxscript_ext import script
+from onnxscript_ext import ModelWarning, script
 from tests.language.support import (
     assert_same,
     check,
@@ -181,7 +181,8 @@ def test_a_number_given_to_scan_takes_the_dtype_of_the_inputs_and_divides_as_a_t
     def fn(X: DOUBLE["N"]):
         return op.Scan(0.1, 7, X, body=lambda h, n, x: (op.Neg(h) + x, n / 2), num_scan_inputs=1)
 
-    check(fn, [((np.array([1.0]),), (np.array(0.9), i64(3)))])
+    with pytest.warns(ModelWarning, match="drops the fraction"):
+        check(fn, [((np.array([1.0]),), (np.array(0.9), i64(3)))])
 
 
 def test_a_size_is_compared_with_narrow_integers_by_its_value():

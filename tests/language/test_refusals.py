@@ -341,15 +341,15 @@ def changes_a_tensor(X, c, n):
 
 
 def cuts_a_fraction(X, c, n):
-    return n * 0.5  # <- here
+    return op.Mul(n, 0.5)  # <- here
 
 
 def cuts_a_quotient(X, c, n):
-    return n + len(X[:n]) / 2  # <- here
+    return op.Add(n, len(X[:n]) / 2)  # <- here
 
 
 def mixes_dtypes(X, c, n):
-    return X + n  # <- here
+    return X + n.astype(np.float64)  # <- here
 
 
 def indexes_a_list(X, c, n):
@@ -485,7 +485,7 @@ def never_ends(X, c, n):
         (changes_a_tensor, "cannot be changed in place"),
         (cuts_a_fraction, "0.5 would be changed"),
         (cuts_a_quotient, "would be cut to INT64"),
-        (mixes_dtypes, r"FLOAT\[3\] and INT64"),
+        (mixes_dtypes, r"FLOAT\[3\] and DOUBLE"),
         (indexes_a_list, "a Python index"),
         (looks_up_an_index, "a key"),
         (pairs_index_tensors, "two index tensors"),
@@ -503,7 +503,7 @@ def never_ends(X, c, n):
         (advances_through_a_helper, "iterator `take` is changed"),
         (changes_a_used_array, "`weight` is changed after"),
         (resumes_an_iterator, "looped over already"),
-        (divides_a_number_that_becomes_a_tensor, "Start it as a tensor"),
+        (divides_a_number_that_becomes_a_tensor, "Write np.divide"),
         (declares_a_global, "`global`"),
         (never_ends, "more than 100,000 times"),
     ],
@@ -542,16 +542,6 @@ def test_an_opset_that_cannot_be_loaded(version):
     fn = script(lambda x: x + 1).specialize(FLOAT)  # <- here
     with refused("onnxruntime has opsets 1 to"):
         fn.to_model_proto(opset_version=version)
-
-
-@pytest.mark.parametrize("compute", [lambda K, X: K / 2.0, lambda K, X: 1.0 / K, lambda K, X: K**X])
-def test_a_float_would_give_an_integer(compute):
-    @script
-    def fn(K: INT64["N"], X: FLOAT["N"]):
-        return compute(K, X)  # <- here
-
-    with refused("would be cut to an integer"):
-        fn.to_model_proto()
 
 
 def test_a_scalar_tensor_as_a_key():

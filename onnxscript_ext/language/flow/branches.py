@@ -124,7 +124,10 @@ class Branches:
         if first.element != second.element and (
             any(sequences) or (first.element and second.element)
         ):
-            raise Mismatch(_differs(path, a, b), "Cast one of them with op.Cast or op.CastLike.")
+            raise Mismatch(
+                _differs(path, a, b),
+                "Convert them with .astype to one dtype that can hold the values of both.",
+            )
         index = len(self._pairs)
         self._pairs.append((first, second))
         return lambda: self._merged[index].of_kind(kind)

@@ -218,10 +218,11 @@ class Carried:
                 elif not is_standard(node, "Shape", "Size") and not reached.isdisjoint(reads(node)):
                     reached.update(node.outputs)
         if any(self.tracer.divided.get(value) == symbol for value in reached):
+            python, onnx = ("np.divide", "op.Div") if symbol == "/" else ("np.mod", "np.fmod")
             raise Refusal(
                 f"`{trees.label(slot.path)}` starts as a Python number and becomes a tensor, "
                 f"and `{symbol}` means something else for each",
-                "Start it as a tensor.",
+                f"Write {python} for Python's meaning at every step, or {onnx} for the tensor's.",
             )
 
     def _restart(self, slot: Slot, start: Tensor) -> None:
@@ -235,13 +236,16 @@ class Carried:
         if before is None or after is None or (before == after and same_form):
             return
         label = trees.label(slot.path)
+        loses_fractions = is_integer(before) and after.is_floating_point()
         raise Mismatch(
             enters_and_leaves(label, str(slot.start.type), str(result.type)),
             *(
                 f"`{label}` became {after.name} at {line}"
                 for line in self._where_it_changed(result)
             ),
-            f"Cast it back, or start from a {after.name} state.",
+            f"Start from a {after.name} state."
+            if loses_fractions
+            else f"Cast it back, or start from a {after.name} state.",
         )
 
     def _where_it_changed(self, result: Tensor) -> list[str]:

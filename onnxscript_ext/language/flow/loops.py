@@ -55,7 +55,7 @@ class Loop:
     def trace(self, state: State, *, can_peel: bool = False) -> State:
         """Add the loop to the model, and return the state after it."""
         carried = Carried(self.tracer, state, can_peel=can_peel)
-        python_only = self.tracer.python_only
+        python_only, maybe_whole = self.tracer.python_only, self.tracer.trials.maybe_whole
         columns = () if self.walk is None else self.walk.columns
         tensors = [column.tensor for column in columns if column.tensor is not None]
         carried.needs_loop = self.ends_early or not tensors or any(t.dims is None for t in tensors)
@@ -70,7 +70,8 @@ class Loop:
                 carried, body
             )
             inexact = self.tracer.python_only > python_only or may_outgrow(carried)
-            if not useful or (is_counted and inexact):
+            may_change_dtype = self.tracer.trials.maybe_whole > maybe_whole
+            if not useful or (is_counted and inexact) or may_change_dtype:
                 raise BetterUnrolled
 
         for _, items in appended:

@@ -18,7 +18,7 @@ from onnxscript_ext.language.flow.carried import (
     enters_and_leaves,
 )
 from onnxscript_ext.language.flow.rehearsal import actual_dims
-from onnxscript_ext.language.operands import NUMERIC, adapt, adapt_like, firm, is_float, operand
+from onnxscript_ext.language.operands import NUMERIC, adapt_like, firm, is_float, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import compute_shape
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
@@ -132,7 +132,7 @@ def fitted(state: State, after: State, may_grow: Callable[[Tensor], bool]) -> St
         given = start = operand(leaf)
         end = operand(result)
         if start.kind is not Kind.TENSOR and end.kind is Kind.TENSOR:
-            start = adapt(start, end.element)
+            start = adapt_like(start, end)
         if end.kind is Kind.TENSOR and start.element != end.element:
             raise Mismatch(enters_and_leaves(trees.label(path), str(start.type), str(end.type)))
         shape: Any = actual_dims(end)

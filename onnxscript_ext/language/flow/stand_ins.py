@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.lookup import find_same_dtype
 from onnxscript_ext.builder.refusals import Refusal
-from onnxscript_ext.language.operands import adapt, adapt_like, firm
+from onnxscript_ext.language.operands import adapt_like, firm
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import compute_size, zeros
 from onnxscript_ext.language.tensor import Tensor, Traced
@@ -31,7 +31,7 @@ def _same_dtype(tracer: Tracer, like: Tensor) -> Tensor | None:
 def with_dtype_of(tracer: Tracer, number: Tensor, like: Tensor) -> Tensor:
     """A number or array with the dtype of a tensor that may lie in a closed body."""
     if like.element is not None:
-        return adapt(number, like.element)
+        return adapt_like(number, like)
     witness = _same_dtype(tracer, like)
     return firm(number) if witness is None else adapt_like(number, witness)
 

@@ -9,6 +9,7 @@ from onnxscript_ext.language import (  # noqa: F401
     definitions,
     flow,
     functions,
+    helpers,
     hooks,
     indexing,
     kept,

@@ -19,6 +19,7 @@ from onnxscript_ext.language.annotations import check_dtypes, read_annotation
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.entry import run_eagerly
 from onnxscript_ext.language.flow.snapshots import read_cell
+from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.source import find_source, global_names, nested_codes
@@ -49,7 +50,7 @@ class Function:
         self.function = function
         self._default_opset = default_opset
         scope, code = function.__globals__, function.__code__
-        self._is_rewritten = as_it_is or HOOKS in scope
+        self._is_rewritten = as_it_is or HOOKS in code.co_freevars
         self._source = None if self._is_rewritten else find_source(function)
         self._globals = {name: scope[name] for name in global_names(code) if name in scope}
         self._cells = dict(self._copy_cells())
@@ -73,7 +74,7 @@ class Function:
 
     @functools.cached_property
     def rewritten(self) -> Rewritten | None:
-        return compile_rewritten(self._source) if self._source else None
+        return compile_rewritten(self._source, Callees(self.function)) if self._source else None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -134,9 +135,9 @@ class Function:
             if name[:1].isupper() and not hasattr(builtins, name):
                 scope |= language.bridge.bare_operator(name, self._default_opset, self)
         if self.rewritten or self._is_rewritten:
-            scope |= language.hooks.GLOBALS
             scope.setdefault(_MODULE, original.__globals__.get(_MODULE, original.__globals__))
-        closure = tuple(self._cells[name] for name in code.co_freevars)
+        cells = self._cells | {HOOKS: CellType(language.hooks.FOR_SCRIPTS)}
+        closure = tuple(cells[name] for name in code.co_freevars)
         runnable = FunctionType(code, scope, original.__name__, original.__defaults__, closure)
         runnable.__kwdefaults__ = original.__kwdefaults__
         return runnable, missing

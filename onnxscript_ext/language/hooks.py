@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-import operator
+import builtins
+import functools
 from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import Refusal
-from onnxscript_ext.language import bridge, overloads, replay, trees
+from onnxscript_ext.language import bridge, helpers, lookups, overloads, replay, trees
 from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow import conditions, handlers
-from onnxscript_ext.language.flow.effects import check_change
 from onnxscript_ext.language.flow.if_statement import run_if
-from onnxscript_ext.language.flow.loop_statements import run_comprehension, run_for, run_while
+from onnxscript_ext.language.flow.loop_statements import (
+    run_comprehension,
+    run_for,
+    run_helpers_for,
+    run_helpers_while,
+    run_while,
+)
 from onnxscript_ext.language.flow.stand_ins import Missing
 from onnxscript_ext.language.flow.variables import named
-from onnxscript_ext.language.indexing import subscript
 from onnxscript_ext.language.known import check_not_optional, python_value
 from onnxscript_ext.language.operands import NUMERIC, adapt, operand
 from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
-from onnxscript_ext.shapes.types import UNKNOWN, SequenceType
+from onnxscript_ext.language.updates import Updates
+from onnxscript_ext.shapes.types import UNKNOWN
 
-_UPDATES = {
-    "Add": "add", "BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Div": "truediv",
-    "FloorDiv": "floordiv", "LShift": "lshift", "MatMult": "matmul", "Mod": "mod", "Mult": "mul",
-    "Pow": "pow", "RShift": "rshift", "Sub": "sub",
-}  # fmt: skip
 _CHANGING_METHODS = {
-    "add", "clear", "discard", "fill", "insert", "pop", "popitem", "popleft", "remove", "reverse",
-    "setdefault", "sort", "update",
+    "add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem", "popleft",
+    "remove", "reverse", "setdefault", "sort", "update",
 }  # fmt: skip
 
 
@@ -49,51 +52,51 @@ def callee(function: Any) -> Any:
         raise Refusal(f"a tensor, {function.type}, is called as if it were a graph or function")
     if isinstance(function, onnx.GraphProto | ir.Graph):
         return replay.graph_as_function(function)
-    return overloads.BY_ID.get(id(function)) or bridge.translate(function)
+    return overloads.BY_ID.get(id(function)) or helpers.converted(bridge.translate(function))
 
 
-def method(owner: Any, name: str) -> Any:
+def method(updates: Updates, owner: Any, name: str) -> Any:
     """What to call in place of ``owner.name``."""
     found = bridge.operator_of(owner, name)
     if found is not None:
         return found
-    tracer = active_engine()
-    appends = name in ("append", "extend")
-    changes = isinstance(owner, list | dict | set | np.ndarray) and (
-        appends or name in _CHANGING_METHODS
-    )
-    if changes and isinstance(tracer, Tracer):
-        check_change(tracer, owner, appends=appends)
-    return callee(getattr(owner, name))
+    if name in _CHANGING_METHODS and isinstance(owner, list | dict | set | np.ndarray):
+        updates.changed(owner, appends=name in ("append", "extend"))
+    found = callee(getattr(owner_of(owner, name), name))
+    is_keyed = name in lookups.KEYED_METHODS and isinstance(owner, lookups.HASHED)
+    return lookups.keyed(owner, found) if is_keyed else found
 
 
-def changed(owner: Any) -> Any:
-    """An object whose attribute or item is about to be assigned."""
-    tracer = active_engine()
-    if isinstance(tracer, Tracer):
-        check_change(tracer, owner)
-    return owner
+def owner_of(owner: Any, name: str) -> Any:
+    """What to read the attribute from, so that a property of the user's runs converted."""
+    getter = helpers.property_getter(owner, name)
+    return owner if getter is None else SimpleNamespace(**{name: getter(owner)})
 
 
-class _IndexedArray:
-    """NumPy would not let a tensor index its array."""
+def consumer(function: Any) -> Any:
+    """What to call with the two halves of a generator expression, and any other arguments.
 
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
-        self._array = array
+    A function that reads all the items at once gets a list, which a loop of the model can fill.
+    """
+    readers = (Rows, overloads.BY_ID[id(sum)], language.control.stack, np.stack, np.sum)
 
-    def __getitem__(self, index: Any) -> Any:
-        items = trees.flat(index)
-        parts = [
-            p for i in items for p in ((i.start, i.stop, i.step) if isinstance(i, slice) else (i,))
-        ]
-        if any(isinstance(part, Tensor) for part in parts):
-            return subscript(operand(self._array), index)
-        return self._array[index]
+    def call(iterable: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
+        reads_all = any(function is reader for reader in readers)
+        items = run_comprehension(iterable, generate) if reads_all else generate(iterable)
+        return function(items, *args, **kwargs)
+
+    return call
 
 
-def indexed(owner: Any) -> Any:
-    """An object that is about to be indexed."""
-    return _IndexedArray(owner) if isinstance(owner, np.ndarray) else owner
+def runs(function: Any) -> bool:
+    """Whether a statement that calls the function is carried out, with its arguments."""
+    is_for_debugging = function is builtins.print or function is builtins.breakpoint
+    return not (is_for_debugging and isinstance(active_engine(), Tracer))
+
+
+def bare_super(function: Any, implied: Callable[[], tuple[type, Any]]) -> Any:
+    """``super`` with no arguments, which would take a block's first parameter for `self`."""
+    return functools.partial(super, *implied()) if function is super else callee(function)
 
 
 def annotated(value: Any, hint: Callable[[], Any]) -> Any:
@@ -113,33 +116,23 @@ def annotated(value: Any, hint: Callable[[], Any]) -> Any:
     return value
 
 
-def update(kind: str, left: Any, right: Any) -> Any:
-    """``left += right`` and the like. Arrays, like tensors, are never changed in place."""
-    if isinstance(left, np.ndarray) or (isinstance(left, list) and _is_array(right)):
-        return getattr(operator, f"__{_UPDATES[kind]}__")(left, right)
-    tracer = active_engine()
-    if isinstance(left, list | dict | set) and isinstance(tracer, Tracer):
-        check_change(tracer, left, appends=kind == "Add")
-    return getattr(operator, f"__i{_UPDATES[kind]}__")(left, right)
+class _ArrayTest(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return bool(callee(isinstance)(value, np.ndarray))
 
 
-def _is_array(value: Any) -> bool:
-    """NumPy adds a list to such a value, even for `+=`."""
-    if isinstance(value, Tensor):
-        return not isinstance(value.type, SequenceType) and value.kind is not Kind.NUMBER
-    return isinstance(value, np.ndarray)
+class _Pattern:
+    """The class in a pattern. `case np.ndarray()` takes a tensor, as `isinstance` does."""
 
+    _ARRAY = _ArrayTest("ndarray", (), {})
 
-def update_item(kind: str, owner: Any, key: Any) -> Callable[[Any], None]:
-    """``owner[key] += ...``, which reads the item before the right side runs."""
-    left = owner[key]
-    return lambda right: operator.setitem(owner, key, update(kind, left, right))
+    def __init__(self, written: Callable[[], type]) -> None:
+        self._written = written
 
-
-def update_attribute(kind: str, owner: Any, name: str) -> Callable[[Any], None]:
-    """``owner.name += ...``."""
-    left = getattr(owner, name)
-    return lambda right: setattr(owner, name, update(kind, left, right))
+    @property
+    def kind(self) -> type:
+        kind = self._written()
+        return self._ARRAY if kind is np.ndarray else kind
 
 
 def matched(subject: Any) -> Any:
@@ -167,39 +160,58 @@ def refuse(reason: str, advice: str) -> None:
     raise Refusal(reason, advice)
 
 
-_HOOKS = {
-    "and": conditions.both,
-    "annotated": annotated,
-    "assertion": assertion,
-    "call": callee,
-    "chain": conditions.chain,
-    "changed": changed,
-    "choose": conditions.choose,
-    "comprehension": run_comprehension,
-    "fatal": handlers.fatal,
-    "for": run_for,
-    "hiding": handlers.hiding,
-    "if": run_if,
-    "in": conditions.contains,
-    "indexed": indexed,
-    "is": conditions.identical,
-    "is_eager": lambda: not isinstance(active_engine(), Tracer),
-    "list": Rows,
-    "matched": matched,
-    "method": method,
-    "name": named,
-    "not": conditions.negate,
-    "or": conditions.either,
-    "refuse": refuse,
-    "revealing": handlers.revealing,
-    "trying": handlers.trying,
-    "tensor": Tensor,
-    "truth": conditions.truth,
-    "unset": Missing.UNSET,
-    "update": update,
-    "update_attribute": update_attribute,
-    "update_item": update_item,
-    "while": run_while,
-}
+def _refuse_global() -> None:
+    raise Refusal("`global` cannot be converted", "Pass the value in, and return the new one.")
 
-GLOBALS = {PREFIX + key: value for key, value in _HOOKS.items()}
+
+def _hooks(*, in_helper: bool) -> ModuleType:
+    """The hooks as a module, which snapshots of Python's state do not look into."""
+    updates = Updates(in_helper)
+    hooks = {
+        "and": conditions.both,
+        "annotated": (lambda value, _: value) if in_helper else annotated,
+        "assertion": assertion,
+        "call": callee,
+        "chain": conditions.chain,
+        "changed": updates.changed,
+        "choose": conditions.choose,
+        "comprehension": run_comprehension,
+        "consumer": consumer,
+        "fatal": functools.partial(handlers.fatal, in_helper),
+        "for": run_helpers_for if in_helper else run_for,
+        "global": (lambda: None) if in_helper else _refuse_global,
+        "hiding": functools.partial(handlers.hiding, in_helper),
+        "if": run_if,
+        "in": conditions.contains,
+        "indexed": lookups.indexed,
+        "is": conditions.identical,
+        "list": Rows,
+        "matched": matched,
+        "method": functools.partial(method, updates),
+        "name": named,
+        "not": conditions.negate,
+        "or": conditions.either,
+        "owner": owner_of,
+        "pattern": _Pattern,
+        "refuse": refuse,
+        "revealing": handlers.revealing,
+        "runs": runs,
+        "super": bare_super,
+        "trying": handlers.trying,
+        "truth": conditions.truth,
+        "unset": Missing.UNSET,
+        "update": updates.variable,
+        "update_attribute": updates.attribute,
+        "update_item": updates.item,
+        "while": run_helpers_while if in_helper else run_while,
+    }
+    module = ModuleType(__name__)
+    vars(module).update({PREFIX + name: hook for name, hook in hooks.items()})
+    return module
+
+
+FOR_SCRIPTS = _hooks(in_helper=False)
+"""The hooks of a decorated function."""
+
+FOR_HELPERS = _hooks(in_helper=True)
+"""The hooks of an undecorated function, which leave to Python all that it can do."""

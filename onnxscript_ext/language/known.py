@@ -15,16 +15,13 @@ MAX_UNROLL = 100_000
 """Steps of one loop that Python itself runs at conversion."""
 
 _REWRITTEN_ONLY = (
-    "To branch or loop on a tensor in a helper, add @inline to it. A comprehension's `if`, "
-    "`match` and a generator cannot; use an `if` statement or `cond`."
+    "A comprehension's `if`, `match`, a generator, a library and a function without source "
+    "cannot branch or loop on a tensor. Use an `if` or `for` statement, `cond` or `scan`."
 )
 _MAKE_IT_KNOWN = "Use an operator that takes it as a tensor, or make it known at conversion."
-_MAYBE_A_HELPER = f"{_MAKE_IT_KNOWN} For `range` or an array's index in a helper, add @inline."
 _ADVICE = {
     "a Python condition": _REWRITTEN_ONLY,
     "the length of a Python sequence": _REWRITTEN_ONLY,
-    "a Python index": _MAYBE_A_HELPER,
-    "a NumPy array": _MAYBE_A_HELPER,
 }
 
 

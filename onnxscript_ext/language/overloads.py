@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import math
 import operator
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext import language
 from onnxscript_ext.language import numpy_makers
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow import conditions, walks
@@ -160,7 +163,24 @@ def _as_python_sees(value: Any) -> Any:
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(_as_python_sees(value), kinds)
+    seen = _as_python_sees(value)
+    is_tensor = isinstance(value, Tensor) and isinstance(seen, np.ndarray)
+    return isinstance(seen, kinds) or (is_tensor and _names_tensor(kinds))
+
+
+def _names_tensor(kinds: Any) -> bool:
+    parts = kinds if isinstance(kinds, tuple) else typing.get_args(kinds)
+    return kinds is Tensor or any(map(_names_tensor, parts))
+
+
+def _calling(python: Callable[..., Any], position: int = 0) -> Callable[..., Any]:
+    """A function such as `map`, which calls the argument at this position as a script would."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = [language.hooks.callee(a) if k == position else a for k, a in enumerate(args)]
+        return python(*given, **kwargs)
+
+    return call
 
 
 def _type(value: Any, *rest: Any) -> type:
@@ -186,12 +206,14 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.any: _short_circuit(any, conditions.either),
     builtins.bool: _on_scalar(bool, lambda x: cast(x, BOOL)),
     builtins.enumerate: walks.walk_enumerate,
+    builtins.filter: _calling(filter),
     builtins.float: _on_scalar(float, lambda x: cast(x, DOUBLE)),
     builtins.hasattr: lambda value, name: hasattr(_as_python_sees(value), name),
     builtins.int: _on_scalar(int, lambda x: cast(x, INT64)),
     builtins.isinstance: _isinstance,
     builtins.len: _len,
     builtins.list: Rows,
+    builtins.map: _calling(map),
     builtins.max: _extreme(max, operator.gt),
     builtins.min: _extreme(min, operator.lt),
     builtins.next: _next,
@@ -202,6 +224,9 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.sum: _sum,
     builtins.type: _type,
     builtins.zip: walks.walk_zip,
+    functools.reduce: _calling(functools.reduce),
+    itertools.accumulate: _calling(itertools.accumulate, 1),
+    itertools.starmap: _calling(itertools.starmap),
     np.isscalar: lambda value: np.isscalar(_as_python_sees(value)),
     **numpy_makers.OVERLOADS,
     math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),

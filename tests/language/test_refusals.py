@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import itertools
 import types
 from typing import Optional
@@ -140,19 +139,17 @@ def test_graph_chosen_by_tensor():
         fn.to_model_proto()
 
 
-def test_plain_helper_branches_on_tensor():
-    """An undecorated function asks for the truth of a tensor."""
-
-    def magnitude(x):
+def test_a_generator_branches_on_a_tensor():
+    def magnitudes(x):
         if x < 0:  # <- here
-            return -x
-        return x
+            yield -x
+        yield x
 
     @script(default_opset=op)
     def fn(x: FLOAT):
-        return magnitude(x)
+        return next(magnitudes(x))
 
-    with refused(r"add @inline"):
+    with refused("a generator, .* cannot branch"):
         fn.to_model_proto()
 
 
@@ -427,7 +424,7 @@ def suppresses_under_a_tensor(X, c, n):
 
 
 def advances_through_a_helper(X, c, n):
-    take = functools.partial(next, itertools.count())
+    take = itertools.count().__next__
     for _ in range(n):  # <- here
         X = X + take()
     return X

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from onnxscript_ext.language import arithmetic
+from onnxscript_ext.language import arithmetic, lookups
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import rehearsal
 from onnxscript_ext.language.flow.branches import Branches
@@ -102,6 +102,11 @@ def identical(a: Any, b: Any) -> Any:
 
 def contains(item: Any, items: Any) -> Any:
     """``item in items``, where a scalar tensor may be on either side."""
+    if isinstance(items, lookups.HASHED) and not isinstance(item, Tensor):
+        if lookups.key_in(items, item) in items:
+            return True
+        if not isinstance(item, DType):  # That also equals keys of other hashes, as np.float32.
+            return False
     is_short = isinstance(items, list | tuple | set | frozenset | dict)
     if not is_short or not any(isinstance(x, Tensor | DType) for x in (item, *items)):
         return item in items

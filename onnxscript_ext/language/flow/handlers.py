@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from onnxscript_ext.errors import Error
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow.effects import was_traced_anyway
@@ -19,20 +21,25 @@ class _Hidden(BaseException):
     """Carries an error, as its cause, past the user's context managers."""
 
 
-def _is_fatal(error: BaseException | None) -> bool:
+def _is_fatal(error: BaseException | None, in_helper: bool) -> bool:
     tracer = active_engine()
     if isinstance(error, NameError) and isinstance(tracer, Tracer):
         return any(f"'{variable}'" in str(error) for variable in tracer.unbound)
+    if error is None or was_traced_anyway(error):
+        return error is not None
+    return _is_refusal(error) and not in_helper
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the error arose only because a tensor is not an array or a number."""
     if isinstance(error, AttributeError) and isinstance(error.obj, Tensor):
-        return True  # An array might have had the attribute.
-    if isinstance(error, TypeError) and is_from_ufunc(error):
-        return True
-    return error is not None and (isinstance(error, Error) or was_traced_anyway(error))
+        return any(hasattr(kind, error.name or "") for kind in (np.ndarray, int, float, list))
+    return isinstance(error, Error) or (isinstance(error, TypeError) and is_from_ufunc(error))
 
 
-def fatal() -> Any:
+def fatal(in_helper: bool) -> Any:
     """What the first `except` of every `try` passes on."""
-    return BaseException if _is_fatal(sys.exception()) else ()
+    return BaseException if _is_fatal(sys.exception(), in_helper) else ()
 
 
 def trying() -> None:
@@ -43,12 +50,12 @@ def trying() -> None:
 
 
 @contextlib.contextmanager
-def hiding() -> Iterator[None]:
+def hiding(in_helper: bool) -> Iterator[None]:
     """The last item of every `with`."""
     try:
         yield
     except Exception as error:
-        if _is_fatal(error):
+        if _is_fatal(error, in_helper):
             raise _Hidden from error
         raise
 

@@ -2,6 +2,7 @@
 
 A loop over Python values is Python's to run, and a loop over tensors is the model's. In between,
 `range(1000)` and `while True` are tried as one Loop, and unrolled if that cannot be.
+In an undecorated helper, Python runs every loop that it can.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import itertools
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
-from onnxscript_ext.builder.refusals import LimitReached, Mismatch, Refusal
+from onnxscript_ext.builder.refusals import Mismatch, Refusal
 from onnxscript_ext.language import aliases, trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import conditions
@@ -22,7 +23,7 @@ from onnxscript_ext.language.flow.loops import Loop
 from onnxscript_ext.language.flow.rehearsal import has_empty_list, has_numbers, learn
 from onnxscript_ext.language.flow.snapshots import Snapshot
 from onnxscript_ext.language.flow.stand_ins import Missing
-from onnxscript_ext.language.flow.unrolling import BetterUnrolled
+from onnxscript_ext.language.flow.unrolling import BetterUnrolled, allows_unrolling
 from onnxscript_ext.language.flow.variables import Block, Variables, without_lists
 from onnxscript_ext.language.flow.walks import (
     Walk,
@@ -30,6 +31,7 @@ from onnxscript_ext.language.flow.walks import (
     is_counting,
     is_for_python,
     is_run_time,
+    known_length,
     taken,
 )
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
@@ -37,6 +39,8 @@ from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rows import Rows
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer
+
+Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:
@@ -94,7 +98,34 @@ def run_while(test: Block, body: Block, summary: Any) -> None:
         statement.attempt(None, 0, on_tensor=True)  # For the shape of an empty stack.
 
 
-def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any]]) -> Rows:
+def run_helpers_for(iterable: Any, body: Block, summary: Any) -> None:
+    """`run_for` in an undecorated helper."""
+    if is_run_time(iterable):
+        steps = known_length(iterable)
+        # With no step to show them, eager mode must learn the types that a model would give.
+        if steps is None or (steps == 0 and not isinstance(engine(), Tracer)):
+            run_for(iterable, body, summary)
+            return
+    _Statement(body, None, Facts(*summary)).unroll(iterable, is_limited=False)
+
+
+def run_helpers_while(test: Block, body: Block, summary: Any) -> None:
+    """`run_while` in an undecorated helper."""
+    statement = _Statement(body, test, Facts(*summary))
+    condition = test()
+    on_tensor = isinstance(condition, Tensor)
+    if on_tensor and not isinstance(engine(), Tracer):
+        statement.learn_dtypes(None, condition)
+    while going := conditions.decided(condition):
+        body()
+        condition = statement.going()
+    if going is None:
+        statement.trace(None, condition)
+    elif on_tensor and not isinstance(engine(), Tracer):
+        statement.learn_empty_stacks(None)
+
+
+def run_comprehension(iterable: Any, compute: Comprehension) -> Rows:
     """``[... for item in iterable]``, which is a loop of the model only if it must be."""
     walk = as_walk(iterable) if is_run_time(iterable) else None
     if walk is None or (isinstance(walk.length, int) and walk.length > 0):
@@ -108,7 +139,7 @@ def run_comprehension(iterable: Any, compute: Callable[[Iterable[Any]], list[Any
     return rows
 
 
-def _appender(rows: Rows, compute: Callable[[Iterable[Any]], list[Any]]) -> Block:
+def _appender(rows: Rows, compute: Comprehension) -> Block:
     def append(item: Any) -> None:
         rows.extend(compute([item]))
 
@@ -135,13 +166,14 @@ class _Statement:
             return unbroken
         return self._test() if unbroken is True else conditions.both(unbroken, self._test)
 
-    def unroll(self, items: Iterable[Any]) -> None:
+    def unroll(self, items: Iterable[Any], *, is_limited: bool = True) -> None:
         """Let Python run the loop. Once a tensor may have ended it, each step is under an If."""
         facts = self.facts
         guarded = facts._replace(live=(*facts.live, facts.flag or ""), flag=None)
         going: Any = True
         for steps, item in enumerate(items, 1):
-            check_unrolling(steps)
+            if is_limited or going is not True:
+                check_unrolling(steps)
             if conditions.decided(going):
                 self._body(item)
             else:
@@ -158,14 +190,14 @@ class _Statement:
         if site in tracer.plan.unrolled and steps <= MAX_UNROLL:
             return False
         before = self._variables.read()
-        undo = Snapshot(self._blocks, self._variables.cells.values()).undo
+        rewind = Snapshot(self._blocks, self._variables.cells.values()).rewind
         try:
             self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
-            if steps > MAX_UNROLL or isinstance(error, LimitReached | RecursionError):
+            if steps > MAX_UNROLL or not allows_unrolling(error):
                 raise
             self._variables.write(before)
-            undo()  # A first step may have run on its own.
+            rewind()  # A first step may have run on its own.
             return False
         return True
 

@@ -3,22 +3,50 @@
 from __future__ import annotations
 
 import functools
+import traceback
 
 import onnx_ir as ir
 
+from onnxscript_ext.builder.refusals import LimitReached
+from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.walk import bodies, reads
-from onnxscript_ext.language.flow.carried import Carried
+from onnxscript_ext.language.flow.carried import Carried, FirstStepDiffers
 from onnxscript_ext.language.flow.effects import Appended
 from onnxscript_ext.language.flow.emit import Body
 from onnxscript_ext.language.operands import INT64
+from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rows import Run
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 
 _FACTORS = {"Add": 1, "Identity": 1, "Neg": 1, "Sub": 1, "Mul": 2, "Pow": 2}
+_PACKAGE = "onnxscript_ext."
+_ACT_FOR_THE_USER = {
+    "bodies", "control", "flow.conditions", "functions", "helpers", "hooks", "lookups",
+    "numpy_makers", "overloads", "rows", "tensor", "updates",
+}  # fmt: skip
+"""The modules that call the user's functions, or carry out Python's operations in their place."""
 
 
 class BetterUnrolled(Exception):
     """A loop that Python could run has turned out to need no Loop."""
+
+
+def allows_unrolling(error: Exception) -> bool:
+    """Whether the failure of a Loop's trace is a reason to unroll, and not a fault of ours."""
+    if isinstance(error, LimitReached | RecursionError):
+        return False
+    return isinstance(error, BetterUnrolled | FirstStepDiffers | Error) or _is_the_users(error)
+
+
+def _is_the_users(error: Exception) -> bool:
+    """Judged by the innermost frame that is either rewritten code or our own."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module = str(frame.f_globals.get("__name__"))
+        if HOOKS in frame.f_code.co_freevars or module.startswith(_PACKAGE + "rnn"):
+            return True
+        if module.startswith(_PACKAGE):
+            return module.removeprefix(_PACKAGE + "language.") in _ACT_FOR_THE_USER
+    return False
 
 
 def has_tensor_work(carried: Carried, appended: Appended) -> bool:

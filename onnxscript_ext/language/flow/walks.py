@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.known import python_length
 from onnxscript_ext.language.operands import operand
 from onnxscript_ext.language.operators import apply
@@ -139,6 +140,14 @@ def is_for_python(iterable: Any) -> bool:
     """Whether these are numbered or zipped ranges with items, which are always unrolled."""
     whole = _whole(iterable)
     return isinstance(whole, Walk) and whole.is_python and whole.length > 0
+
+
+def known_length(iterable: Any) -> int | None:
+    """The number of steps of a loop over tensors, if Python could count them now."""
+    whole = _whole(iterable)
+    length = whole.length if isinstance(whole, Walk) else length_of(whole)
+    known = engine().known(length) if isinstance(length, Tensor) else length
+    return None if known is None else max(int(known), 0)
 
 
 def as_walk(iterable: Any) -> Walk | None:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.language.rewrite.callees import Callees
+from onnxscript_ext.language.rewrite.names import HOOKS, PREFIX
 from onnxscript_ext.language.rewrite.nodes import at, statements_in
 from onnxscript_ext.language.rewrite.source import Source, nested_codes
-from onnxscript_ext.language.rewrite.transform import rewrite_function
+from onnxscript_ext.language.rewrite.transform import Options, rewrite_function
 
 _FUNCTION = PREFIX + "function"
 
@@ -24,7 +25,9 @@ class Rewritten:
     """The variables that `return` names: a name, None, or a nested tuple of those."""
 
 
-def compile_rewritten(source: Source) -> Rewritten | None:
+def compile_rewritten(
+    source: Source, callees: Callees, *, is_helper: bool = False
+) -> Rewritten | None:
     """None if the lines turn out not to hold the function."""
     tree = source.parse()
     if tree is None:
@@ -32,7 +35,7 @@ def compile_rewritten(source: Source) -> Rewritten | None:
     original, text = source.code, source.text(tree)
     returns = [s.value for s in statements_in(tree.body) if isinstance(s, ast.Return)]
     returned = _agreed([_names(value) for value in returns])
-    rewrite_function(tree, may_yield="yield" in text)
+    rewrite_function(tree, Options(callees, is_helper, may_yield="yield" in text))
     flags = original.co_flags & __future__.annotations.compiler_flag
     module = compile(_enclosed(tree, original), original.co_filename, "exec", flags, True)
     code = next(code for code in nested_codes(module) if code.co_name == _FUNCTION)
@@ -56,15 +59,19 @@ def _enclosed(tree: ast.FunctionDef, original: CodeType) -> ast.Module:
     """The function inside one that binds its free variables, and in its class if that matters."""
     where = at(tree)
     definition: ast.stmt = ast.FunctionDef(_FUNCTION, tree.args, tree.body, [], **where)
-    names = {n for code in nested_codes(original) for n in code.co_names + code.co_varnames}
+    names = {n for code in nested_codes(original) for n in _names_in(code)}
     for owner in original.co_qualname.split(".")[:-1]:
         mangled = f"_{owner.lstrip('_')}__"
         if any(name.startswith(mangled) for name in names):
             # With more underscores it mangles alike, and hides no variable.
             definition = ast.ClassDef(f"___{owner}", [], [], [definition], [], **where)
-    free = [ast.arg(name, **where) for name in original.co_freevars]
+    free = [ast.arg(name, **where) for name in (*original.co_freevars, HOOKS)]
     parameters = ast.arguments([], free, None, [], [], None, [])
     return ast.Module([ast.FunctionDef(PREFIX, parameters, [definition], [], **where)], [])
+
+
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    return code.co_names + code.co_varnames + code.co_cellvars + code.co_freevars
 
 
 def _renamed(code: CodeType, owner: CodeType) -> CodeType:

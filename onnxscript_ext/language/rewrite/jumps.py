@@ -18,6 +18,7 @@ from onnxscript_ext.language.rewrite.nodes import (
     blocks_of,
     constant,
     load,
+    provided,
     refusal,
     statements_in,
 )
@@ -43,12 +44,17 @@ def lower_jumps(function: ast.FunctionDef) -> Flags:
     if early:
         where, end = at(function), at(last)
         body = lowering.block([*body, ast.Return(None, **end)], ())
-        start = [assign(RESULT, load(PREFIX + "unset", where), where), *_set([UNRETURNED], where)]
+        start = [assign(RESULT, provided("unset", where), where), *_set([UNRETURNED], where)]
         function.body = [*start, *body, ast.Return(load(RESULT, end), **end)]
     else:
         final = [last] if isinstance(last, ast.Return) else []
         function.body = lowering.block(body[: len(body) - len(final)], ()) + final
     return lowering.flags
+
+
+def leaves_finally(statement: ast.stmt) -> bool:
+    """Whether this is a `try` with a jump out of its `finally`, which no flag can express."""
+    return isinstance(statement, ast.Try | ast.TryStar) and bool(_jumps(statement.finalbody))
 
 
 def _set(flags: list[str], where: Position, value: bool = True) -> list[ast.stmt]:
@@ -139,11 +145,9 @@ class _Lowering:
             return self._loop(statement, loops)
         if isinstance(statement, ast.If):
             self.flags[statement] = _flag_in(loops)
-        if isinstance(statement, ast.Try | ast.TryStar) and _jumps(statement.finalbody):
-            reason, where = (
-                "a jump out of `finally` cannot be converted",
-                at(statement.finalbody[0]),
-            )
+        if leaves_finally(statement):
+            reason = "a jump out of `finally` cannot be converted"
+            where = at(blocks_of(statement)[-1][0])
             return [refusal(reason, "Move it after the `try`.", where)]
         if isinstance(statement, ast.Try | ast.TryStar) and _jumps(statement.body):
             where = at(statement)

@@ -7,19 +7,15 @@ so reading it is refused.
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxscript_ext.language.rewrite.jumps import Flags
 from onnxscript_ext.language.rewrite.names import PREFIX
-from onnxscript_ext.language.rewrite.nodes import blocks_of, callee_name
+from onnxscript_ext.language.rewrite.nodes import blocks_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_CALL_AT_ONCE = {
-    "If", "Loop", "Scan", "SequenceMap", "all", "any", "cond", "list", "max", "min", "scan",
-    "stack", "sum", "tuple", "while_loop",
-}  # fmt: skip
 _NAMING = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_FUNCTIONS)
 
 
@@ -57,15 +53,29 @@ class Facts(NamedTuple):
     for_closures: tuple[str, ...] = ()
     """Live only because a nested function might be called later."""
 
+    def without(self, names: list[str]) -> Facts:
+        """The facts about the other variables."""
+        parts: list[Any] = [
+            tuple(n for n in part if n not in names) if isinstance(part, tuple) else part
+            for part in self
+        ]
+        return Facts(*parts)
+
 
 class Liveness:
     """The facts about each `if`, `for` and `while` of a function that has no jumps left."""
 
-    def __init__(self, function: ast.FunctionDef, flags: Flags, shared: set[str]) -> None:
+    def __init__(
+        self,
+        function: ast.FunctionDef,
+        flags: Flags,
+        shared: set[str],
+        keeps_no_argument: Callable[[ast.Call], bool],
+    ) -> None:
         self.facts: dict[ast.stmt, Facts] = {}
         self._flags = flags
         self._effects: dict[ast.stmt, Effects] = {}
-        self._always = shared | _read_by_closures(function)
+        self._always = shared | _read_by_closures(function, keeps_no_argument)
         self._annotate(function.body, set(), set())
 
     def _annotate(self, block: list[ast.stmt], live_out: set[str], after_loop: set[str]) -> None:
@@ -203,7 +213,9 @@ def _free_names(parameters: ast.arguments, body: Sequence[ast.AST]) -> set[str]:
     return {name for part in parts for name in part.reads} - own
 
 
-def _read_by_closures(function: ast.FunctionDef) -> set[str]:
+def _read_by_closures(
+    function: ast.FunctionDef, keeps_no_argument: Callable[[ast.Call], bool]
+) -> set[str]:
     """Names that a nested function may read at any later time.
 
     A decorated one takes their values when it is made.
@@ -211,7 +223,7 @@ def _read_by_closures(function: ast.FunctionDef) -> set[str]:
     names: set[str] = set()
     arguments: set[ast.AST] = set()
     for node in ast.walk(function):
-        if isinstance(node, ast.Call) and callee_name(node) in _CALL_AT_ONCE:
+        if isinstance(node, ast.Call) and keeps_no_argument(node):
             arguments.update(node.args, (keyword.value for keyword in node.keywords))
         is_plain = isinstance(node, ast.FunctionDef) and not node.decorator_list
         is_closure = is_plain or isinstance(node, ast.Lambda | ast.GeneratorExp)

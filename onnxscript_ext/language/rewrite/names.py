@@ -11,5 +11,5 @@ RESULT = PREFIX + "result"
 UNRETURNED = PREFIX + "unreturned"
 """The flag that an early `return` clears."""
 
-HOOKS = PREFIX + "call"
-"""One of the globals of rewritten code, by which it is recognised."""
+HOOKS = PREFIX + "hooks"
+"""The free variable through which rewritten code calls its hooks, and by which it is known."""

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.language.rewrite.names import HOOKS, PREFIX
 
 LOAD, STORE = ast.Load(), ast.Store()
 
@@ -33,9 +33,14 @@ def assign(name: str, value: ast.expr, where: Position) -> ast.Assign:
     return ast.Assign([ast.Name(name, STORE, **where)], value, **where)
 
 
+def provided(name: str, where: Position) -> ast.Attribute:
+    """One of the things that `hooks` gives to rewritten code."""
+    return ast.Attribute(ast.Name(HOOKS, LOAD, **where), PREFIX + name, LOAD, **where)
+
+
 def hook(name: str, args: list[ast.expr], where: Position) -> ast.Call:
     """A call of one of the functions in `hooks`."""
-    return ast.Call(ast.Name(PREFIX + name, LOAD, **where), args, [], **where)
+    return ast.Call(provided(name, where), args, [], **where)
 
 
 def refusal(reason: str, advice: str, where: Position) -> ast.stmt:
@@ -65,8 +70,3 @@ def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield statement
         for inner in blocks_of(statement):
             yield from statements_in(inner)
-
-
-def callee_name(call: ast.Call) -> str | None:
-    """``f`` for both ``f(x)`` and ``module.f(x)``."""
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", None)

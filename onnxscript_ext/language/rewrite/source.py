@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import linecache
 import os
@@ -67,16 +68,21 @@ class Source:
         ]
         candidates = [
             node
-            for node in ast.walk(_parse("".join(self.lines)) or ast.Pass())
-            if isinstance(node, ast.Lambda) and node.lineno == self.code.co_firstlineno
+            for node in _lambdas_in("".join(self.lines))
+            if node.lineno == self.code.co_firstlineno
             if any((node.body.lineno, node.body.col_offset) <= start for start, _ in spans)
             if all(_within(node, *span) for span in spans)
         ]
         if not candidates:
             return None
-        found = candidates[-1]  # The innermost: ast.walk goes breadth first.
+        found = copy.deepcopy(candidates[-1])  # The innermost: ast.walk goes breadth first.
         result = ast.copy_location(ast.Return(found.body), found.body)
         return ast.copy_location(ast.FunctionDef("_", found.args, [result], []), found)
+
+
+@functools.lru_cache(maxsize=8)
+def _lambdas_in(text: str) -> list[ast.Lambda]:
+    return [node for node in ast.walk(_parse(text) or ast.Pass()) if isinstance(node, ast.Lambda)]
 
 
 def _within(node: ast.expr, start: tuple[int, int], end: tuple[int, int]) -> bool:

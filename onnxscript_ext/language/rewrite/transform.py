@@ -7,23 +7,21 @@ So the hook that gets it can call it as often as it likes, and reach the variabl
 from __future__ import annotations
 
 import ast
-import copy
-from typing import Any
+from typing import Any, NamedTuple
 
-from onnxscript_ext.language.rewrite.jumps import lower_jumps
+from onnxscript_ext.language.rewrite.callees import Callees
+from onnxscript_ext.language.rewrite.jumps import leaves_finally, lower_jumps
 from onnxscript_ext.language.rewrite.liveness import Facts, Liveness
-from onnxscript_ext.language.rewrite.names import ITEM, PREFIX
+from onnxscript_ext.language.rewrite.names import HOOKS, ITEM, PREFIX
 from onnxscript_ext.language.rewrite.nodes import (
     LOAD,
     STORE,
     Position,
     assign,
     at,
-    callee_name,
     constant,
     hook,
     load,
-    refusal,
     statements_in,
 )
 
@@ -36,29 +34,46 @@ _TESTS: dict[type, tuple[str, bool]] = {
     ast.In: ("in", False),
     ast.NotIn: ("in", True),
 }
-_READ_WHOLE = ("list", "stack", "sum")
-_EAGER_ONLY = ("print", "breakpoint")
+_NEED_BLOCKS = (*_FLOW, ast.AugAssign, ast.Global, ast.Nonlocal, ast.Try, ast.With)
 
 
-def rewrite_function(function: ast.FunctionDef, may_yield: bool) -> None:
-    """Rewrite the function in place. A generator is left as it is."""
-    if may_yield and _is_generator(function):
+class Options(NamedTuple):
+    """What holds for a function and for all those that are defined in it."""
+
+    callees: Callees
+    is_helper: bool
+    may_yield: bool
+
+
+def rewrite_function(function: ast.FunctionDef, options: Options) -> None:
+    """Rewrite the function in place. If no block can leave its frame, only expressions change."""
+    where, statements = at(function), list(statements_in(function.body))
+    has_docstring = len(function.body) > 1 and ast.get_docstring(function, False) is not None
+    opening = [function.body.pop(0)] if has_docstring else []
+    opening.append(ast.Nonlocal([HOOKS], **where))
+    if (options.may_yield and _is_generator(function)) or (
+        options.is_helper and any(map(leaves_finally, statements))
+    ):
+        function.body = opening + _ExpressionRewriter(function, options).block(function.body)
         return
-    statements = list(statements_in(function.body))
-    has_flow = any(isinstance(s, _FLOW) for s in statements)
-    flags = lower_jumps(function) if has_flow else {}
     shared = [name for s in statements if isinstance(s, ast.Nonlocal) for name in s.names]
-    facts = Liveness(function, flags, set(shared)).facts if has_flow else {}
-    where = at(function)
+    outer = [name for s in statements if isinstance(s, ast.Global) for name in s.names]
+    facts: dict[ast.stmt, Facts] = {}
+    if any(isinstance(s, _FLOW) for s in statements):
+        flags = lower_jumps(function)
+        facts = Liveness(function, flags, set(shared), options.callees.keeps_no_argument).facts
+    if shared:
+        opening.append(ast.Nonlocal(shared, **where))
+    if outer:
+        opening.append(ast.Global(outer, **where))
+        facts = {statement: fact.without(outer) for statement, fact in facts.items()}
     # An annotation makes a name local to the function without binding it.
     local = dict.fromkeys(n for fact in facts.values() for n in fact.assigned if n not in shared)
-    declarations: list[ast.stmt] = [ast.Nonlocal(shared, **where)] if shared else []
-    declarations += [
+    opening += [
         ast.AnnAssign(ast.Name(name, STORE, **where), constant(None, where), None, 1, **where)
         for name in local
     ]
-    rewriter = _Rewriter(function, facts, may_yield)
-    function.body = declarations + rewriter.block(function.body)
+    function.body = opening + _Rewriter(function, options, facts, outer).block(function.body)
 
 
 def _is_generator(function: ast.FunctionDef) -> bool:
@@ -92,13 +107,25 @@ def _unpacked_names(target: ast.expr) -> list[str]:
     return [target.id] if isinstance(target, ast.Name) else []
 
 
+def _split(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
+    """What a comprehension goes over, and the comprehension as a function of that."""
+    first = node.generators[0]
+    iterable, first.iter = first.iter, load(ITEM, at(node))
+    return [iterable, _later(node)]
+
+
 class _Rewriter:
     def __init__(
-        self, function: ast.FunctionDef, facts: dict[ast.stmt, Facts], may_yield: bool
+        self,
+        function: ast.FunctionDef,
+        options: Options,
+        facts: dict[ast.stmt, Facts] | None = None,
+        global_names: list[str] | None = None,
     ) -> None:
         self._function = function
-        self._facts = facts
-        self._may_yield = may_yield
+        self._options = options
+        self._facts = facts or {}
+        self._globals = global_names
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -128,8 +155,10 @@ class _Rewriter:
     def _define(self, name: str, body: list[ast.stmt], owner: ast.stmt) -> ast.FunctionDef:
         where = at(owner)
         names = list(self._facts[owner].assigned)
-        declaration: ast.stmt = ast.Nonlocal(names, **where) if names else ast.Pass(**where)
-        return ast.FunctionDef(PREFIX + name, _parameters(where), [declaration, *body], [], **where)
+        opening: list[ast.stmt] = [ast.Nonlocal([HOOKS, *names], **where)]
+        if self._globals:
+            opening.append(ast.Global(self._globals, **where))
+        return ast.FunctionDef(PREFIX + name, _parameters(where), opening + body, [], **where)
 
     def _drive(
         self, owner: ast.stmt, name: str, head: list[ast.expr], blocks: dict[str, list[ast.stmt]]
@@ -170,19 +199,18 @@ class _Rewriter:
         node.items = [first, *node.items, last]
         return node
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
-        self.visit_parts(node)
-        node.subject = hook("matched", [node.subject], at(node))
-        return node
-
-    def visit_MatchClass(self, node: ast.MatchClass) -> ast.pattern:
-        """`case np.ndarray()` takes a tensor, as `isinstance` does."""
-        self.visit_parts(node)
-        if ast.unparse(node.cls).rpartition(".")[2] != "ndarray":
-            return node
-        ours = copy.copy(node)
-        ours.cls = load(PREFIX + "tensor", at(node.cls))
-        return ast.MatchOr([node, ours], **at(node.cls))
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        """A pattern cannot hold a call, so each class in one is reached through a variable."""
+        patterns = (part for case in node.cases for part in ast.walk(case.pattern))
+        before: list[ast.stmt] = []
+        for pattern in [part for part in patterns if isinstance(part, ast.MatchClass)]:
+            where, name = at(pattern.cls), f"{PREFIX}class{len(before)}"
+            before.append(assign(name, hook("pattern", [_later(pattern.cls)], where), where))
+            pattern.cls = ast.Attribute(load(name, where), "kind", LOAD, **where)
+        node.subject = hook("matched", [self.visit(node.subject)], at(node))
+        for case in node.cases:
+            case.guard, case.body = case.guard and self.visit(case.guard), self.block(case.body)
+        return [*before, node]
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         node.test = hook("assertion", [self._test(node.test)], at(node))
@@ -257,8 +285,11 @@ class _Rewriter:
         return plain
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
-        self.visit_parts(node)
         where, target = at(node), node.target
+        node.value = self.visit(node.value)
+        if not isinstance(target, ast.Name):
+            self.visit_parts(target)
+            target.value = hook("changed", [target.value], where)
         kind = constant(type(node.op).__name__, where)
         if isinstance(target, ast.Subscript):
             update = hook("update_item", [kind, target.value, target.slice], where)
@@ -285,50 +316,52 @@ class _Rewriter:
         node.value = self.visit(node.value)
         if not isinstance(node.ctx, ast.Load):
             node.value = hook("changed", [node.value], at(node))
+        elif not node.attr.startswith("__"):
+            node.value = hook("owner", [node.value, constant(node.attr, at(node))], at(node))
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.visit_parts(node)
         if not isinstance(node.ctx, ast.Load):
             node.value = hook("changed", [node.value], at(node))
-        elif not isinstance(node.slice, ast.Constant):
-            node.value = hook("indexed", [node.value], at(node))
+        node.value = hook("indexed", [node.value], at(node))
         return node
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
         return ast.Pass(**at(node))  # It is declared once, at the top.
 
     def visit_Global(self, node: ast.Global) -> ast.stmt:
-        advice = "Pass the value in, and return the new one."
-        return refusal("`global` cannot be converted", advice, at(node))
+        return ast.Expr(hook("global", [], at(node)), **at(node))
 
     # Calls, lists and definitions
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         called = node.value.func if isinstance(node.value, ast.Call) else None
-        if isinstance(called, ast.Name) and called.id in _EAGER_ONLY:
-            where = at(node)
-            return ast.If(hook("is_eager", [], where), [node], [], **where)
         node.value = self.visit(node.value)
-        return node
+        if not isinstance(called, ast.Name):
+            return node
+        return ast.If(hook("runs", [load(called.id, at(called))], at(node)), [node], [], **at(node))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         where, called = at(node), node.func
         first = node.args[0] if node.args else None
-        if isinstance(first, ast.GeneratorExp) and callee_name(node) in _READ_WHOLE:
-            node.args[0] = ast.ListComp(first.elt, first.generators, **at(first))
+        generator = first if isinstance(first, ast.GeneratorExp) and _movable(first) else None
         node.args = [self.visit(arg) for arg in node.args]
         for keyword in node.keywords:
             keyword.value = self.visit(keyword.value)
+        own = [*self._function.args.posonlyargs, *self._function.args.args][:1]
         if isinstance(called, ast.Attribute) and not called.attr.startswith("__"):
             args = [self.visit(called.value), constant(called.attr, where)]
             node.func = hook("method", args, where)
-        elif isinstance(called, ast.Name) and called.id == "super" and not node.args:
-            # Without arguments, `super` would look at the first parameter of a block.
-            own = [*self._function.args.posonlyargs, *self._function.args.args][:1]
-            node.args = [load(name, where) for arg in own for name in ("__class__", arg.arg)]
+        elif isinstance(called, ast.Name) and called.id == "super" and own and not node.args:
+            # Python's compiler, too, gives a function its `__class__` on seeing this name.
+            implied = ast.Tuple([load("__class__", where), load(own[0].arg, where)], LOAD, **where)
+            node.func = hook("super", [called, _later(implied)], where)
         else:
             node.func = hook("call", [self.visit(called)], where)
+        if generator:
+            node.func = hook("consumer", [node.func], where)
+            node.args[:1] = _split(generator)
         return node
 
     def visit_List(self, node: ast.List) -> ast.expr:
@@ -340,20 +373,25 @@ class _Rewriter:
         self.visit_parts(node)
         if not movable:
             return hook("list", [node], where)
-        first = node.generators[0]
-        iterable, first.iter = first.iter, ast.Name(ITEM, LOAD, **where)
-        return hook("comprehension", [iterable, _later(node)], where)
+        return hook("comprehension", _split(node), where)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         node.args.defaults = [self.visit(default) for default in node.args.defaults]
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
-        rewrite_function(node, self._may_yield)
+        rewrite_function(node, self._options)
         return node
 
     def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
         return node
 
     visit_AsyncFunctionDef = visit_ClassDef
+
+
+class _ExpressionRewriter(_Rewriter):
+    """Leaves control flow to Python, as a generator needs."""
+
+    def visit(self, node: Any) -> Any:
+        return self.visit_parts(node) if isinstance(node, _NEED_BLOCKS) else super().visit(node)
 
 
 _VISITORS = {

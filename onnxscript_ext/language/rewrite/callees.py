@@ -1,0 +1,59 @@
+"""Finding, before a function runs, the objects that its calls name."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import collections
+import contextlib
+from collections.abc import Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from onnxscript import values
+
+from onnxscript_ext import language
+from onnxscript_ext.language.rewrite.source import nested_codes
+
+_TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+
+
+class Callees:
+    """Answers for the calls in one function, by what its free names hold now."""
+
+    def __init__(self, function: FunctionType) -> None:
+        code = function.__code__
+        own = dict.fromkeys(n for c in nested_codes(code) for n in c.co_varnames + c.co_cellvars)
+        cells: dict[str, Any] = dict.fromkeys(code.co_freevars)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It is not bound yet.
+                cells[name] = cell.cell_contents
+        self._scope: Mapping[str, Any] = collections.ChainMap(
+            own, cells, function.__globals__, vars(builtins)
+        )
+
+    def keeps_no_argument(self, call: ast.Call) -> bool:
+        """Whether the callee is known to be done with a lambda or generator when it returns."""
+        called = call.func
+        if isinstance(called, ast.Attribute) and called.attr in _TAKE_BODIES:
+            return isinstance(self._find(called.value), values.Opset)
+        control = language.control
+        ours = (control.cond, control.scan, control.stack, control.while_loop)
+        return self._is_among(called, *ours, all, any, list, max, min, sum, tuple)
+
+    def reads_variables(self, call: ast.Call) -> bool:
+        """Whether the callee looks into its caller's frame, which the rewrite would change."""
+        if call.args:
+            return len(call.args) == 1 and self._is_among(call.func, eval, exec)
+        return self._is_among(call.func, dir, locals, vars)
+
+    def _is_among(self, called: ast.expr, *functions: Any) -> bool:
+        found = self._find(called)
+        return any(found is function for function in functions)
+
+    def _find(self, node: ast.expr) -> Any:
+        """What a free name or a module's attribute holds; None if only the run can show it."""
+        if isinstance(node, ast.Attribute):
+            owner = self._find(node.value)
+            return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+        return self._scope.get(node.id) if isinstance(node, ast.Name) else None

@@ -24,6 +24,10 @@ _idle: list[_Helper] = []
 _session: Session  # In a helper, the model that it has open.
 
 
+class Crash(RunError):
+    """onnxruntime ended the helper, as it would have ended the user's process."""
+
+
 def isolated(function: Callable[..., T], *args: Any) -> T:
     """``function(*args)`` in a helper. The function must be importable."""
     with contextlib.closing(_Helper.take()) as helper:
@@ -31,16 +35,16 @@ def isolated(function: Callable[..., T], *args: Any) -> T:
 
 
 class IsolatedSession:
-    """A `Session` of the model as it is written, without onnxruntime's optimisations."""
+    """A `Session` in a helper. By default the model runs as it is written, unoptimised."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, optimize: bool = False) -> None:
+        self._path, self._optimize = path, optimize
         self._open()
 
     def _open(self) -> None:
         self._helper = _Helper.take()
         try:
-            self.output_names = self._helper.call(_open, self._path)
+            self.output_names = self._helper.call(_open, self._path, self._optimize)
         except RunError:
             self._helper.close()
             raise
@@ -96,7 +100,7 @@ class _Helper:
             answer: T | Exception = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.stop()
-            raise RunError(f"onnxruntime crashed (exit code {self._process.returncode})") from None
+            raise Crash(f"onnxruntime crashed (exit code {self._process.returncode})") from None
         except BaseException:  # Interrupted: its answer would be taken for that of the next call.
             self.stop()
             raise
@@ -143,9 +147,9 @@ def _answer(request: bytes) -> bytes:
         return pickle.dumps(RunError(f"cannot run the model: {error!r}"))
 
 
-def _open(path: Path) -> list[str]:
+def _open(path: Path, optimize: bool) -> list[str]:
     global _session
-    _session = Session(path, optimize=False)
+    _session = Session(path, optimize=optimize)
     return _session.output_names
 
 

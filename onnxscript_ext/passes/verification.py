@@ -1,128 +1,137 @@
-"""`verify`: run two models on the same inputs, and compare what they return."""
+"""`verify`: run a model beside its original, or beside its script, and compare the outputs."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.loading import load
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.purity import Purity
-from onnxscript_ext.graphs.saving import save
-from onnxscript_ext.graphs.tensors import is_readable, tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
-from onnxscript_ext.isolation import IsolatedSession
-from onnxscript_ext.passes.trial_inputs import Feeds, trial_inputs
+from onnxscript_ext.isolation import Crash, IsolatedSession
+from onnxscript_ext.passes.trial_inputs import TrialInputs
+from onnxscript_ext.passes.verifier import subjects
+from onnxscript_ext.passes.verifier.differences import Tolerance
+from onnxscript_ext.passes.verifier.sessions import Feeds, blaming, session_of
+from onnxscript_ext.passes.verifier.subjects import EagerScript, Source
+from onnxscript_ext.passes.verifier.verdicts import Judge, Trial, Verdict
 from onnxscript_ext.runtime import RunError, TooSlow
 from onnxscript_ext.shapes.inputs import InputShapes
 
-Source: TypeAlias = onnx.ModelProto | ir.Model | str | os.PathLike[str]
-
 _TRIALS = 4
+_UNEQUAL_TRIALS = 24
 _LOOP_SECONDS = 30.0  # A Loop that ends on real inputs need not end on made-up ones.
 _RERUNS = 8  # To see whether an output is random.
 
 
 def verify(
     original: Source,
-    result: Source,
+    result: Source | None = None,
     feeds: Feeds | Sequence[Feeds] | None = None,
     *,
     inputs: InputShapes | None = None,
     assume: Iterable[str] = (),
     rtol: float = 1e-3,
     atol: float = 1e-4,
+    **keywords: Any,
 ) -> float:
-    """Raise Error unless two models agree in onnxruntime. Returns the largest difference.
+    """Raise Error unless the result matches the original, with onnxruntime optimising and not.
+
+    Returns the largest difference. Between two models that is measured with optimisations off,
+    so that equal models give 0.
 
     Args:
-        original: A model, or the path of one.
-        result: The same.
+        original: The reference. A model, or the path of one, runs with optimisations off.
+            A script runs eagerly.
+        result: A model, a path, or a script, which is exported. By default, the original's model.
         feeds: Values by input name, or a list of such. By default several sets are made up.
         inputs: Shapes for the made-up values, as for ``simplify``.
         assume: Facts that their sizes must satisfy, as for ``simplify``.
         rtol: With ``atol``, how far floats may differ, as in ``numpy.allclose``. Those of 16 bits
             get at least 0.01 of both. All else must be equal.
         atol: See ``rtol``.
+        **keywords: For each script, what ``to_model_proto`` takes: values for its parameters,
+            and options such as ``optimize``.
     """
-    first, second = _opened(original), _opened(result)
-    _check_interface(first.graph, second.graph)
+    has_script = subjects.is_script(original) or subjects.is_script(result)
+    if keywords and not has_script:
+        raise TypeError(f"verify() got an unexpected keyword argument {next(iter(keywords))!r}")
+    first, script = subjects.opened(original, keywords)
+    second = working_copy(first) if result is None else subjects.opened(result, keywords)[0]
+    if has_script:
+        subjects.adopt_names(first.graph, second.graph)
+    subjects.check_interface(first.graph, second.graph)
     loops = any(n.op_type == "Loop" for root in root_graphs(first) for n in all_nodes(root))
     limit = _LOOP_SECONDS if loops and feeds is None else None
-    with _session(first, "the original") as session:
+
+    with session_of(first, "the script's model" if script else "the original") as session:
+        reference = _Reference(first, session, script, limit)
         if feeds is None:
-            trials = _runnable(session, trial_inputs(second, inputs, assume), limit)
+            made_up = TrialInputs(first, second, inputs, assume, from_script=script is not None)
+            trials = reference.made_up_trials(made_up, unequal=not has_script)
         else:
-            trials = [(f, _run(session, f, "the original")) for f in _listed(feeds, first.graph)]
-        noisy = _random_outputs(first, session, trials)
+            trials = [reference.trial(given) for given in _listed(feeds, first.graph)]
+        noisy = reference.random_outputs(trials)
     if noisy:
         message = f"the values of {', '.join(map(repr, noisy))} are random, and are not compared"
         warnings.warn(message, ModelWarning, stacklevel=2)
 
-    largest = 0.0
-    with _session(second, "the result") as session:
-        for trial, expected in trials:
-            actual = _run(session, trial, "the result", limit and 10 * limit)
-            for name, want, got in zip(session.output_names, expected, actual, strict=True):
-                try:
-                    if name not in noisy:
-                        largest = max(largest, _difference(want, got, rtol, atol))
-                except _Mismatch as reason:
-                    raise Error(f"output {name!r} differs{_described(trial)}: {reason}") from None
+    compared = [k for k, value in enumerate(first.graph.outputs) if value.name not in noisy]
+    judge = Judge(first, second, script, Tolerance(rtol, atol), compared)
+    limit = limit and 10 * limit
+    as_written = _compare(judge, trials, limit, optimized=False)
+    optimized = _compare(judge, _for_default_session(judge, trials, limit), limit, optimized=True)
+    return max(as_written, optimized) if has_script or result is None else as_written
+
+
+def _compare(judge: Judge, trials: list[Trial], limit: float | None, *, optimized: bool) -> float:
+    """Run the result in one kind of session. Returns the largest difference that is allowed."""
+    role = "the model" if judge.script else "the result"
+    if optimized:
+        role += ", with onnxruntime's optimisations on as in a default session,"
+    outputs = []
+    with session_of(judge.result, role.rstrip(","), optimize=optimized) as session:
+        for trial in trials:
+            unequal = f", though the original accepts inputs that differ in {trial.unequal!r},"
+            with blaming(role.rstrip(",") + unequal if trial.unequal else role, trial.feeds):
+                outputs.append(session.run(trial.feeds, seconds=limit))
+    largest, excuse = 0.0, None
+    for trial, actual in zip(trials, outputs, strict=True):
+        found = judge.judge(trial, actual, optimized=optimized)
+        if not isinstance(found, Verdict):
+            largest = max(largest, found)
+        elif found.is_fault:
+            raise Error(found.message)
+        else:
+            excuse = excuse or found.message
+    if excuse:
+        warnings.warn(excuse, ModelWarning, stacklevel=3)
     return largest
 
 
-class _Mismatch(Exception):
-    pass
+def _for_default_session(judge: Judge, trials: list[Trial], limit: float | None) -> list[Trial]:
+    """The trials, less those of unequal sizes that the original gets wrong in a default session.
 
-
-def _opened(source: Source) -> ir.Model:
-    model = load(source) if isinstance(source, str | os.PathLike) else working_copy(source)
-    if not all(is_readable(tensor) for tensor, _ in tensor_slots(model)):
-        raise Error("the model does not say where its external data is: pass its path instead")
-    return model
-
-
-def _check_interface(first: ir.Graph, second: ir.Graph) -> None:
-    for side, a, b in ("in", first.inputs, second.inputs), ("out", first.outputs, second.outputs):
-        before, after = ([value.name for value in values] for values in (a, b))
-        if before != after:
-            raise Error(f"the {side}puts differ: {before} and {after}")
-        for old, new in zip(a, b, strict=True):
-            if None not in (old.type, new.type) and old.type != new.type:
-                raise Error(f"{side}put {old.name!r} was {old.type}, and is {new.type}")
-
-
-@contextlib.contextmanager
-def _session(model: ir.Model, role: str) -> Iterator[IsolatedSession]:
-    """Through a file, because a model of any size can go that way."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        save(model, path := Path(folder, "model.onnx"))
-        try:
-            session = IsolatedSession(path)
-        except RunError as error:
-            raise RunError(f"{role}: {error}".replace(str(path), "memory")) from None
-        with contextlib.closing(session):
-            yield session
-
-
-def _run(
-    session: IsolatedSession, feeds: Feeds, role: str, limit: float | None = None
-) -> list[Any]:
-    try:
-        return session.run(feeds, seconds=limit)
-    except RunError as error:
-        raise type(error)(f"{role} cannot run{_described(feeds)}: {error}") from None
+    onnxruntime's optimiser trusts symbols, so such inputs never worked there.
+    """
+    kept = [trial for trial in trials if trial.unequal is None]
+    unequal = [trial for trial in trials if trial.unequal is not None]
+    if unequal:
+        with contextlib.suppress(RunError), session_of(judge.original, optimize=True) as session:
+            for trial in unequal:
+                with contextlib.suppress(RunError):
+                    got = session.run(trial.feeds, seconds=limit)
+                    allows = judge.tolerance.allows
+                    if all(allows(trial.expected[k], got[k]) for k in judge.compared):
+                        kept.append(trial)
+    return kept
 
 
 def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
@@ -143,73 +152,79 @@ def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
     return [{name: as_input(name, value) for name, value in trial.items()} for trial in trials]
 
 
-def _runnable(
-    session: IsolatedSession, candidates: Iterable[Feeds], limit: float | None
-) -> list[tuple[Feeds, list[Any]]]:
-    """The first few candidates that the original accepts, and its outputs for them."""
-    trials = []
-    failure: RunError | None = None
-    for feeds in candidates:
-        try:
-            trials.append((feeds, _run(session, feeds, "the original", limit)))
-        except TooSlow as error:
-            failure = error
-            break
-        except RunError as error:
-            failure = failure or error
-        if len(trials) == _TRIALS:
-            break
-    if not trials:
-        raise Error(f"no made-up inputs suit the model, so give their shapes or values; {failure}")
-    return trials
+class _Reference:
+    """What the result must match: the original's session, or eager mode if there is a script."""
 
+    def __init__(
+        self,
+        model: ir.Model,
+        session: IsolatedSession,
+        script: EagerScript | None,
+        limit: float | None,
+    ) -> None:
+        self._model, self._session, self._script, self._limit = model, session, script, limit
 
-def _random_outputs(
-    model: ir.Model, session: IsolatedSession, trials: list[tuple[Feeds, list[Any]]]
-) -> list[str]:
-    """The outputs on which the model disagrees with itself."""
-    purity = Purity(model.opset_imports, model.functions)
-    noisy = set()
-    for feeds, expected in [] if all(map(purity.is_pure, model.graph)) else trials * _RERUNS:
-        for name, want, got in zip(session.output_names, expected, session.run(feeds), strict=True):
+    def trial(self, feeds: Feeds, unequal: str | None = None) -> Trial:
+        """Run on these inputs. Raises RunError if they are refused."""
+        if self._script is None:
+            with blaming("the original", feeds):
+                return Trial(feeds, self._session.run(feeds, seconds=self._limit), unequal)
+        names = [value.name or "" for value in self._model.graph.inputs]
+        if set(names) != set(feeds):
+            raise Error(f"the feeds are for {list(feeds)}, but the script's inputs are {names}")
+        with blaming("the script", feeds):
+            try:  # Eager mode runs in this process, so learn in the helper whether that is safe.
+                self._session.run(feeds, seconds=self._limit)
+            except RunError as error:
+                if isinstance(error, Crash | TooSlow):
+                    raise
+            values = [feeds[name] for name in names]
+            return Trial(feeds, self._script.run(values, seconds=self._limit and 10 * self._limit))
+
+    def made_up_trials(self, made_up: TrialInputs, *, unequal: bool) -> list[Trial]:
+        """The first few candidates that are accepted, and then those of unequal sizes."""
+        trials, sizes = [], []
+        failure: RunError | None = None
+        for feeds, candidate in made_up.candidates():
             try:
-                _difference(want, got, 0, 0)
-            except _Mismatch:
-                noisy.add(name)
-        if noisy.issuperset(session.output_names):
-            break
-    return [name for name in session.output_names if name in noisy]
+                trials.append(self.trial(feeds))
+                sizes.append(candidate)
+            except TooSlow as error:
+                failure = error
+                break
+            except RunError as error:
+                failure = failure or error
+            if len(trials) == _TRIALS:
+                break
+        if not trials:
+            raise Error(
+                f"no made-up inputs suit the model, so give their shapes or values; {failure}"
+            )
+        if unequal and not isinstance(failure, TooSlow):
+            accepted = self._accepted(made_up.with_unequal_sizes(sizes[0]))
+            trials += itertools.islice(accepted, _UNEQUAL_TRIALS)
+        return trials
 
+    def _accepted(self, candidates: Iterable[tuple[Feeds, str]]) -> Iterable[Trial]:
+        for feeds, symbol in candidates:
+            try:
+                yield self.trial(feeds, symbol)
+            except TooSlow:
+                return
+            except RunError:
+                continue
 
-def _described(feeds: Feeds) -> str:
-    arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
-    parts = [f"{n}{list(a.shape)}" if a.ndim else f"{n}={a}" for n, a in arrays.items()]
-    return f" on {', '.join(parts)}" if parts else ""
-
-
-def _difference(want: Any, got: Any, rtol: float, atol: float) -> float:
-    if isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys():
-        want, got = (np.array([values[key] for key in want]) for values in (want, got))
-    if isinstance(want, list) and isinstance(got, list):
-        if len(want) != len(got):
-            raise _Mismatch(f"its length is {len(got)}, not {len(want)}")
-        pairs = zip(want, got, strict=True)
-        return max((_difference(a, b, rtol, atol) for a, b in pairs), default=0.0)
-    want, got = np.asarray(want), np.asarray(got)
-    if (want.dtype, want.shape) != (got.dtype, got.shape):
-        raise _Mismatch(f"it is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
-    if want.dtype.kind == "f":
-        if want.dtype.itemsize == 2:
-            rtol, atol = max(rtol, 0.01), max(atol, 0.01)
-        wrong = ~np.isclose(got, want, rtol, atol, equal_nan=True)
-    else:
-        wrong = np.asarray(got != want)
-    if wrong.any():
-        at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-        raise _Mismatch(
-            f"{wrong.sum()} of {wrong.size} elements; at {list(at)} it is {got[at]}, not {want[at]}"
-        )
-    if want.dtype.kind != "f":
-        return 0.0
-    finite = np.isfinite(want)
-    return float(np.abs(got[finite].astype(np.float64) - want[finite]).max(initial=0.0))
+    def random_outputs(self, trials: list[Trial]) -> list[str]:
+        """The outputs on which the model disagrees with itself."""
+        purity = Purity(self._model.opset_imports, self._model.functions)
+        names, exact = self._session.output_names, Tolerance(0, 0)
+        noisy: set[str] = set()
+        for trial in [] if all(map(purity.is_pure, self._model.graph)) else trials:
+            with blaming("the model" if self._script else "the original", trial.feeds):
+                once = self._session.run(trial.feeds)
+                for _ in range(_RERUNS):
+                    pairs = zip(names, once, self._session.run(trial.feeds), strict=True)
+                    noisy.update(name for name, a, b in pairs if not exact.allows(a, b))
+                    if noisy.issuperset(names):
+                        return names
+        return [name for name in names if name in noisy]

@@ -1,0 +1,1 @@
+"""The parts of `verify`: running models, comparing values, and explaining a difference."""

@@ -1,0 +1,236 @@
+"""Finding the first value at which two runs part."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.loops import view_loop
+from onnxscript_ext.graphs.source_lines import SourceLine, origin_of
+from onnxscript_ext.graphs.walk import has_body, reads
+from onnxscript_ext.passes.verifier.differences import Tolerance
+from onnxscript_ext.passes.verifier.subjects import EagerScript
+from onnxscript_ext.passes.verifier.traces import Step, Trace, ancestry, cut, name
+
+_MAX_RECORDED_BYTES = 2**29
+_SEARCH_SECONDS = 30.0
+
+
+@dataclass
+class Divergence:
+    """The first value that differs, and the steps of the loops around it."""
+
+    value: ir.Value
+    path: tuple[Step, ...]
+    result: StepResult | None = None
+
+
+@dataclass
+class StepResult:
+    """The first result of a loop's step that differs. Rounding has had the least time to grow."""
+
+    value: ir.Value
+    path: tuple[Step, ...]
+    want: Any
+    candidates: list[Any]
+    """The values of the other run that may stand for it."""
+
+
+class _Pool:
+    """The values of the other run. Passes rename and move values, so they are known by content."""
+
+    def __init__(self, values: Iterable[Any], tolerance: Tolerance) -> None:
+        self._tolerance = tolerance
+        self._by_type = collections.defaultdict(list)
+        for value in values:
+            self._by_type[self._type(value)].append(value)
+
+    @staticmethod
+    def _type(value: Any) -> object:
+        return (value.dtype, value.shape) if isinstance(value, np.ndarray) else type(value)
+
+    def like(self, want: Any) -> list[Any]:
+        return self._by_type[self._type(want)]
+
+    def __contains__(self, want: Any) -> bool:
+        others = self.like(want)
+        for index, got in enumerate(others):
+            if self._matches(want, got):
+                others.append(others.pop(index))  # In a loop, the next step's is then the first.
+                return True
+        return False
+
+    def _matches(self, want: Any, got: Any) -> bool:
+        allows = self._tolerance.allows
+        is_large = isinstance(want, np.ndarray) and want.size > 1024  # Most differ from the start.
+        return (not is_large or allows(want.flat[:64], got.flat[:64])) and allows(want, got)
+
+
+def between_models(
+    first: Trace, second: Trace, output: ir.Value, tolerance: Tolerance, more: Sequence[Any] = ()
+) -> Divergence | None:
+    """The first value on the way to an output of ``first`` that ``second`` and ``more`` lack."""
+    lost = _lost(first, output, _Pool([*second.values.values(), *more], tolerance))
+    if not lost:
+        return None
+    node = lost[0].producer()
+    assert node is not None
+    goals = [value for value in lost if value.producer() is node]
+    twin = _twin(node, first, second, tolerance) if has_body(node) else None
+    if twin is not None:
+        for ours, theirs in zip(first.steps(node), second.steps(twin), strict=False):
+            hoisted = _rows(second, ours.path[-1].number)
+            pool = _Pool([*theirs.values.values(), *hoisted], tolerance)
+            for result in _results_behind(node, ours.graph, goals):
+                if (want := ours.computed[name(result)]) not in pool:
+                    found = between_models(ours, theirs, result, tolerance, hoisted)
+                    found = found or Divergence(result, ours.path)
+                    if found.result is None and view_loop(node) is not None:
+                        found.result = StepResult(result, ours.path, want, pool.like(want))
+                    return found
+    return Divergence(lost[0], first.path)
+
+
+def _lost(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
+    """The goal and, back from it, each computed value that the pool lacks; earliest first."""
+    lost = {goal}
+
+    def is_sound(value: ir.Value) -> bool:
+        if value is goal:
+            return False
+        if value.name not in trace.computed or trace.computed[name(value)] in pool:
+            return True
+        lost.add(value)
+        return False
+
+    ancestry([goal], is_sound)
+    return [value for node in trace.graph for value in node.outputs if value in lost]
+
+
+def _twin(node: ir.Node, first: Trace, second: Trace, tolerance: Tolerance) -> ir.Node | None:
+    """The node of ``second`` that stands for a loop or If whose results differ."""
+    kinds = ("If",) if node.op_type == "If" else ("Scan", "Loop")
+    others = [other for other in second.graph if other.op_type in kinds]
+    names = {value.name for value in node.outputs if value.name}
+    pool = _Pool(first.values.values(), tolerance)
+    named = (n for n in others if any(value.name in names for value in n.outputs))
+    wrong = (
+        n for n in others if any(v.name and second.computed[v.name] not in pool for v in n.outputs)
+    )
+    return next(named, None) or next(wrong, None)
+
+
+def _rows(trace: Trace, step: int) -> list[Any]:
+    """What a step's values would be, if they were computed for all steps before the loop."""
+    arrays = (value for value in trace.computed.values() if isinstance(value, np.ndarray))
+    return [array[step, ...] for array in arrays if array.ndim and step < len(array)]
+
+
+def _results_behind(node: ir.Node, body: ir.Graph, goals: Sequence[ir.Value]) -> list[ir.Value]:
+    """The results of the body on which these outputs of its node depend, at any later step."""
+    results = [body.outputs[node.outputs.index(goal) - len(node.outputs)] for goal in goals]
+    view = view_loop(node)
+    while view is not None:
+        needed = set(ancestry(results, lambda value: value.graph is not body))
+        more = [s.updated for s in view.states if s.inner in needed and s.updated not in results]
+        if not more:
+            break
+        results += more
+    order = {value: k for k, value in enumerate(v for inner in body for v in inner.outputs)}
+    return sorted(results, key=lambda value: order.get(value, -1))
+
+
+def between_sessions(
+    trace: Trace, outputs: Sequence[ir.Value], tolerance: Tolerance
+) -> Divergence | None:
+    """The first value on the way to the outputs that onnxruntime's optimisations change.
+
+    A value that is handed out is not optimised away, which hides the fault. So the graph is
+    ended after fewer and fewer nodes, and hands out only what the rest would read.
+    """
+    needed = {v.producer() for v in ancestry(outputs, lambda value: value.name in trace.given)}
+    nodes = [
+        node
+        for node in trace.graph
+        if node in needed and any(value.name in trace.computed for value in node.outputs)
+    ]
+
+    def changed(count: int) -> list[ir.Value]:
+        read = {*outputs, *(value for node in nodes[count:] for value in reads(node))}
+        ends = [value for node in nodes[:count] for value in node.outputs if value in read]
+        with cut(trace.model, ends, trace.given, optimize=True) as run:
+            got = run(trace.given)
+        return [v for v in ends if not tolerance.allows(trace.computed[name(v)], got[name(v)])]
+
+    count = bisect.bisect(range(len(nodes) + 1), False, key=lambda k: bool(changed(k)))
+    if count > len(nodes):
+        return None
+    value = changed(count)[-1]
+    node = value.producer()
+    assert node is not None
+    steps = trace.steps(node)
+    if steps and (found := _first_changed_step(steps, node, value, tolerance)):
+        return found
+    return Divergence(value, trace.path)
+
+
+def _first_changed_step(
+    steps: list[Trace], node: ir.Node, goal: ir.Value, tolerance: Tolerance
+) -> Divergence | None:
+    results = _results_behind(node, steps[0].graph, [goal])
+    with cut(steps[0].model, results, steps[0].given, optimize=True) as run:
+        pairs = (
+            StepResult(result, step.path, step.computed[name(result)], [got[name(result)]])
+            for step in steps
+            for got in [run(step.given)]
+            for result in results
+        )
+        first = next((r for r in pairs if not tolerance.allows(r.want, r.candidates[0])), None)
+    found = first and between_sessions(steps[first.path[-1].number], results, tolerance)
+    if found and view_loop(node) is not None:
+        found.result = found.result or first
+    return found
+
+
+def from_eager_mode(
+    script: EagerScript, trace: Trace, tolerance: Tolerance
+) -> Divergence | None:
+    """The first value of the script's own model that its line does not compute in eager mode."""
+    recorded: dict[tuple[SourceLine, str], list[Any]] = collections.defaultdict(list)
+    room = _MAX_RECORDED_BYTES
+
+    def record(line: SourceLine, operator: str, value: Any) -> None:
+        nonlocal room
+        if (room := room - getattr(value, "nbytes", 0)) < 0:
+            raise MemoryError
+        recorded[line, operator].append(value)
+
+    script.run([trace.given[name(value)] for value in trace.graph.inputs], watcher=record)
+    pools = {key: _Pool(values, tolerance) for key, values in recorded.items()}
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for value, run in _in_order(trace):
+        node = value.producer()
+        assert node is not None
+        if time.monotonic() > deadline:
+            break
+        # The converter adds nodes of its own, which eager mode does not run.
+        pool = next((pools.get((line, node.op_type)) for line in origin_of(node)), None)
+        got = run.computed[name(value)]
+        if pool is not None and pool.like(got) and got not in pool:
+            return Divergence(value, run.path)
+    return None
+
+
+def _in_order(trace: Trace) -> Iterator[tuple[ir.Value, Trace]]:
+    """Each computed value at every depth, in the order of the run."""
+    for node in trace.graph:
+        for step in trace.steps(node):
+            yield from _in_order(step)
+        yield from ((value, trace) for value in node.outputs if value.name in trace.computed)

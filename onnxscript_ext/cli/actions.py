@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -57,6 +58,7 @@ class Job:
         *,
         output: Path | None = None,
         feeds: Path | None = None,
+        model: ir.Model | None = None,
     ) -> None:
         self.sizes = parse_sizes(sizes or (), "--set")
         self.assume = assume or []
@@ -64,7 +66,9 @@ class Job:
         self.feeds = None if feeds is None else read_feeds(feeds)
         _check_output(output, target)
         with working(f"Reading {target}"):
-            if scripts.script_file(target):
+            if model is not None:
+                self.model = model
+            elif scripts.script_file(target):
                 self.model = scripts.convert(target, bind or (), {})
             elif bind:
                 raise Error(f"--bind is for a script, named as FILE.py:NAME, and not for {target}")
@@ -193,9 +197,39 @@ def _rewrite(
     if check or job.feeds:
         with working("Running both models"):
             gap = onnxscript_ext.verify(job.model, result, job.feeds, **job.premises)
-        lines.append(plain(f"Checked: the outputs agree, to within {gap:.2g}", "green"))
+        lines.append(_agreement(gap))
     lines.append(_save(result, job.output) if job.output else Text("Nothing is written without -o"))
     show(*lines)
+
+
+def verify(
+    targets: list[str],
+    bind: list[str] | None,
+    inputs: list[str] | None,
+    sizes: list[str] | None,
+    assume: list[str] | None,
+    feeds: Path | None,
+    **tolerances: float,
+) -> None:
+    if bind and not any(map(scripts.script_file, targets)):
+        raise Error("--bind is for a script, named as FILE.py:NAME, and only models are given")
+    with contextlib.ExitStack() as running:
+        with working(f"Reading {' and '.join(targets)}"):
+            subjects = [
+                running.enter_context(scripts.bound(target, bind or ()))
+                if scripts.script_file(target)
+                else load(target)
+                for target in targets
+            ]
+            first = subjects[0] if isinstance(subjects[0], ir.Model) else subjects[0].to_ir()
+        job = Job(targets[0], None, inputs, sizes, assume, feeds=feeds, model=first)
+        with working("Running both"):
+            gap = onnxscript_ext.verify(*subjects, feeds=job.feeds, **job.premises, **tolerances)
+    show(_agreement(gap))
+
+
+def _agreement(gap: float) -> Text:
+    return plain(f"Checked: the outputs agree, to within {gap:.2g}", "green")
 
 
 def profile(job: Job, *, measure: bool, form: str) -> None:

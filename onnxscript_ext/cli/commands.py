@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 app = typer.Typer(
-    help="Export ONNX models from scripts. Infer, simplify, optimise and inspect any model.",
+    help="Export ONNX models from scripts. Infer, simplify, optimise, verify and inspect any model.",
     epilog="Example: onnxscript-ext profile model.onnx --set T=100",
     no_args_is_help=True,
     add_completion=False,
@@ -179,6 +179,43 @@ def optimize(
 
     job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
     actions.optimize(job, typical, tune=tune, native=not no_native, check=check, verbose=verbose)
+
+
+@app.command(
+    epilog=_examples(
+        "verify in.onnx out.onnx", "verify models.py:cumulative_sum --bind body_graph=Body"
+    )
+)
+def verify(
+    original: Annotated[
+        str,
+        typer.Argument(
+            metavar="ORIGINAL",
+            help="The reference: a model, or a script as FILE.py:NAME, which runs eagerly.",
+            show_default=False,
+        ),
+    ],
+    result: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RESULT]",
+            help="The model or script to check. By default, the original's own model.",
+            show_default=False,
+        ),
+    ] = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+    feeds: Feeds = None,
+    rtol: Annotated[float, typer.Option(min=0, help="The relative tolerance for floats.")] = 1e-3,
+    atol: Annotated[float, typer.Option(min=0, help="The absolute tolerance for floats.")] = 1e-4,
+) -> None:
+    """Check that a model matches the original, with onnxruntime's optimisations off and on."""
+    from onnxscript_ext.cli import actions
+
+    targets = [original] if result is None else [original, result]
+    actions.verify(targets, bind, inputs, sizes, assume, feeds, rtol=rtol, atol=atol)
 
 
 @app.command(epilog=_examples("profile in.onnx --set T=100 --json"))

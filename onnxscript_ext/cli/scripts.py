@@ -31,6 +31,21 @@ def script_file(target: str) -> Path | None:
 
 def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) -> ir.Model:
     """Run the file, and convert the script in it."""
+    with bound(target, bindings, options) as script:
+        if isinstance(script, ir.Model):
+            return script
+        model: ir.Model = script.to_ir(**options)
+        return model
+
+
+@contextlib.contextmanager
+def bound(
+    target: str, bindings: Iterable[str], options: Mapping[str, Any] | None = None
+) -> Iterator[Any]:
+    """Run the file, and give its script, specialised. A script of onnxscript's comes as its model.
+
+    What the script prints or raises inside the block is handled as the file's own.
+    """
     match = _TARGET.fullmatch(target)
     if match is None:
         raise Error(f"{target} is not a script; name one like models.py:cumulative_sum")
@@ -40,11 +55,11 @@ def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) ->
         script = _find(module, match[2], file)
         arguments = _arguments(bindings, module, file)
         if hasattr(script, "specialize"):
-            model: ir.Model = script.specialize(**arguments).to_ir(**options)
-            return model
-        if arguments or options:
+            yield script.specialize(**arguments)
+        elif arguments or options:
             raise Error(f"{target} is a script of onnxscript: import `script` from onnxscript_ext")
-        return from_proto(script.to_model_proto())
+        else:
+            yield from_proto(script.to_model_proto())
 
 
 @contextlib.contextmanager

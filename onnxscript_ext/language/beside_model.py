@@ -17,13 +17,13 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import ConversionError
-from onnxscript_ext.graphs.source_lines import lines_of
+from onnxscript_ext.graphs.source_lines import SourceLine, lines_of, origin_of
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.eager import Eager, concrete
 from onnxscript_ext.language.engines import running
 from onnxscript_ext.language.entry import run_eagerly
 from onnxscript_ext.language.export_model import Options, export_model
-from onnxscript_ext.language.locations import current_frames, located
+from onnxscript_ext.language.locations import current_frames, is_users, located
 from onnxscript_ext.language.tensor import Concrete, Tensor
 from onnxscript_ext.runtime import RunError, TooSlow
 
@@ -49,6 +49,10 @@ class BesideModel:
             return self.model
         options = dataclasses.replace(self._options, optimize=False)
         return export_model(self._definition, options).model
+
+    def line_of(self, node: ir.Node) -> SourceLine | None:
+        """The user's line that made a node of the export."""
+        return next(filter(is_users, origin_of(node)), None)
 
     def run(
         self,

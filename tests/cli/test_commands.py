@@ -19,7 +19,7 @@ from onnxscript_ext.runtime import Session
 from tests.cli.support import command
 from tests.reports.support import assert_same_results, hostile_model, run_source
 
-COMMANDS = ["export", "infer", "simplify", "optimize", "profile", "draw", "source"]
+COMMANDS = ["export", "infer", "simplify", "optimize", "verify", "profile", "draw", "source"]
 
 
 def succeed(*arguments):

@@ -199,9 +199,7 @@ def _first_changed_step(
     return found
 
 
-def from_eager_mode(
-    script: EagerScript, trace: Trace, tolerance: Tolerance
-) -> Divergence | None:
+def from_eager_mode(script: EagerScript, trace: Trace, tolerance: Tolerance) -> Divergence | None:
     """The first value of the script's own model that its line does not compute in eager mode."""
     recorded: dict[tuple[SourceLine, str], list[Any]] = collections.defaultdict(list)
     room = _MAX_RECORDED_BYTES

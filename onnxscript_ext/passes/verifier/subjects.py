@@ -41,6 +41,9 @@ class EagerScript(Protocol):
     ) -> list[Any]:
         """The model's outputs for its inputs, computed eagerly. Raises RunError."""
 
+    def line_of(self, node: ir.Node) -> SourceLine | None:
+        """The user's line that made a node of the export."""
+
 
 class Script(Protocol):
     """What `verify` needs of a script."""

@@ -103,7 +103,9 @@ class Trace:
 
         with contextlib.ExitStack() as stack:
             run = None
-            for number, row in enumerate(itertools.islice(zip(*rows.values(), strict=False), _MAX_STEPS)):
+            for number, row in enumerate(
+                itertools.islice(zip(*rows.values(), strict=False), _MAX_STEPS)
+            ):
                 if size > _MAX_BYTES or (control and not carried[name(control.inner_condition)]):
                     break
                 inner = carried | dict(zip(rows, map(np.array, row), strict=True))

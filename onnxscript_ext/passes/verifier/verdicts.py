@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.source_lines import SourceLine, is_users, origin_of
+from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.passes.verifier import divergence, rounding
 from onnxscript_ext.passes.verifier.differences import Difference, Tolerance
@@ -176,7 +176,8 @@ class Judge:
         """A model from a file has no lines, but its script's own export has the same nodes."""
         key = node.op_type, node.outputs[0].name
         twins = (n for n in all_nodes(self._flat.graph) if (n.op_type, n.outputs[0].name) == key)
-        return next(filter(is_users, origin_of(node) or origin_of(next(twins, node))), None)
+        lines = map(self.script.line_of, (node, *twins)) if self.script else ()
+        return next(filter(None, lines), None)
 
 
 def _attempt(explain: Callable[[], T]) -> T | None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 app = typer.Typer(
-    help="Export ONNX models from scripts. Infer, simplify, optimise, verify and inspect any model.",
+    help="Export ONNX models from scripts. Infer, simplify, optimise, verify and inspect models.",
     epilog="Example: onnxscript-ext profile model.onnx --set T=100",
     no_args_is_help=True,
     add_completion=False,

@@ -60,7 +60,8 @@ def nested(operator):
         f"""(float[2] x) => (float[2] y) {{
         y = Loop (five, "", x) <body = b (int64 t, bool c, float[2] h) => (bool d, float[2] g) {{
             d = Identity (c)  late = Greater (t, two)  s = Sin (h)
-            g = If (late) <then_branch = a () => (float[2] u) {{ k = {operator} (s) u = Add (k, x) }},
+            g = If (late) <then_branch = a () => (float[2] u) {{
+                    k = {operator} (s) u = Add (k, x) }},
                 else_branch = e () => (float[2] w) {{ w = Neg (s) }}> }}> }}""",
         five=np.int64(5),
         two=np.int64(2),

@@ -32,7 +32,7 @@ def elman(x, h):
 
 def softer(x, h):
     mixed = x @ W + h
-    return op.Softsign(mixed)
+    return op.Sin(mixed)
 
 
 def test_parameters_are_bound_as_for_an_export():

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.source_lines import SourceLine, origin_of
-from onnxscript_ext.graphs.walk import has_body, reads
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.passes.verifier.differences import Tolerance
 from onnxscript_ext.passes.verifier.subjects import EagerScript
 from onnxscript_ext.passes.verifier.traces import Step, Trace, ancestry, cut, name
@@ -74,28 +74,55 @@ class _Pool:
 
 
 def between_models(
-    first: Trace, second: Trace, output: ir.Value, tolerance: Tolerance, more: Sequence[Any] = ()
+    first: Trace, second: Trace, output: ir.Value, tolerance: Tolerance
 ) -> Divergence | None:
-    """The first value on the way to an output of ``first`` that ``second`` and ``more`` lack."""
-    lost = _lost(first, output, _Pool([*second.values.values(), *more], tolerance))
+    """The first value on the way to an output of ``first`` that ``second`` does not compute."""
+    return _first_lost(first, output, _with_branches(second), tolerance)
+
+
+def _first_lost(
+    first: Trace,
+    goal: ir.Value,
+    others: list[Trace],
+    tolerance: Tolerance,
+    rows: Sequence[Any] = (),
+) -> Divergence | None:
+    lost = _lost(first, goal, _Pool([*_values(others), *rows], tolerance))
     if not lost:
         return None
     node = lost[0].producer()
     assert node is not None
+    steps = first.steps(node)
     goals = [value for value in lost if value.producer() is node]
-    twin = _twin(node, first, second, tolerance) if has_body(node) else None
-    if twin is not None:
-        for ours, theirs in zip(first.steps(node), second.steps(twin), strict=False):
-            hoisted = _rows(second, ours.path[-1].number)
-            pool = _Pool([*theirs.values.values(), *hoisted], tolerance)
-            for result in _results_behind(node, ours.graph, goals):
-                if (want := ours.computed[name(result)]) not in pool:
-                    found = between_models(ours, theirs, result, tolerance, hoisted)
-                    found = found or Divergence(result, ours.path)
-                    if found.result is None and view_loop(node) is not None:
-                        found.result = StepResult(result, ours.path, want, pool.like(want))
-                    return found
+    results = _results_behind(node, steps[0].graph, goals) if steps else []
+    if node.op_type == "If" and results:
+        return _first_lost(steps[0], results[0], others, tolerance, rows)
+    twins = _twin_steps(node, first, others, tolerance) if steps else None
+    for number, step in enumerate(steps if twins is None else steps[: len(twins)]):
+        theirs = others if twins is None else _with_branches(twins[number])
+        hoisted = _rows(others, number)
+        pool = _Pool([*_values(theirs), *hoisted], tolerance)
+        result = next((v for v in results if step.computed[name(v)] not in pool), None)
+        if result is None:
+            continue
+        if twins is None and number == 0:  # An operator such as LSTM may just hide its steps.
+            break
+        found = _first_lost(step, result, theirs, tolerance, hoisted)
+        found = found or Divergence(result, step.path)
+        want = step.computed[name(result)]
+        found.result = found.result or StepResult(result, step.path, want, pool.like(want))
+        return found
     return Divergence(lost[0], first.path)
+
+
+def _with_branches(trace: Trace) -> list[Trace]:
+    """The trace and those of the branches that it takes. Passes add and remove guards."""
+    taken = (step for node in trace.graph if node.op_type == "If" for step in trace.steps(node))
+    return [trace, *(inner for step in taken for inner in _with_branches(step))]
+
+
+def _values(traces: list[Trace]) -> list[Any]:
+    return [*traces[0].given.values(), *(v for trace in traces for v in trace.computed.values())]
 
 
 def _lost(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
@@ -114,22 +141,26 @@ def _lost(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
     return [value for node in trace.graph for value in node.outputs if value in lost]
 
 
-def _twin(node: ir.Node, first: Trace, second: Trace, tolerance: Tolerance) -> ir.Node | None:
-    """The node of ``second`` that stands for a loop or If whose results differ."""
-    kinds = ("If",) if node.op_type == "If" else ("Scan", "Loop")
-    others = [other for other in second.graph if other.op_type in kinds]
-    names = {value.name for value in node.outputs if value.name}
+def _twin_steps(
+    loop: ir.Node, first: Trace, others: list[Trace], tolerance: Tolerance
+) -> list[Trace] | None:
+    """The steps of the other run's loop that stands for this one, whose results differ."""
     pool = _Pool(first.values.values(), tolerance)
-    named = (n for n in others if any(value.name in names for value in n.outputs))
-    wrong = (
-        n for n in others if any(v.name and second.computed[v.name] not in pool for v in n.outputs)
-    )
-    return next(named, None) or next(wrong, None)
+    wrong = [
+        (trace, node)
+        for trace in others
+        for node in trace.graph
+        if view_loop(node) is not None
+        and any(value.name and trace.computed[value.name] not in pool for value in node.outputs)
+    ]
+    names = {value.name for value in loop.outputs if value.name}
+    wrong.sort(key=lambda pair: names.isdisjoint(value.name for value in pair[1].outputs))
+    return next((trace.steps(node) for trace, node in wrong), None)
 
 
-def _rows(trace: Trace, step: int) -> list[Any]:
-    """What a step's values would be, if they were computed for all steps before the loop."""
-    arrays = (value for value in trace.computed.values() if isinstance(value, np.ndarray))
+def _rows(traces: list[Trace], step: int) -> list[Any]:
+    """What a step's values would be, if they were computed for all steps at once."""
+    arrays = (value for value in _values(traces) if isinstance(value, np.ndarray))
     return [array[step, ...] for array in arrays if array.ndim and step < len(array)]
 
 

@@ -21,6 +21,7 @@ from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.graphs import saving
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.language import bridge, trees
+from onnxscript_ext.language.beside_model import BesideModel
 from onnxscript_ext.language.calls import call_script
 from onnxscript_ext.language.compiled import Compiled
 from onnxscript_ext.language.definitions import Definition
@@ -119,6 +120,10 @@ class Script(values.OnnxFunction[Any, Any]):
     def _export(self, keywords: dict[str, Any], *, is_kept: bool = False) -> Exported:
         definition, options = self._definition.split_keywords(keywords)
         return export_model(definition, options, is_kept=is_kept)
+
+    def _beside_model(self, keywords: dict[str, Any]) -> BesideModel:
+        """What `verify` compares."""
+        return BesideModel(*self._definition.split_keywords(keywords))
 
     # What onnxscript and torch.onnx read
 

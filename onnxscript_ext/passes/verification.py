@@ -75,7 +75,9 @@ def verify(
         reference = _Reference(first, session, script, limit)
         if feeds is None:
             made_up = TrialInputs(first, second, inputs, assume, from_script=script is not None)
-            trials = reference.made_up_trials(made_up, unequal=not has_script)
+            # The shapes of an export are its script's annotations, which are taken at their word.
+            is_export = has_script or first.producer_name == "onnxscript_ext"
+            trials = reference.made_up_trials(made_up, unequal=not is_export)
         else:
             trials = [reference.trial(given) for given in _listed(feeds, first.graph)]
         noisy = reference.random_outputs(trials)

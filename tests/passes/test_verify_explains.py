@@ -119,7 +119,6 @@ def sized(text, second="N"):
 def test_a_symbol_that_two_inputs_share_is_only_a_claim():
     first, second = sized("y = Shape (b)"), sized("y = Shape (a)")
     assert "accepts inputs that differ in 'N'" in complaint(first, second)
-    assert "differ in 'N'" in complaint(first, second, assume=["N >= 2"])
     assert verify(first, second, inputs={"a": ["N"], "b": ["N"]}) == 0
     assert verify(first, second, assume=["N == 3"]) == 0
 

@@ -258,6 +258,9 @@ def _floor_divide(symbol: str, a: Tensor, b: Tensor) -> Tensor:
             "`//` needs to know whether its operands are integers",
             "Give the script's inputs types.",
         )
+    if is_integer(element) and element.is_signed() and element != INT64:
+        # Taking the remainder away could overflow, as it does for an int8 of -128.
+        return cast(_floor_divide(symbol, cast(a, INT64), cast(b, INT64)), element)
     remainder = _remainder("%", a, b)
     quotient = _lower("/", a - remainder, b)
     if is_integer(element):

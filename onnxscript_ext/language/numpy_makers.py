@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.language import trees, ufuncs
+from onnxscript_ext.language import trees
 from onnxscript_ext.language.operands import cast, operand, unify
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.sizes import RunTimeShape
@@ -58,4 +58,4 @@ _MAKERS: dict[Callable[..., Any], Callable[..., Tensor]] = {
 
 OVERLOADS: dict[Any, Callable[..., Any]] = {
     python: _if_any_tensor(python, ours) for python, ours in _MAKERS.items()
-} | ufuncs.OVERLOADS
+}

@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext import language
-from onnxscript_ext.language import numpy_makers
+from onnxscript_ext.language import numpy_makers, ufuncs
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow import conditions, walks
 from onnxscript_ext.language.flow.effects import check_change
@@ -94,7 +94,7 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
             and isinstance(args[0], Tensor)
             and len(args[0].dims or ()) == 1
         ):
-            return _reduced(f"Reduce{python.__name__.title()}", args[0], args[0].element)
+            return _extreme_item(f"Reduce{python.__name__.title()}", args[0])
         items = list(args[0]) if len(args) == 1 and not kwargs else args
         if kwargs or not any(isinstance(item, Tensor) for item in items):
             return python(*args, **kwargs) if kwargs else python(items)
@@ -111,6 +111,16 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
         return collapsed(cast(wide, pair[0].element).of_kind(kind))
 
     return call
+
+
+def _extreme_item(name: str, vector: Tensor) -> Any:
+    """Python passes over a NaN unless it is first. onnxruntime forgets the items before one."""
+    if not is_float(vector.element):
+        return _reduced(name, vector, vector.element)
+    items = vector.of_kind(Kind.TENSOR)
+    first = _reduced("ReduceSum", items[:1], items.element)
+    best = _reduced(name, apply("Where", apply("IsNaN", items), first, items), items.element)
+    return collapsed(apply("Where", apply("IsNaN", first), first, best).of_kind(vector.kind))
 
 
 def _short_circuit(python: Callable[..., Any], join: Callable[..., Any]) -> Callable[..., Any]:
@@ -229,6 +239,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     itertools.starmap: _calling(itertools.starmap),
     np.isscalar: lambda value: np.isscalar(_as_python_sees(value)),
     **numpy_makers.OVERLOADS,
+    **ufuncs.OVERLOADS,
     math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),
     math.floor: _on_scalar(math.floor, _rounded("Floor")),
     math.exp: _on_scalar(math.exp, _in_double("Exp")),

@@ -204,3 +204,15 @@ def test_integers_stay_exact():
 def test_resize_with_inputs_left_out():
     fn = script(lambda X: op.Resize(X, None, None, [4])).specialize(FLOAT[2])
     check(fn, examples(lambda x: x.repeat(2), (rand(2),)))
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [(onnxscript.INT8, np.int8), (INT32, np.int32)])
+def test_floor_division_of_the_smallest_integer(kind, dtype):
+    fn = script(lambda K: (K // 3, K // -3)).specialize(kind["N"])
+    check_as_python(fn, (np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype),))
+
+
+def test_max_and_min_pass_over_a_nan_unless_it_is_first():
+    fn = script(lambda X: (max(X), min(X))).specialize(FLOAT["N"])
+    values = f32([5, -7, 1, 2, 0, 3, 1, 2])
+    check_as_python(fn, *((np.insert(values, at, np.nan),) for at in range(len(values) + 1)))

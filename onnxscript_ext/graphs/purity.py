@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.schemas import schema_of
+from onnxscript_ext.graphs.schemas import is_studied, schema_of
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, bodies
 
 _KNOWN_DOMAINS = ("", "ai.onnx.ml")
@@ -51,6 +51,8 @@ class Purity:
 
 def _is_deterministic(node: ir.Node, opsets: Mapping[str, int]) -> bool:
     if node.domain not in _KNOWN_DOMAINS or (schema := schema_of(node, opsets)) is None:
+        return False
+    if not is_studied(schema):
         return False
     if node.op_type == "Dropout":
         return schema.since_version >= 7 and not _may_be_training(node)

@@ -14,6 +14,9 @@ TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 PLAIN_ATTRIBUTES = [ir.AttributeType[k + s] for k in ("INT", "FLOAT", "STRING") for s in ("", "S")]
 """The kinds of attribute that hold numbers or text."""
 
+NEWEST_STUDIED_OPSET = 29
+"""The rules of inference and of the passes are written for ONNX's schemas up to this opset."""
+
 # A miss raises, and so is not cached: a schema can be registered later.
 _get_schema = functools.lru_cache(maxsize=4096)(onnx.defs.get_schema)
 
@@ -22,6 +25,11 @@ def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | 
     """None if ONNX does not define the operator at the imported version."""
     version = opset_version(opsets, node.domain)
     return None if version is None else lookup_schema(node.domain, node.op_type, version)
+
+
+def is_studied(schema: onnx.defs.OpSchema | None) -> bool:
+    """False for a later version of an operator, which may mean something that no rule knows of."""
+    return schema is None or bool(schema.domain) or schema.since_version <= NEWEST_STUDIED_OPSET
 
 
 def opset_version(opsets: Mapping[str, int], domain: str = "") -> int | None:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import graphlib
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.errors import Error
+from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.schemas import opset_version, schema_of
+from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import all_graphs, bodies, reads
 
 MAX_BODY_DEPTH = 30
@@ -24,6 +26,8 @@ MAX_CALL_DEPTH = 64
 """How deep bodies and calls of local functions may nest, counted together."""
 
 _MAX_RANK = 64  # NumPy's.
+# ONNX lets these have attributes beyond their schema's, and runtimes ignore them.
+_LENIENT = ("LayerNormalization",)
 _Option = onnx.defs.OpSchema.FormalParameterOption
 
 
@@ -207,6 +211,12 @@ def _schema_problem(node: ir.Node, signature: _Signature) -> str | None:
         if name not in node.attributes:
             return f"lacks the attribute {name!r}"
     for name, attribute in node.attributes.items():
+        if name not in signature.attribute_types and not name.startswith("__"):  # For tools.
+            advice = offer(name, signature.attribute_types, "attributes")
+            problem = f"cannot have the attribute {name!r} at this opset; {advice}"
+            if node.op_type not in _LENIENT:
+                return problem
+            warnings.warn(f"{_label(node)} {problem}", ModelWarning, stacklevel=1)
         expected = signature.attribute_types.get(name, attribute.type)
         if attribute.type != expected and not attribute.is_ref():
             return f"needs {name!r} to be {ir.AttributeType(expected)}, not {attribute.type}"

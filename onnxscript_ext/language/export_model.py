@@ -77,8 +77,9 @@ def export_model(script: Definition, options: Options, *, is_kept: bool = False)
     model = exported.model
     if options.optimize:
         from onnxscript_ext.passes.loops import optimize  # Most exports need no pass.
+        from onnxscript_ext.passes.premises import declared_ties
 
-        model = exported.model = optimize(model)
+        model = exported.model = optimize(model, assume=declared_ties(model))
     model.graph.doc_string = script.body.__doc__
     for name, value in options.model_fields.items():
         if name == "metadata_props":

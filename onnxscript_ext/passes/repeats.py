@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import has_body
+from onnxscript_ext.passes.half_precision import may_be_wider
 from onnxscript_ext.passes.signatures import signature
 from onnxscript_ext.passes.workspace import Workspace
 
@@ -55,6 +56,9 @@ class _Merger:
 
     def _merge(self, node: ir.Node, twin: ir.Node) -> bool:
         if not all(map(self._work.can_replace, node.outputs)):
+            return False
+        is_wide = (may_be_wider(value, self._work.inferencer) for value in node.outputs)
+        if node.graph is not twin.graph and any(is_wide):
             return False
         self._work.note("repeated-node", node)
         self._work.replace(node, twin.outputs)

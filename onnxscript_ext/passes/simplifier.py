@@ -18,7 +18,7 @@ from onnxscript_ext.passes.dead import remove_dead
 from onnxscript_ext.passes.equal_weights import merge_equal_weights
 from onnxscript_ext.passes.fixed_state import trim_loops
 from onnxscript_ext.passes.functions import fit_to_calls
-from onnxscript_ext.passes.premises import argument_types, model_input_types
+from onnxscript_ext.passes.premises import argument_types, read_premises
 from onnxscript_ext.passes.repair import repair_bodies, work_around_runtime
 from onnxscript_ext.passes.repeats import merge_repeats
 from onnxscript_ext.passes.report import Note, Report, checked_report
@@ -83,8 +83,7 @@ def simplify_in_place(
     worked round, so another call must follow.
     """
     report = checked_report(report)
-    assume = listed(assume)
-    premise = model_input_types(model, inputs, assume)
+    premises = read_premises(model, inputs, listed(assume))
     notes: Report = []
     main = Workspace(model, model.graph, notes)
     spaces = {key: Workspace(model, f.graph, notes) for key, f in _callers_first(model)}
@@ -94,7 +93,7 @@ def simplify_in_place(
 
     for _ in range(MAX_ROUNDS):
         count = len(notes)
-        main.restart(premise, assume)
+        main.restart(premises.types, premises.assume)
         _run_round(main, fuse)
         _simplify_functions(main, spaces, fuse)
         if fuse and len(notes) == count:  # Last, so that no cure hides anything from a rule.

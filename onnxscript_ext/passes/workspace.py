@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.purity import Purity
-from onnxscript_ext.graphs.schemas import opset_version, schema_of
+from onnxscript_ext.graphs.schemas import is_studied, opset_version, schema_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach, is_standard
 from onnxscript_ext.passes.report import Note, Report, subject_of
@@ -120,7 +120,8 @@ class Workspace:
         """Whether ONNX defines the node at this opset, and all its attributes are known."""
         return (
             is_standard(node, *op_types)
-            and schema_of(node, self.opsets) is not None
+            and (schema := schema_of(node, self.opsets)) is not None
+            and is_studied(schema)
             and node.op_identifier() not in self.model.functions
             and not any(attribute.is_ref() for attribute in node.attributes.values())
         )

@@ -10,7 +10,12 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
-from onnxscript_ext.graphs.schemas import lookup_schema, opset_version
+from onnxscript_ext.graphs.schemas import (
+    NEWEST_STUDIED_OPSET,
+    is_studied,
+    lookup_schema,
+    opset_version,
+)
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
 from onnxscript_ext.shapes.annotate import annotate
 from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
@@ -209,6 +214,10 @@ class Inferencer:
         op = Op(self, node, version, inputs, dtypes)
         function = self.functions.get(node.op_identifier()) if self.functions else None
         since, rule = RULES.get((domain, op_type), (0, None))
+        if version > NEWEST_STUDIED_OPSET and not is_studied(
+            lookup_schema(domain, op_type, version)
+        ):
+            rule = None
         results: Type | Sequence[Type]
         try:
             if function is not None and lookup_schema(domain, op_type, version) is None:

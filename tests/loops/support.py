@@ -9,12 +9,14 @@ from unittest import mock
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from onnxscript_ext import optimize
+from onnxscript_ext import optimize, simplify
 from onnxscript_ext.graphs.models import proto_graphs
 from onnxscript_ext.passes.loops import choice
+from onnxscript_ext.passes.premises import declared_ties
 from onnxscript_ext.runtime import RunError, Session
 
 SIZES = ({"T": 5, "B": 3}, {"T": 1, "B": 1}, {"T": 3, "B": 0}, {"T": 0, "B": 2})
@@ -214,6 +216,11 @@ def reason(report, rule):
 def operators(model):
     """The operator of each node at any depth."""
     return [node.op_type for graph in proto_graphs(model) for node in graph.node]
+
+
+def operators_if_equal(model):
+    """The operators that are left for inputs whose axes of one name have one size."""
+    return operators(simplify(model, assume=declared_ties(ir.from_proto(model))))
 
 
 def operators_run(model, sizes):

@@ -12,6 +12,7 @@ from tests.loops.support import (
     checked,
     feeds,
     operators,
+    operators_if_equal,
     operators_run,
     reason,
 )
@@ -52,18 +53,18 @@ READS = {
 def test_ways_to_read_a_row(d, name):
     optimized, _ = checked(over_rows(d, lambda i: READS[name](d, i)))
     assert "Scan" in operators(optimized)
-    assert not {"Loop", "Range", "SequenceAt"} & set(operators(optimized))
+    assert not {"Loop", "Range", "SequenceAt"} & set(operators_if_equal(optimized))
 
 
 def test_rows_in_another_order(d):
     optimized, _ = checked(over_rows(d, lambda i: d.Gather("x", d.Div(i, 2))))
-    assert "Loop" not in operators(optimized)
+    assert "Loop" not in operators_if_equal(optimized)
 
 
 def test_a_trip_count_of_its_own(d):
     model = over_rows(d, lambda i: d.Gather("x", i), d.input("n", [], np.int64))
     optimized, _ = checked(model, [{"T": 4, "B": 2, "n": n} for n in (4, 2, 0, -3)])
-    assert "Loop" not in operators(optimized)
+    assert "Loop" not in operators_if_equal(optimized)
     with pytest.raises(RunError):
         Session(optimized).run(feeds(model, {"T": 4, "B": 2, "n": 5}))
 
@@ -77,7 +78,7 @@ def test_a_trip_count_of_several_elements_is_left_alone(d):
 def test_a_condition_on_entry(d):
     model = over_rows(d, lambda i: d.Gather("x", i), condition=d.input("run", [], bool))
     optimized, _ = checked(model, [{"T": 4, "B": 2, "run": run} for run in (True, False)])
-    assert "Loop" not in operators(optimized)
+    assert "Loop" not in operators_if_equal(optimized)
 
 
 def test_zero_steps_of_a_body_that_declares_no_sizes(d):
@@ -98,7 +99,7 @@ def test_a_while_loop_that_counts(d):
 
     _, last = d.loop(step, "", [0, "h"], d.Less(0, length))
     optimized, _ = checked(d.model([last]))
-    assert not {"Loop", "Range"} & set(operators(optimized))
+    assert not {"Loop", "Range"} & set(operators_if_equal(optimized))
 
 
 @pytest.mark.parametrize("join", [None, (0, 1), (1, 1), (-1, 1), (0, 0), (-1, 0)])
@@ -111,7 +112,7 @@ def test_results_collected_in_a_sequence(d, join):
     if join:
         results = d.ConcatFromSequence(results, axis=join[0], new_axis=join[1])
     optimized, _ = checked(d.model([last, results]))
-    assert not {"Loop", "SequenceInsert", "ConcatFromSequence"} & set(operators(optimized))
+    assert not {"Loop", "SequenceInsert", "ConcatFromSequence"} & set(operators_if_equal(optimized))
 
 
 def test_a_sequence_of_bytes_stays(d):

@@ -23,6 +23,7 @@ from tests.loops.support import (
     checked,
     feeds,
     operators,
+    operators_if_equal,
     operators_run,
     reason,
     recurrence,
@@ -65,7 +66,7 @@ def test_the_weights_of_a_scan_in_a_branch_are_constants_of_that_branch():
 
 def test_typical_sizes_steer_the_choice_and_fix_nothing():
     optimized, report = checked(MODELS["elman"](256, 256), typical={"T": 50, "B": 64})
-    assert not {"RNN", "If"} & set(operators(optimized))
+    assert not {"RNN", "If"} & set(operators_if_equal(optimized))
     assert reason(report, "native") == "it would not be faster"
 
 

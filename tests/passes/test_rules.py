@@ -56,7 +56,7 @@ def model_of(text, rank=3, opset=21):
     ],
 )
 def test_work_that_changes_nothing(text):
-    simplified(model_of(text + " y = Tanh (a)"), *FEEDS, left="Tanh")
+    simplified(model_of(text + " y = Tanh (a)"), *FEEDS, left="Tanh", assume=["B == B"])
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ BATCH = "s = Shape (x) g = Gather (s, s0) b = Unsqueeze (g, i0) "
     ],
 )
 def test_a_reshape_loses_its_shape_chain(text, rank):
-    simplified(model_of(text, rank), *FEEDS, left="Reshape")
+    simplified(model_of(text, rank), *FEEDS, left="Reshape", assume=["B == B"])
 
 
 @pytest.mark.parametrize("target", ["b, m", "b, rest"])

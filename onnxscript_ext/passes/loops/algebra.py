@@ -194,6 +194,8 @@ class Reader:
     def _gemm(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
         source, weight, *bias = operands(node)
         require(not node.attributes.get_int("transA", 0), "it transposes the batch")
+        if not node.attributes.get_float("beta", 1.0):
+            bias = []  # It does not count, even if it is infinite.
         block = Block(
             weight, bool(node.attributes.get_int("transB", 0)), self._all(source), columns
         )

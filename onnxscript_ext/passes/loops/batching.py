@@ -113,7 +113,7 @@ def _identity(call: Call) -> Sequence[ir.Value]:
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Det Elu Erf Exp
     Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not PRelu Reciprocal Relu
     Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
-    Trilu"""
+    Trilu Expm1 Log1p"""
 )
 def _on_trailing_axes(call: Call) -> Sequence[ir.Value]:
     call.only_first_varies()
@@ -297,6 +297,7 @@ def _gemm(call: Call) -> Sequence[ir.Value]:
         factor = call.attribute(name, 1.0)
         return value if factor == 1 else emit.op("Mul", value, emit.number(factor, value))
 
+    require(call.rank(0) == 2, "its first input is no matrix")  # Opset 29 allows any rank.
     dtype = call.context.tensor(call.input(0)).dtype
     require(dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE), "MatMul and Add would round twice")
     require(call.attribute("alpha", 1.0) != 0, "its product is ignored")

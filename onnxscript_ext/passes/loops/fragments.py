@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -9,6 +10,12 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.walk import detach
 from onnxscript_ext.passes.loops.emit import Emitter, declare_ends, needed
+
+
+def ends(node: ir.Node, readers: Sequence[ir.Node]) -> list[ir.Value]:
+    """The node's outputs, with the result of each reader in the place of what it reads."""
+    results = {reader.inputs[0]: reader.outputs[0] for reader in readers}
+    return [results.get(value, value) for value in node.outputs]
 
 
 @dataclass
@@ -55,18 +62,22 @@ class Fragment:
         nodes += copies.nodes
         return outputs
 
-    def replace(self, old: ir.Node) -> list[ir.Value]:
-        """Put the nodes in the place of ``old``. The outputs take over its names and types."""
+    def replace(self, old: ir.Node, readers: Sequence[ir.Node] = ()) -> list[ir.Value]:
+        """Put the nodes in the place of ``old``. The outputs take over its names and types.
+
+        Each of ``readers`` is the only reader of one output, and is replaced along with it.
+        """
         graph, inferencer = old.graph, self.emitter.context.inferencer
         assert graph is not None
         results = self._own_outputs(self.emitter.nodes)
         graph.insert_before(old, self.emitter.keep(results))
-        for before, after in zip(old.outputs, results, strict=True):
+        for before, after in zip(ends(old, readers), results, strict=True):
             take_over(after, before)
             inferencer.types[after] = inferencer.type_of(before)
             before.replace_all_uses_with(after, replace_graph_outputs=True)
-        graph.remove(old)
-        detach(old)
+        for node in (*readers, old):
+            graph.remove(node)
+            detach(node)
         return results
 
     def discard(self) -> None:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.walk import is_standard, reads
+from onnxscript_ext.passes.half_precision import may_be_wider
 from onnxscript_ext.passes.loops.context import Context, operands
 from onnxscript_ext.passes.loops.emit import Emitter
 from onnxscript_ext.passes.loops.fragments import Fragment
@@ -42,7 +43,8 @@ def invariant_nodes(context: Context, view: LoopView) -> list[ir.Node]:
     found = []
     for node in view.body:
         is_copy = node.op_type == "Identity" and node.outputs[0].is_graph_output()
-        if not is_copy and context.is_pure(node) and varying.isdisjoint(reads(node)):
+        is_fixed = not is_copy and context.is_pure(node) and varying.isdisjoint(reads(node))
+        if is_fixed and not any(may_be_wider(v, context.inferencer) for v in node.outputs):
             found.append(node)
         else:
             varying.update(node.outputs)

@@ -62,6 +62,8 @@ class Blocks:
 
     The steps are cut into blocks. One short Scan finds what each block does to a state, for all
     blocks at once. A second takes the state from block to block. A third fills the blocks in.
+
+    A slow average keeps its form ``h + (slope * h + offset)``, in which the slope is less by 1.
     """
 
     rule, name = "blocks", f"a linear recurrence runs in blocks of {_BLOCK} steps"
@@ -70,6 +72,8 @@ class Blocks:
         state, self._affine = affine.state, affine
         require(steps.context.tensor(state.inner).dtype in _FLOATS, "blocks would round too much")
         require(steps.context.opset >= 14, "blocks need opset 14")
+        self._adds = affine.would_drift
+        require(affine.is_increment or not self._adds, "in blocks it would drift by rounding")
         self.states, self.provides = [state], [state.inner, original(state.updated)]
 
     def emit(self, timeline: Timeline) -> None:
@@ -77,7 +81,8 @@ class Blocks:
         context, shape = steps.context, (steps.length, *steps.context.shape(state.inner))
         long = context.inferencer.less_equal(_MIN_STEPS, steps.length)
         timeline.demand(long, "Less", (_MIN_STEPS - 1,), (steps.length,))
-        slope, offset = (self._affine.emit(timeline, slope=which) for which in (True, False))
+        slope = self._affine.emit(timeline, slope=True, less_one=self._adds)
+        offset = self._affine.emit(timeline, slope=False)
         require(context.shape(offset) == shape, "what it adds is not as large as the state")
         varies = len(context.shape(slope)) == len(shape)
 
@@ -85,25 +90,36 @@ class Blocks:
         blocks = [emit.op("Gather", value, places) for value in (offset, slope)[: 1 + varies]]
         power = slope
         for _ in range(_BLOCK.bit_length() - 1):
-            power = emit.op("Mul", power, power)
+            power = self._compose(emit, power, power)
 
         def summarize(body: Emitter, h: ir.Value, *rest: ir.Value) -> list[ir.Value]:
             if not varies:
-                return [_advance(body, h, rest[0], slope)]
+                return [self._step(body, h, rest[0], slope)]
             total, b, a = rest
-            return [_advance(body, h, b, a), body.op("Mul", total, a)]
+            return [self._step(body, h, b, a), self._compose(body, total, a)]
 
         def cross(body: Emitter, h: ir.Value, b: ir.Value, a: ir.Value = power) -> list[ir.Value]:
-            return [_advance(body, h, b, a), h]
+            return [self._step(body, h, b, a), h]
 
         def fill(body: Emitter, h: ir.Value, b: ir.Value, a: ir.Value = slope) -> list[ir.Value]:
-            return [_advance(body, h, b, a)] * 2
+            return [self._step(body, h, b, a)] * 2
 
-        neutral = [_filled(emit, number, like) for number, like in enumerate(blocks)]  # 0, then 1.
+        numbers = (0, 0 if self._adds else 1)  # The offset and the slope of no steps.
+        neutral = [_filled(emit, n, like) for n, like in zip(numbers, blocks, strict=False)]
         summaries = _scan(emit, summarize, neutral, blocks)
         _, entering = _scan(emit, cross, [state.initial], summaries)
         _, filled = _scan(emit, fill, [entering], blocks)
         timeline.solve(state, emit.op("Gather", emit.merge_axes(filled, 0), order))
+
+    def _step(self, emit: Emitter, h: ir.Value, offset: ir.Value, slope: ir.Value) -> ir.Value:
+        result = emit.op("Add", emit.op("Mul", slope, h), offset)
+        return emit.op("Add", h, result) if self._adds else result
+
+    def _compose(self, emit: Emitter, first: ir.Value, second: ir.Value) -> ir.Value:
+        """The slope of two steps in a row."""
+        if self._adds:
+            return self._step(emit, first, second, second)
+        return emit.op("Mul", first, second)
 
 
 def _block_indices(timeline: Timeline) -> tuple[ir.Value, ir.Value]:
@@ -120,10 +136,6 @@ def _block_indices(timeline: Timeline) -> tuple[ir.Value, ir.Value]:
     order = emit.op("Add", row, emit.op("Div", times, _BLOCK))
     steps.context.set_shape(places, places, (_BLOCK, (steps.length + _BLOCK - 1) // _BLOCK))
     return places, order
-
-
-def _advance(emit: Emitter, h: ir.Value, offset: ir.Value, slope: ir.Value) -> ir.Value:
-    return emit.op("Add", emit.op("Mul", slope, h), offset)
 
 
 def _filled(emit: Emitter, number: int, stack: ir.Value) -> ir.Value:

@@ -16,15 +16,20 @@ from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.passes.loops.context import FINISHED, Context, Declined, holds_loop, is_loop
+from onnxscript_ext.passes.loops.equal_sizes import SizeClaims, guard_sizes, merge_with_inner_guard
 from onnxscript_ext.passes.loops.inlining import inline_around_loops
 from onnxscript_ext.passes.loops.packing import bring_weights_near
-from onnxscript_ext.passes.loops.rewrite import Settings, rewrite_loop
+from onnxscript_ext.passes.loops.rewrite import Settings, require_rewritable, rewrite_loop
 from onnxscript_ext.passes.loops.tuning import Stopwatch
+from onnxscript_ext.passes.premises import Axis, read_premises
 from onnxscript_ext.passes.report import Report, checked_report, subject_of
 from onnxscript_ext.passes.simplifier import simplify_in_place
 from onnxscript_ext.shapes.assumptions import listed
-from onnxscript_ext.shapes.inferencer import infer_model
+from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
+from onnxscript_ext.shapes.findings import Failure
+from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes
+from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
 
 _MAX_THREADS = 1024
 
@@ -62,30 +67,84 @@ def optimize(
     copy = working_copy(model)
     inline_around_loops(copy, notes)
     has_loops = holds_loop(copy.graph)
+    assume += read_premises(copy, inputs, assume).ties if has_loops else []
     simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
 
-    context = _context(copy, assume, notes)
+    context, claims = _context(copy, inputs, assume, notes)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
     settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
-    for node, depth in list(_loops(copy.graph)):
-        context.subject = subject_of(node)
-        try:
-            rewrite_loop(context, node, depth, settings)
-        except (Declined, ShapeError) as reason:
-            context.declined("optimize-loop", reason)
+    for node, depth in list(_outermost_loops(copy.graph)):
+        _rewrite_guarded(context, node, depth, settings, claims.behind(node))
 
     if has_loops:
         make_names_unique(copy.graph)
         copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
-        simplify_in_place(copy, assume=assume)  # Its notes would be of nodes the user never saw.
-        bring_weights_near(_context(copy, assume, notes), copy.graph)
+        # Its notes would be of nodes that the user never saw.
+        simplify_in_place(copy, inputs=inputs, assume=assume)
+        bring_weights_near(_context(copy, inputs, assume, notes)[0], copy.graph)
     return same_kind(copy, model)
 
 
-def _context(model: ir.Model, assume: Iterable[str], report: Report) -> Context:
-    inferencer = infer_model(model, assume=assume, strict=True)
+def _context(
+    model: ir.Model, inputs: InputShapes | None, assume: list[str], report: Report
+) -> tuple[Context, SizeClaims]:
+    """The types where axes of one name have one size, and the claims that need a guard for that."""
+    premises = read_premises(model, inputs, assume)
+    names: dict[str, Dim] = {
+        own: symbol(name)
+        for name, axes in premises.shared.items()
+        for size in axes.values()
+        for own in symbols_of(size)
+    }
+    tied = [map_dims(type_, lambda dim: substitute(dim, names)) for type_ in premises.types]
+    inferencer, failure = _infer(model, tied, assume)
+    shared = premises.shared
+    if failure is not None:  # The model may run only where the claims are false.
+        inferencer, failure = _infer(model, premises.types, premises.assume)
+        shared = {}
+    if failure is not None:
+        raise failure.error()
     purity = Purity(model.opset_imports, model.functions)
-    return Context(inferencer, purity, opset_version(model.opset_imports) or 0, report)
+    context = Context(inferencer, purity, opset_version(model.opset_imports) or 0, report)
+    return context, SizeClaims(model.graph, shared)
+
+
+def _infer(
+    model: ir.Model, types: list[Type], assume: list[str]
+) -> tuple[Inferencer, Failure | None]:
+    inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=True)
+    inferencer.reserve(name for type_ in types for name in symbols_in(type_))
+    return inferencer, inferencer.infer_graph(model.graph, types).failure
+
+
+def _rewrite_guarded(
+    context: Context, loop: ir.Node, depth: int, settings: Settings, pairs: list[tuple[Axis, Axis]]
+) -> None:
+    """Rewrite a loop and those in it, for the runs in which the axes of each pair are equal."""
+    if not pairs:
+        _rewrite_nest(context, loop, depth, settings)
+        return
+    context.subject = subject_of(loop)
+    try:
+        require_rewritable(context, loop, depth + 1)
+        guard = guard_sizes(context, loop, pairs)
+    except (Declined, ShapeError) as reason:
+        context.declined("optimize-loop", reason)
+        return
+    _rewrite_nest(context, guard.attributes["then_branch"].as_graph()[0], depth + 1, settings)
+    merge_with_inner_guard(context, guard)
+
+
+def _rewrite_nest(context: Context, loop: ir.Node, depth: int, settings: Settings) -> None:
+    """Rewrite the loops in a loop's body, and then the loop."""
+    for body in bodies(loop):
+        for inner, inner_depth in list(_outermost_loops(body, depth + 1)):
+            _rewrite_nest(context, inner, inner_depth, settings)
+    context.subject = subject_of(loop)
+    try:
+        rewrite_loop(context, loop, depth, settings)
+    except (Declined, ShapeError) as reason:
+        context.declined("optimize-loop", reason)
 
 
 def _is_whole(number: object, least: int, most: int) -> bool:
@@ -106,11 +165,13 @@ def _checked_sizes(typical: Mapping[str, int] | None, symbols: set[str]) -> dict
     return {name: int(size) for name, size in (typical or {}).items()}
 
 
-def _loops(graph: ir.Graph, depth: int = 0) -> Iterator[tuple[ir.Node, int]]:
-    """Each loop after those in its body, and how many bodies are around it."""
+def _outermost_loops(graph: ir.Graph, depth: int = 0) -> Iterator[tuple[ir.Node, int]]:
+    """Each loop that is in no other, and how many bodies are around it."""
     for node in graph:
-        if FINISHED not in node.metadata_props:
+        if FINISHED in node.metadata_props:
+            continue
+        if is_loop(node):
+            yield node, depth
+        else:
             for body in bodies(node):
-                yield from _loops(body, depth + 1)
-            if is_loop(node):
-                yield node, depth
+                yield from _outermost_loops(body, depth + 1)

@@ -44,7 +44,8 @@ class _Chains:
     def __init__(self, context: Context, view: LoopView) -> None:
         self._context, self._body = context, view.body
         self._levels = dict.fromkeys(view.body.inputs, _SCANNED)
-        self._levels.update((state.inner, _CARRIED) for state in view.states)
+        self._states = {state.inner for state in view.states}
+        self._levels.update(dict.fromkeys(self._states, _CARRIED))
         for node in view.body:
             level = self._level(*reads(node)) if context.is_pure(node) else _CARRIED
             self._levels.update(dict.fromkeys(node.outputs, level))
@@ -61,6 +62,9 @@ class _Chains:
         terms, absorbed = self._terms(root)
         # The order of other sums may matter to their author, as in compensated summation.
         if not any(term.weight or made_by(term.value, "MatMul") for term in terms):
+            return 0
+        # In `h + (x @ W + h @ U)` the products may cancel, and would not once h has rounded one.
+        if len(terms) > 2 and any(not t.weight and t.value in self._states for t in terms):
             return 0
         terms.sort(key=lambda term: (self._level(term.value, term.weight), bool(term.weight)))
         emit, total = Emitter(self._context), None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, Scanned, Stacked, view_loop
+from onnxscript_ext.graphs.schemas import is_studied, schema_of
 from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, bodies, is_standard
 from onnxscript_ext.passes.loops.batches import with_equal_batches
@@ -38,9 +39,13 @@ class Settings:
     stopwatch: Stopwatch | None
 
 
-def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings) -> None:
-    """Rewrite a loop that lies in ``depth`` bodies. Raises ``Declined``, with the model whole."""
+def require_rewritable(context: Context, node: ir.Node, depth: int) -> None:
+    """Raise ``Declined`` for a loop that may not even be copied into a guard."""
     require(context.opset >= _MIN_OPSET, f"the model's opset is older than {_MIN_OPSET}")
+    schemas = (
+        schema_of(n, context.inferencer.opsets) for n in (node, *all_nodes(_view(node).body))
+    )
+    require(all(map(is_studied, schemas)), "it uses a version of an operator that no rule knows")
     shallow = depth + _height(node) + _ROOM_FOR_GUARDS <= MAX_BODY_DEPTH
     require(shallow, "guards would nest bodies deeper than protobuf reads")
     view = _view(node)
@@ -48,6 +53,12 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
     require(not quantized, "onnxruntime fuses quantised operators only as they are written")
     owns_weights = any(graph.initializers for graph in all_graphs(view.body))
     require(not owns_weights, "its body has initializers, which its copies would repeat")
+
+
+def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings) -> None:
+    """Rewrite a loop that lies in ``depth`` bodies. Raises ``Declined``, with the model whole."""
+    require_rewritable(context, node, depth)
+    view = _view(node)
     if view.control is not None:
         for value in filter(None, (view.control.trips, view.control.condition)):
             single = all(

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.loops import Scanned, Stacked, State
 from onnxscript_ext.graphs.walk import is_standard, reads
+from onnxscript_ext.passes.half_precision import may_be_wider
 from onnxscript_ext.passes.loops.affine import Affine
 from onnxscript_ext.passes.loops.cells import Recognizer
 from onnxscript_ext.passes.loops.context import Declined, Shape, operands, require
@@ -185,6 +186,9 @@ class Schedule:
         wanted = [value for node in self.after for value in reads(node)]
         wanted += [part.inner for part in steps.view.stacked]
         kept = [value for value in dict.fromkeys(wanted) if value in local]
+        sunk = [v for node in work(self.after) for v in reads(node) if v in local]
+        wide = any(may_be_wider(value, context.inferencer) for value in (*fed, *sunk))
+        require(not wide, "a float16 result would be rounded on its way into or out of the loop")
 
         renamed = {v: twin(context, v) for v in (*(state.inner for state in self.unsolved), *fed)}
         direct = {part.inner: part for part in steps.view.scanned}

@@ -15,6 +15,7 @@ from onnxscript_ext.passes.sweep import Replacement, Rule
 from onnxscript_ext.passes.workspace import Workspace, input_of
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+_NEGLIGIBLE = 1e-19  # Training leaves such weights in dead channels. They may underflow.
 
 Affine = tuple[np.ndarray | None, np.ndarray]
 """``y * scale + shift``, by channel. A scale of None is 1."""
@@ -24,6 +25,9 @@ def _batch_normalization(node: ir.Node, work: Workspace) -> Replacement:
     layer = work.feeder_of(node, 0, *_CONVOLUTIONS, "Gemm")
     is_training = len(node.outputs) > 1 or bool(node.attributes.get_int("training_mode"))
     if layer is None or is_training or node.attributes.get_int("spatial") == 0:
+        return None
+    # From opset 29 a Gemm takes any rank, and then its last axis is not that of the channels.
+    if layer.op_type == "Gemm" and work.type_of(layer.outputs[0]).rank != 2:
         return None
     channels = _channels(layer, work)
     tensors = [work.tensor_of(value) for value in node.inputs[1:]]
@@ -134,8 +138,10 @@ def _absorb(
     dtype = weights.dtype.numpy()
     with np.errstate(all="ignore"):
         scale, shift = affine()
-        old_bias = _numbers(bias) * layer.attributes.get_float("beta", 1.0)
-        new_bias = (old_bias * (1 if scale is None else scale) + shift).astype(dtype)
+        beta = layer.attributes.get_float("beta", 1.0)
+        old_bias = _numbers(bias) * beta if beta else np.zeros(())  # Even an infinite one.
+        exact_bias = old_bias * (1 if scale is None else scale) + shift
+        new_bias = exact_bias.astype(dtype)
     needs_bias = bool(new_bias.any()) or layer.op_type == "Gemm"
     added = new_bias.nbytes * needs_bias + weights.nbytes * (scale is not None)
     replaced = [*node.inputs, bias_value, None if scale is None else weight_value]
@@ -145,13 +151,12 @@ def _absorb(
 
     new_weights = None
     try:
-        if not np.isfinite(new_bias).all():
-            raise FloatingPointError
+        _check_range(new_bias, (new_bias != exact_bias) & (np.abs(exact_bias) > _NEGLIGIBLE))
         if scale is not None:
             factors = _spread(scale, layer, tuple(weights.shape.numpy()))
             new_weights = derive(lambda array: _scaled(array, factors), [weights])
     except FloatingPointError:
-        work.decline("fuse-into-weights", node, "the new weights would not be finite")
+        work.decline("fuse-into-weights", node, "the new weights would overflow or underflow")
         return None
     inputs = [layer.inputs[0], weight_value]
     if new_weights is not None:
@@ -166,9 +171,16 @@ def _scaled(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
     scaled = np.empty_like(weights)
     with np.errstate(all="ignore"):
         np.multiply(weights, factors, out=scaled, casting="same_kind")
-    if not np.isfinite(scaled).all():
-        raise FloatingPointError
+    shrinks = (factors != 0) & (np.abs(factors) < 1)
+    _check_range(scaled, shrinks & (np.abs(weights) > weights.dtype.type(_NEGLIGIBLE)))
     return scaled
+
+
+def _check_range(numbers: np.ndarray, must_be_normal: np.ndarray) -> None:
+    """Raise FloatingPointError for a number that is not finite, or too small to keep its digits."""
+    underflows = must_be_normal & (np.abs(numbers) < np.finfo(numbers.dtype).tiny)
+    if underflows.any() or not np.isfinite(numbers).all():
+        raise FloatingPointError
 
 
 RULES = (

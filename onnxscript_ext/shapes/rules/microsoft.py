@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.shapes.op import Op, Rule, Shape, Undetermined, replaced, rule
 from onnxscript_ext.shapes.rules.attention import by_heads, per_head
 from onnxscript_ext.shapes.rules.linear import gemm, matrix_product
+from onnxscript_ext.shapes.rules.microsoft_signatures import unknown_part
 from onnxscript_ext.shapes.rules.spatial import convolution
 from onnxscript_ext.shapes.types import TensorType, Type
 
@@ -21,6 +25,10 @@ def _rule(op_types: str, *, typed_like: int = 0) -> Callable[[Rule], Rule]:
 
     def register(function: Rule) -> Rule:
         def typed(op: Op) -> Type | Sequence[Type]:
+            if part := unknown_part(op.node):
+                problem = f"{describe_node(op.node)} has the unknown {part}, so it gets no shape"
+                warnings.warn(problem, ModelWarning, stacklevel=1)
+                raise Undetermined
             op.dtypes = (op.input(typed_like).dtype,) * len(op.dtypes)
             return function(op)
 
@@ -92,6 +100,8 @@ def transposing_mat_mul(op: Op) -> Type:
 @_rule("GatherBlockQuantized", typed_like=2)
 def gather_quantized(op: Op) -> Type:
     shape = op.shape(0, at_least=1)
+    if op.input(0).dtype is None:
+        raise Undetermined
     if op.input(0).dtype == ir.DataType.UINT8:  # Several elements share a byte.
         axis = op.axis(op.integer("quantize_axis", 1), len(shape))
         per_byte = 8 // max(op.integer("bits", 4), 1)
@@ -146,12 +156,17 @@ def group_query_attention(op: Op) -> list[Type]:
     heads, groups = op.integer("num_heads"), op.integer("kv_num_heads")
     head_size = per_head(op, width, heads if op.has(1) else heads + 2 * groups)
     output = op.tensor([batch, steps, heads * head_size])
-    try:
-        past = op.shape(3, 4) if op.has(3) else (batch, groups, 0, head_size)
-    except Undetermined:
-        return [output, *[TensorType(op.input(3).dtype, None)] * 2]
-    total = op.scalar(6)
-    length = None if total is None else op.facts.maximum(past[2], total)
-    dtype = op.input(3 if op.has(3) else 0).dtype
+    slides = op.integer("sliding_window_cache", 0)
+    if op.has(3):
+        dtype, past = op.input(3).dtype, op.shape_or_unknown(3, 4)
+    elif slides or op.string("k_quant_type", "NONE") != "NONE":
+        return [output, TensorType(None, None), TensorType(None, None)]
+    else:
+        dtype, past = op.input(0).dtype, (batch, groups, 0, head_size)
+    length: Dim | None = None
+    if slides:  # The cache keeps its capacity, and old steps drop out.
+        length = past[2]
+    elif not op.has(16) and (total := op.scalar(6)) is not None:  # With that input it is a bound.
+        length = op.facts.maximum(past[2], total)
     present = TensorType(dtype, op.named(replaced(past, 2, length)))
     return [output, present, present]

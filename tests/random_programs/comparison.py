@@ -14,7 +14,8 @@ import onnx
 import onnxscript_ext
 from onnxscript_ext.runtime import RunError, Session
 from tests.random_programs.claims import Claims
-from tests.random_programs.oracle import Oracle, Undefined, flattened
+from tests.random_programs.oracle import Oracle, flattened
+from tests.random_programs.rounding import Undefined, distance
 
 STAGES = ("eager", "export", "shapes", "simplify", "optimize", "source")
 
@@ -42,9 +43,10 @@ def compare(text, stages=STAGES):
     comparison, failures = _Comparison(text), []
     for stage in stages:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", onnxscript_ext.errors.ModelWarning)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", onnxscript_ext.errors.ModelWarning)
                 getattr(comparison, stage)()
+            comparison.check_warnings(caught)
         except Undefined:
             raise
         except Exception as error:
@@ -77,6 +79,7 @@ class _Case:
     sizes: dict
     feeds: dict
     expected: list
+    tolerances: list
     shapeless: set
 
 
@@ -89,11 +92,11 @@ def _empty_stack(error):
 class _Comparison:
     def __init__(self, text):
         self._text, self._cases = text, []
-        oracle = Oracle(text)
+        self._oracle = oracle = Oracle(text)
         for sizes in oracle.all_sizes:
             with contextlib.suppress(Undefined):
-                expected = oracle.run(sizes)
-                self._cases.append(_Case(sizes, oracle.inputs(sizes), expected, oracle.shapeless))
+                answer = oracle.run(sizes)
+                self._cases.append(_Case(sizes, oracle.inputs(sizes), *answer, oracle.shapeless))
         self._filled = oracle.filled.difference(*(case.shapeless for case in self._cases))
         if not self._cases:
             raise Undefined("no result for any of the inputs")
@@ -112,6 +115,12 @@ class _Comparison:
             if _empty_stack(error) not in (None, *self._filled):
                 raise Undefined("a list is never appended to") from None
             raise
+
+    def check_warnings(self, caught):
+        """Only a line with onnxscript's meaning, where Python has another, may warn."""
+        for warning in caught:
+            if warning.filename != "<program>" or not self._oracle.may_warn(warning.lineno):
+                raise warning.message
 
     def eager(self):
         main, bound = self._module["main"], self._module["BOUND"]
@@ -156,8 +165,10 @@ def _agree(run, cases):
     for case in cases:
         with _noting(case.sizes):
             results = run({name: value.copy() for name, value in case.feeds.items()})
-            for index, pair in enumerate(zip(results, case.expected, strict=True)):
-                _same(index, *pair)
+            for index, parts in enumerate(
+                zip(results, case.expected, case.tolerances, strict=True)
+            ):
+                _same(index, *parts)
 
 
 @contextlib.contextmanager
@@ -169,12 +180,14 @@ def _noting(sizes):
         raise
 
 
-def _same(index, result, expected):
+def _same(index, result, expected, tolerance):
     """Where Python gives a number, the dtype is the converter's to choose."""
     result = np.asarray(result)
     if hasattr(expected, "dtype") and result.dtype != expected.dtype:
         raise Disagreement(f"dtype\nresult {index} is {result.dtype}, not {expected.dtype}")
     if result.shape != np.shape(expected):
         raise Disagreement(f"shape\nresult {index} is {result.shape}, not {np.shape(expected)}")
-    if not np.array_equal(result, expected):
-        raise Disagreement(f"values\nresult {index} is {result.tolist()}, not {expected}")
+    if not np.all(distance(result, expected) <= tolerance):
+        raise Disagreement(
+            f"values\nresult {index} is {result.tolist()}, not {np.asarray(expected).tolist()}"
+        )

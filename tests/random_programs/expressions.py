@@ -2,14 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
+from tests.random_programs import helpers
+from tests.random_programs.idioms import IDIOMS
 from tests.random_programs.scopes import (
     ANY,
     FLOATS,
     NUMERIC,
     NUMPY,
     Accumulator,
+    Array,
     Closure,
+    Maybe,
     Nest,
     Number,
     Tensor,
@@ -30,6 +35,9 @@ class Expressions:
         self.module = module
         self.dice = module.dice
         self.scope = scope
+
+    def has(self, feature):
+        return feature in self.module.features
 
     # Types
 
@@ -62,6 +70,8 @@ class Expressions:
             return self.fraction(depth) if kind.is_float else self.integer(depth)
         if isinstance(kind, Tensor):
             return self.tensor(kind, depth)
+        if isinstance(kind, Maybe):
+            return "None" if self.dice.one_in(2) else self.tensor(kind.tensor, depth)
         same = [name for name, other in self.scope.variables.items() if other == kind]
         if same and self.dice.one_in(4):
             return self.read(self.dice.pick(same))
@@ -141,6 +151,7 @@ class Expressions:
                 lambda: f"({deeper()} {dice.pick(['and', 'or'])} {deeper()})": 2 * depth,
                 lambda: f"(not {deeper()})": depth,
                 lambda: f"(-2 < {self.tensor(scalar, 0)} <= {self.operand(scalar, 0)})": depth,
+                lambda: helpers.type_test(self): self.has("helpers") * (1 + self.scope.in_helper),
             }
         )
 
@@ -157,7 +168,14 @@ class Expressions:
             makers |= {self._comparison: 4, self._logic: 3}
         else:
             makers |= {self._arithmetic: 10, self._unary: 4, self._where: 1, self._product: 2}
+        if self.has("helpers"):
+            makers |= {partial(helpers.optional, self): 12, partial(helpers.looked_up, self): 2}
+        makers |= {partial(self._idiom, name): 9 for name in IDIOMS if self.has(name)}
         return self.dice.first_of(makers, kind, depth)
+
+    def _idiom(self, feature, kind, depth):
+        fitting = [idiom for idiom in IDIOMS[feature] if idiom.fits(kind)]
+        return self.dice.pick(fitting).text(self, kind, depth) if fitting else None
 
     def operand(self, kind, depth):
         """What can meet a tensor of this type, and leave its type as it is."""
@@ -171,12 +189,17 @@ class Expressions:
             {
                 lambda: self.literal(kind.dtype): 2,
                 lambda: self.tensor(smaller, depth): 6,
-                lambda: self.weight(smaller, adapts=True): 1,
+                lambda: self.array(smaller): 1,
                 lambda: self.integer(depth): 2 * is_numeric,
                 lambda: self.fraction(depth): kind.dtype in FLOATS,
                 lambda: self.recent(sums)[0]: 4 * bool(sums),
             }
         )
+
+    def array(self, kind):
+        """A NumPy array that can meet a tensor of this dtype, if the sizes are fixed."""
+        local = [name + a.view for name, a in self.scope.values(Array) if a.tensor == kind]
+        return self.dice.pick(local) if local else self.weight(kind, adapts=True)
 
     def weight(self, kind, *, adapts=False):
         """A captured array. One that ``adapts`` may be float64 beside any float tensor."""
@@ -319,7 +342,7 @@ class Expressions:
         inner = kind.shape[-1] if self.dice.one_in(2) else self.any_size()
         left = self.tensor(replace(kind, shape=(*kind.shape[:-1], inner)), depth - 1)
         matrix = Tensor(kind.dtype, (inner, kind.shape[-1]))
-        return f"({left} @ {self.weight(matrix, adapts=True) or self.tensor(matrix, 0)})"
+        return f"({left} @ {self.array(matrix) or self.tensor(matrix, 0)})"
 
     def _chosen(self, kind, depth):
         then, otherwise = self.tensor(kind, depth - 1), self.tensor(kind, depth - 1)

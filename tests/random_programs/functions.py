@@ -1,7 +1,8 @@
 """Random functions, and the statements that call them or take them as bodies."""
 
+from tests.random_programs import helpers
 from tests.random_programs.expressions import INT
-from tests.random_programs.scopes import ANY, Closure, Nest, Scope, Tensor, symbols
+from tests.random_programs.scopes import ANY, Closure, Maybe, Nest, Scope, Tensor, symbols
 from tests.random_programs.statements import Statements, indented, rows_note
 
 _BOOL, _INT64 = Tensor("BOOL"), Tensor("INT64")
@@ -26,7 +27,12 @@ class Function(Statements):
         """The functions that the enclosing module-level function takes, by parameter."""
 
     def compound(self):
-        calls = {self._call: 5, self._scan: 4, self._while_loop: 2, self._cond: 2}
+        calls = {
+            self._call: 5 + 8 * self.has("helpers"),
+            self._scan: 4,
+            self._while_loop: 2,
+            self._cond: 2,
+        }
         return super().compound() | calls | {self._op_scan: 2, self._op_loop: 2, self._closure: 3}
 
     def parameter(self, kind):
@@ -38,7 +44,7 @@ class Function(Statements):
     def body(self, result):
         self.result = result if self.dice.one_in(3) else None
         self.scope.unread.clear()
-        lines = self.statements(self.dice.below(3))
+        lines = self.statements(self.dice.between(self.scope.in_helper, 2))
         return indented([*lines, *self.absorbed(), f"return {self.value(result)}"])
 
     # Functions as values
@@ -74,17 +80,22 @@ class Function(Statements):
 
     def _define(self, parameters, result):
         """A module-level function's name, and the functions that a call must pass to it."""
-        inner = Function(self.module, Scope(depth=self.scope.depth + 1))
+        is_helper = self.has("helpers") and not self.dice.one_in(3)
+        inner = Function(self.module, Scope(in_helper=is_helper, depth=self.scope.depth + 1))
         names = [inner.parameter(kind) for kind in parameters]
         body = inner.body(result)
-        decorator = self.dice.pick(["@inline", "@graph()", *["@script(default_opset=op)"] * 2])
+        decorators = ["@inline", "@graph()", *["@script(default_opset=op)"] * 2]
+        decorator = "" if is_helper else self.dice.pick(decorators)
         if "script" in decorator:  # Without the annotation, a number would be a tensor.
             names = [name + ": int" * (inner.scope.variables[name] == INT) for name in names]
         passed, name = inner.passed, self.module.fresh("function")
         if self.dice.one_in(3):
             names, passed = [*names, *(f"{key}={value}" for key, value in passed.items())], {}
-        header = f"def {name}({', '.join([*names, *passed])}):"
-        self.module.lines += [decorator, header, *body]
+        names += passed
+        if is_helper:
+            self.module.lines += helpers.definition(self.dice, name, names, body)
+        else:
+            self.module.lines += [decorator, f"def {name}({', '.join(names)}):", *body]
         return name, passed
 
     # Statements
@@ -112,6 +123,8 @@ class Function(Statements):
         else:
             result = self.any_tensors(ragged=True)
             parameters = [result, self.dice.pick([self.any_tensor(ragged=True), INT])]
+            if self.has("helpers") and self.dice.one_in(2):
+                parameters.append(Maybe(Tensor(self.any_dtype(), self.dice.pick([(), (3,)]))))
         if self.dice.one_in(4):
             function = self.function(lines := [], parameters, result)
         else:

@@ -5,9 +5,14 @@ import random
 
 from hypothesis import strategies
 
+from tests.random_programs.arrays import changing_array
 from tests.random_programs.functions import Function
-from tests.random_programs.scopes import NUMERIC, Closure, Dice, Nest, Scope, Tensor, leaves
+from tests.random_programs.idioms import IDIOMS
+from tests.random_programs.scopes import FLOATS, NUMERIC, Closure, Dice, Nest, Scope, Tensor, leaves
 from tests.random_programs.statements import indented
+
+FEATURES = (*IDIOMS, "helpers", "arrays")
+"""Each program has about half of these, so that each is dense in some programs."""
 
 HEADER = """\
 from collections import namedtuple
@@ -23,22 +28,23 @@ Pair = namedtuple("Pair", "first second")
 
 
 @strategies.composite
-def programs(draw):
+def programs(draw, features=FEATURES):
     """The Hypothesis strategy."""
-    return _Module(Dice(lambda count: draw(strategies.integers(0, count - 1)))).text()
+    return _Module(Dice(lambda count: draw(strategies.integers(0, count - 1))), features).text()
 
 
-def program(seed):
+def program(seed, features=FEATURES):
     """The same generator without Hypothesis, for long runs."""
-    return _Module(Dice(random.Random(seed).randrange)).text()
+    return _Module(Dice(random.Random(seed).randrange), features).text()
 
 
 class _Module:
     """What the functions of one program share."""
 
-    def __init__(self, dice):
+    def __init__(self, dice, features):
         self.dice = dice
-        self.dtype = dice.pick(["FLOAT", "FLOAT", *NUMERIC])
+        self.features = [name for name in FEATURES if dice.one_in(2) and name in features]
+        self.dtype = dice.pick(FLOATS if "reals" in self.features else ["FLOAT", *NUMERIC])
         self.fuel = dice.pick([2, 2, 3, 3, 3, 3, 3, 4, 4, 6])
         """How many more statements may come before all are simple."""
         self.lines = []
@@ -94,6 +100,9 @@ class _Module:
             main.result = Nest("tuple", tuple(main.scope.variables[name] for name in results))
         while self.fuel > 0:
             self.fuel -= 1
+            # What follows an early return is under a branch, where no array may change.
+            if main.has("arrays") and not main.result and self.dice.one_in(2):
+                lines += changing_array(main)
             lines += self.dice.first_of(main.compound())
         if main.result:
             return [*lines, *main.absorbed(), f"return {main.result.build(results)}"]

@@ -8,8 +8,8 @@ import warnings
 
 from tests import workers
 from tests.random_programs.comparison import STAGES, Failure, compare
-from tests.random_programs.generator import program
-from tests.random_programs.oracle import Undefined
+from tests.random_programs.generator import FEATURES, program
+from tests.random_programs.rounding import Undefined
 from tests.random_programs.shrinking import shrunk
 
 _PROGRESS = 250
@@ -21,15 +21,16 @@ def main(arguments=None):
     parser.add_argument("stop", type=int, help="one more than the last seed")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes to use")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--features", nargs="*", choices=FEATURES, default=FEATURES)
     parser.add_argument("--no-shrink", action="store_true", help="print programs as they are made")
     options = parser.parse_args(arguments)
 
     counts = collections.Counter(clean=0, failed=0)
-    job = functools.partial(_outcome, options.stages, not options.no_shrink)
+    job = functools.partial(_outcome, options.features, options.stages, not options.no_shrink)
     seeds = range(options.start, options.stop)
     for seed, outcome in workers.results(job, seeds, processes=options.jobs):
         if isinstance(outcome, workers.Lost):
-            outcome = Failure("process", outcome.cause, ""), program(seed)
+            outcome = Failure("process", outcome.cause, ""), program(seed, options.features)
         if isinstance(outcome, str):
             counts[outcome] += 1
         else:
@@ -40,9 +41,9 @@ def main(arguments=None):
     return int(counts["failed"] > 0)
 
 
-def _outcome(stages, shrink, seed):
+def _outcome(features, stages, shrink, seed):
     """A word, or the first failure with a program that shows it."""
-    text = program(seed)
+    text = program(seed, features)
     try:
         failures = compare(text, stages)
     except Undefined:

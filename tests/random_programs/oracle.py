@@ -1,14 +1,12 @@
 """What a program means: its own text, run by plain Python on NumPy.
 
-Nothing here comes from the package or from onnxruntime. The language's stated differences from
-NumPy are in `_binary` and `_Rewriter`. Numbers stay small multiples of a power of two, so every
-result is exact in any order of evaluation, and no comparison depends on rounding.
+Nothing here comes from the package or from onnxruntime. This file runs the text and its control
+flow, `numerics.py` computes, and `rounding.py` tells how close a result must be.
 """
 
 import ast
 import collections
 import functools
-import operator
 import re
 import sys
 import types
@@ -17,14 +15,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.random_programs.numerics import Numerics, NumPy
+from tests.random_programs.rounding import Undefined, checked, with_tolerances
 from tests.random_programs.scopes import NUMPY
 
-_LARGEST, _FINEST, _MOST_ELEMENTS, _MOST_STEPS = 2**13, 2**7, 400, 3000
+_MOST_STEPS = 3000
 _TEST = re.compile(r" *(if|elif|while) ")
-
-
-class Undefined(Exception):
-    """On these inputs the program has no result, or none that is exact."""
 
 
 @dataclass(frozen=True)
@@ -62,63 +58,84 @@ def _mapped(function, *trees):
     return first._make(parts) if hasattr(first, "_make") else type(first)(parts)
 
 
-def _exact(value):
-    array = np.asarray(value)
-    if array.size > _MOST_ELEMENTS or (array.size and abs(array).max() > _LARGEST):
-        raise Undefined("too large")
-    if array.dtype.kind == "f" and (array * _FINEST % 1).any():
-        raise Undefined("too fine")
-    return value
-
-
 def _unchanged(function=None, **_):
     return function or _unchanged
 
 
+def _hook(name, node, *arguments):
+    """A call of the oracle's function of this name, in the place of the node."""
+    parts = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
+    return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), parts, []), node)
+
+
 class _Rewriter(ast.NodeTransformer):
+    """Sends operators and tests to the oracle."""
+
+    def __init__(self):
+        self._in_helper = None
+        self.divisions = set()
+        """The line and a number for each `/` and `%`."""
+
     def visit_Import(self, node):
         return None
 
     visit_ImportFrom = visit_Import
 
+    def visit_FunctionDef(self, node):
+        outer = self._in_helper
+        if outer is None:
+            self._in_helper = not {"script", "graph", "inline"} & {
+                ast.unparse(decorator).partition("(")[0] for decorator in node.decorator_list
+            }
+        self.generic_visit(node)
+        self._in_helper = outer
+        return node
+
     def visit_AugAssign(self, node):
-        """Tensors are immutable, so `y += 1` rebinds."""
+        """`y += 1` rebinds, unless a helper does it to a NumPy array."""
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
         old = ast.Name(node.target.id, ast.Load())
         value = self.visit(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
-        return ast.copy_location(ast.Assign([node.target], value), node)
+        rebinding = ast.copy_location(ast.Assign([node.target], value), node)
+        if not self._in_helper:
+            return rebinding
+        return ast.copy_location(ast.If(_hook("_is_array", node, old), [node], [rebinding]), node)
 
     def visit_BinOp(self, node):
-        parts = [ast.Constant(type(node.op).__name__), *map(self.visit, (node.left, node.right))]
-        return ast.copy_location(ast.Call(ast.Name("_binary", ast.Load()), parts, []), node)
+        place, sides = (node.lineno, id(node)), map(self.visit, (node.left, node.right))
+        if isinstance(node.op, ast.Div | ast.Mod):
+            self.divisions.add(place)
+        return _hook("_binary", node, place, type(node.op).__name__, *sides)
+
+    def visit_Compare(self, node):
+        self.generic_visit(node)
+        if isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In):
+            return node
+        names = tuple(type(symbol).__name__ for symbol in node.ops)
+        return _hook("_compare", node, names, node.left, *node.comparators)
+
+    def visit_Call(self, node):
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "astype":
+            return _hook("_cast", node, node.func.value, *node.args)
+        if isinstance(node.func, ast.Name) and node.func.id == "int":
+            return _hook("_integer", node, *node.args)
+        return node
 
     def visit_If(self, node):
         self.generic_visit(node)
-        node.test = ast.Call(
-            ast.Name("_test", ast.Load()), [node.test, ast.Constant(node.lineno)], []
-        )
+        node.test = _hook("_test", node, node.test, node.lineno)
         return node
 
     visit_While = visit_If
-
-
-_OPERATORS = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mult": operator.mul,
-    "Div": operator.truediv,
-    "FloorDiv": operator.floordiv,
-    "Mod": operator.mod,
-    "MatMult": operator.matmul,
-    "BitAnd": operator.and_,
-    "BitOr": operator.or_,
-    "BitXor": operator.xor,
-}
 
 
 class Oracle:
     def __init__(self, text):
         self._lines = text.splitlines()
         self._sizes, self._steps, self._tests_tensor = {}, 0, {}
+        self._numerics = numerics = Numerics()
         self.filled = set()
         """The lines that have stacked a list with rows in it, in any run."""
         self.shapeless = set()
@@ -131,7 +148,8 @@ class Oracle:
             **dict.fromkeys(("script", "graph", "inline"), _unchanged),
             "namedtuple": collections.namedtuple,
             "partial": functools.partial,
-            "np": np,
+            "np": NumPy(numerics),
+            "_integer": lambda x: int(numerics.cast(x, np.int64)),
             "op": self._operators(),
             "unroll": list,
             "stack": self._stack_of_list,
@@ -139,12 +157,16 @@ class Oracle:
             "while_loop": _while_loop,
             "cond": lambda test, then, otherwise, *xs: (then if test else otherwise)(*xs),
             "_binary": self._binary,
+            "_cast": numerics.cast,
+            "_compare": numerics.compare,
+            "_is_array": numerics.is_array,
             "_test": self._test,
         }
-        tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(text)))
+        rewriter = _Rewriter()
+        tree = ast.fix_missing_locations(rewriter.visit(ast.parse(text)))
+        self._divisions, self._is_onnxscripts = rewriter.divisions, {}
         exec(compile(tree, "<oracle>", "exec"), names)
         self._main, self._bound, self.all_sizes = names["main"], names["BOUND"], names["SIZES"]
-        self._captured = {id(value): value for value in names.values() if type(value) is np.ndarray}
 
     def inputs(self, sizes):
         """The same values each time, for each name and shape."""
@@ -157,9 +179,22 @@ class Oracle:
         return feeds
 
     def run(self, sizes):
-        """The results, flat."""
-        self._sizes, self._steps, self._tests_tensor, self.shapeless = sizes, 0, {}, set()
-        return flattened(self._main(**self._bound, **self.inputs(sizes)))
+        """The results, flat, and how far each of their elements may be off."""
+
+        def once(rounding):
+            self._numerics.rounding, self._steps = rounding, 0
+            with np.errstate(all="ignore"):
+                return flattened(self._main(**self._bound, **self.inputs(sizes)))
+
+        self._sizes, self._tests_tensor, self.shapeless = sizes, {}, set()
+        return with_tolerances(once)
+
+    def may_warn(self, line):
+        """Whether this line may have onnxscript's meaning, for all that the runs have shown."""
+        update = re.match(r" *(\w+) \+= ", self._lines[line - 1])
+        if update and any(re.match(rf" *{update[1]} = W\d+$", other) for other in self._lines):
+            return True
+        return any(self._is_onnxscripts.get(at, True) for at in self._divisions if at[0] == line)
 
     def _test(self, value, line):
         self._steps += 1
@@ -168,18 +203,10 @@ class Oracle:
         self._tests_tensor[line] = self._tests_tensor.get(line, True) and hasattr(value, "dtype")
         return value
 
-    def _binary(self, name, left, right):
-        sides = [left, right]
-        tensors = [x for x in sides if hasattr(x, "dtype") and id(x) not in self._captured]
-        if not tensors:
-            return _exact(_OPERATORS[name](left, right))
-        dtype = tensors[0].dtype
-        left, right = (x.astype(dtype) if id(x) in self._captured else x for x in sides)
-        if name == "Div" and dtype.kind == "i":
-            return np.trunc(left / right).astype(dtype)
-        if name == "Mod" and dtype.kind == "f":
-            return np.fmod(left, right)
-        return _exact(_OPERATORS[name](left, right))
+    def _binary(self, place, name, left, right):
+        if not self._is_onnxscripts.get(place):
+            self._is_onnxscripts[place] = self._numerics.is_onnxscripts(name, left, right)
+        return self._numerics.binary(name, left, right)
 
     def _calling_line(self):
         frame = sys._getframe()
@@ -205,7 +232,7 @@ class Oracle:
 
     def _stack(self, rows, noted, axis=0):
         if len(rows):
-            return _mapped(lambda *leaves: _exact(np.stack(leaves, axis)), *rows)
+            return _mapped(lambda *leaves: checked(np.stack(leaves, axis)), *rows)
         kind = next(noted)
         return np.moveaxis(np.zeros((0, *kind.shape), kind.dtype), 0, axis)
 
@@ -241,24 +268,10 @@ class Oracle:
 
     def _operators(self):
         return types.SimpleNamespace(
-            Cast=lambda x, to: np.asarray(x).astype(to),
-            Clip=np.clip,
-            Concat=lambda *parts, axis: _exact(np.concatenate(parts, axis)),
-            Constant=lambda value_int: np.int64(value_int),
-            CumSum=lambda x, axis: _exact(np.cumsum(x, axis, x.dtype)),
-            Expand=lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
-            Floor=np.floor,
-            Identity=lambda x: x,
+            **self._numerics.operators(),
             If=lambda test, then_branch, else_branch: (then_branch if test else else_branch)(),
             Loop=self._op_loop,
-            Max=np.maximum,
-            Range=np.arange,
-            ReduceSum=lambda x, axes=None, *, keepdims: _exact(
-                np.sum(x, axes and tuple(axes), x.dtype, keepdims=bool(keepdims))
-            ),
-            Relu=lambda x: np.maximum(x, 0),
             Scan=_op_scan,
-            Where=np.where,
         )
 
 

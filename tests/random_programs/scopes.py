@@ -1,9 +1,10 @@
 """The types of a random program, and what is known at each point of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 FLOATS = ("FLOAT", "DOUBLE")
-NUMERIC = (*FLOATS, "INT64", "INT32")
+INTEGERS = ("INT64", "INT32")
+NUMERIC = (*FLOATS, *INTEGERS)
 NUMPY = {
     "FLOAT": "float32",
     "DOUBLE": "float64",
@@ -45,6 +46,21 @@ class Number:
 @dataclass(frozen=True)
 class Accumulator:
     """A Python number or a NumPy array, until tensors of this type are added to it."""
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class Array:
+    """A NumPy array that may change. Its ``view``, an index, can meet tensors of this type."""
+
+    tensor: Tensor
+    view: str = ""
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """A parameter that is None or a tensor."""
 
     tensor: Tensor
 
@@ -138,6 +154,8 @@ class Scope:
     """The symbols that cannot be 0 here, as a loop over an axis of that size is running."""
     unread: list = field(default_factory=list)
     in_loop: bool = False
+    in_helper: bool = False
+    """Inside an undecorated function, where `+=` changes a NumPy array in place."""
     depth: int = 0
 
     def block(self, *, is_loop=False):
@@ -147,6 +165,7 @@ class Scope:
             set(self.pinned),
             self.positive,
             in_loop=self.in_loop or is_loop,
+            in_helper=self.in_helper,
             depth=self.depth + 1,
         )
 
@@ -157,7 +176,7 @@ class Scope:
             for name, kind in self.variables.items()
             if name in self.pinned or not (isinstance(kind, Rows) or dice.one_in(4))
         }
-        return Scope(seen, set(seen), set(self.pinned), self.positive, depth=self.depth + 1)
+        return replace(self.block(), variables=seen, fixed=set(seen), in_loop=False)
 
     def declare(self, dice, kind):
         name = dice.pick(_NAMES)

@@ -228,7 +228,8 @@ class Statements(Expressions):
         kind = Tensor(self.any_dtype(NUMERIC), self.dice.pick([(), (), (3,)]))
         zero = self.dice.pick(["0", "1", "0.0", "0.5"] if kind.dtype in FLOATS else ["0", "1"])
         name = self.scope.declare(self.dice, Accumulator(kind))
-        return [f"{name} = {self.weight(kind) or zero}"], name
+        array = None if self.scope.in_helper else self.weight(kind)
+        return [f"{name} = {array or zero}"], name
 
     def _while(self):
         """The lines before the loop, and a maker of its header and of the start of its body."""

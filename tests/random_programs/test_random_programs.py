@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import warnings
 
 import onnx
 import pytest
@@ -16,7 +17,7 @@ from tests.damaged.mutations import messages
 from tests.random_programs.comparison import compare
 from tests.random_programs.generator import program, programs
 from tests.random_programs.long_run import smallest
-from tests.random_programs.oracle import Undefined
+from tests.random_programs.rounding import Undefined
 
 
 @settings(
@@ -27,7 +28,7 @@ from tests.random_programs.oracle import Undefined
     phases=[Phase.generate],  # `smallest` shrinks many times as fast.
     suppress_health_check=list(HealthCheck),
 )
-@given(programs())
+@given(programs(["reals"]))
 def test_every_form_agrees_with_numpy(text):
     try:
         failures = compare(text)
@@ -43,6 +44,8 @@ FEATURES = r"""
     lengths= reverse=True while_loop\( \bcond\( op.Scan\( op.Loop\(
     op.If\( @graph @inline lambda partial\( given\d Pair\(\w 'k0': op.Concat ::-1 \.\.\. DOUBLE\[
     INT32\[ BOOL\[ np.float64 'T':.0 'B':.0 'T':.1
+    \ndef.function __call__ @classmethod isinstance\( is.None BY_DTYPE W\d+\[ change\d+\(A
+    \.fill\( \.T.@ Tanh Softmax LogSumExp op.Reshape -np.inf np.divide np.fmod \.astype
 """
 
 
@@ -81,9 +84,9 @@ def forget_growth(model):
             size.dim_param = "T"
 
 
-def first_failure(stage, word=""):
+def first_failure(stage, word="", features=()):
     """To save time, only programs with this word are tried."""
-    for text in map(program, range(300)):
+    for text in (program(seed, features) for seed in range(300)):
         with contextlib.suppress(Undefined):
             if word in text and (failures := compare(text, [stage])):
                 return text, failures[0]
@@ -108,6 +111,25 @@ def test_a_planted_fault_in_a_model_is_found(monkeypatch, stage, owner, name, fa
 
     monkeypatch.setattr(owner, name, faulty)
     assert first_failure(stage, word)[1].cause.startswith(("Disagreement", "FalseClaim"))
+
+
+def test_a_planted_error_of_a_thousandth_is_found(monkeypatch):
+    sound = onnxscript_ext.to_source
+    monkeypatch.setattr(
+        onnxscript_ext, "to_source", lambda m: re.sub(r"op.Tanh\(.*\)", r"\g<0> * 1.001", sound(m))
+    )
+    assert first_failure("source", "Tanh", ["reals"])[1].cause == "Disagreement: values"
+
+
+def test_a_planted_warning_is_found(monkeypatch):
+    sound = onnxscript_ext.simplify
+
+    def warning(model):
+        warnings.warn("planted", onnxscript_ext.ModelWarning, stacklevel=1)
+        return sound(model)
+
+    monkeypatch.setattr(onnxscript_ext, "simplify", warning)
+    assert first_failure("simplify")[1].cause == "ModelWarning: planted"
 
 
 def test_a_planted_fault_in_printed_source_is_found(monkeypatch):

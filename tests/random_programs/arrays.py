@@ -37,7 +37,10 @@ def changing_array(writer):
 
 
 def _declared(writer):
-    dice, name = writer.dice, writer.module.fresh("A")
+    """A change to an array that the model holds may be refused, so most uses are of copies."""
+    dice = writer.dice
+    is_held = dice.one_in(5)
+    name = writer.module.fresh("held" if is_held else "A")
     dtype = writer.any_dtype(NUMERIC)
     shape = dice.pick([(3,), (2,), (3, 3), (2, 3)])
     stored = "float64" if dtype in FLOATS and dice.one_in(3) else NUMPY[dtype]
@@ -45,7 +48,7 @@ def _declared(writer):
     if dice.one_in(4):  # A check for changes may be tempted to skip a large array.
         view, whole = f"[{', '.join(f'-{size}:' for size in shape)}]", (_LARGE ** (3 - len(shape)),)
         whole *= len(shape)
-    writer.scope.variables[name] = Array(Tensor(dtype, shape), view)
+    writer.scope.variables[name] = Array(Tensor(dtype, shape), view + ".copy()" * (not is_held))
     writer.scope.fixed.add(name)
     values = [dice.between(-2, 2) for _ in range(min(math.prod(shape), 4))]
     return name, [f"{name} = np.resize(np.array({values}, np.{stored}), {whole})"]
@@ -53,7 +56,7 @@ def _declared(writer):
 
 def _use(writer, name):
     dice, array = writer.dice, writer.scope.variables[name]
-    kind, text = array.tensor, name + array.view
+    kind, text = array.tensor, name + array.suffix
     if len(kind.shape) == 2 and dice.one_in(2):
         vector = writer.tensor(kind.row, 0)
         kind = Tensor(kind.dtype, kind.shape[:1])

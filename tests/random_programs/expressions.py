@@ -198,7 +198,7 @@ class Expressions:
 
     def array(self, kind):
         """A NumPy array that can meet a tensor of this dtype, if the sizes are fixed."""
-        local = [name + a.view for name, a in self.scope.values(Array) if a.tensor == kind]
+        local = [name + a.suffix for name, a in self.scope.values(Array) if a.tensor == kind]
         return self.dice.pick(local) if local else self.weight(kind, adapts=True)
 
     def weight(self, kind, *, adapts=False):

@@ -9,7 +9,7 @@ import operator
 
 import numpy as np
 
-from tests.random_programs.rounding import Rounding, Undefined, is_float
+from tests.random_programs.rounding import Rounding, Undefined, checked, is_float
 
 _OPERATORS = {
     "Add": operator.add,
@@ -79,7 +79,6 @@ _ERRORS = {
 """The functions that kernels approximate. Each maps a result to the scale of its error."""
 
 _COMPUTING_OPERATORS = {
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "CumSum": lambda x, axis: np.cumsum(x, axis, x.dtype),
     "Exp": np.exp,
     "Floor": np.floor,
@@ -98,6 +97,7 @@ _COMPUTING_OPERATORS = {
 }
 _COPYING_OPERATORS = {
     "Clip": np.clip,
+    "Concat": lambda *parts, axis: checked(np.concatenate(parts, axis)),
     "Constant": lambda value_int: np.int64(value_int),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
     "Identity": lambda x: x,

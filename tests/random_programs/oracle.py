@@ -119,6 +119,8 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.func, ast.Attribute) and node.func.attr == "astype":
             return _hook("_cast", node, node.func.value, *node.args)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "copy":
+            return _hook("_copy", node, node.func.value)
         if isinstance(node.func, ast.Name) and node.func.id == "int":
             return _hook("_integer", node, *node.args)
         return node
@@ -159,6 +161,7 @@ class Oracle:
             "_binary": self._binary,
             "_cast": numerics.cast,
             "_compare": numerics.compare,
+            "_copy": functools.partial(numerics.numpy, np.copy),
             "_is_array": numerics.is_array,
             "_test": self._test,
         }

@@ -92,6 +92,8 @@ def with_tolerances(run):
     """The results of ``run(rounding)``, and how far each of their elements may be off."""
     plain = Rounding()
     results = run(plain)
+    if any(result is None for result in results):  # As a shrunk program may give.
+        raise Undefined("nothing is returned")
     if plain.is_exact:
         return results, [0] * len(results)
     # Both directions, because Relu or Max would hide the noise of one.

@@ -52,10 +52,10 @@ class Accumulator:
 
 @dataclass(frozen=True)
 class Array:
-    """A NumPy array that may change. Its ``view``, an index, can meet tensors of this type."""
+    """A NumPy array that may change. Its name and this ``suffix`` can meet such a tensor."""
 
     tensor: Tensor
-    view: str = ""
+    suffix: str = ""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from tests.random_programs.rounding import Undefined
     phases=[Phase.generate],  # `smallest` shrinks many times as fast.
     suppress_health_check=list(HealthCheck),
 )
-@given(programs(["reals"]))
+@given(programs())
 def test_every_form_agrees_with_numpy(text):
     try:
         failures = compare(text)
@@ -84,11 +84,15 @@ def forget_growth(model):
             size.dim_param = "T"
 
 
-def first_failure(stage, word="", features=()):
-    """To save time, only programs with this word are tried."""
-    for text in (program(seed, features) for seed in range(300)):
+ENDS_ANYWAY = r"(?s)\A(?!.*while )"
+"""With wrong arithmetic, a `while` loop might never end."""
+
+
+def first_failure(stage, pattern="", features=()):
+    """To save time, only programs that match this pattern are tried."""
+    for text in (program(seed, features) for seed in range(600)):
         with contextlib.suppress(Undefined):
-            if word in text and (failures := compare(text, [stage])):
+            if re.search(pattern, text) and (failures := compare(text, [stage])):
                 return text, failures[0]
     pytest.fail("the planted fault was not found")
 
@@ -135,12 +139,12 @@ def test_a_planted_warning_is_found(monkeypatch):
 def test_a_planted_fault_in_printed_source_is_found(monkeypatch):
     sound = onnxscript_ext.to_source
     monkeypatch.setattr(onnxscript_ext, "to_source", lambda m: sound(m).replace(" + ", " - "))
-    assert first_failure("source")[1].cause.startswith("Disagreement")
+    assert first_failure("source", ENDS_ANYWAY)[1].cause.startswith("Disagreement")
 
 
 def test_a_planted_fault_in_eager_mode_is_found_and_shrunk(monkeypatch):
     monkeypatch.setitem(arithmetic._ONE_NODE, "-", "Add")
-    text, failure = first_failure("eager")
+    text, failure = first_failure("eager", ENDS_ANYWAY)
     failure, small = smallest(text, failure)
     assert len(small) < len(text)
     assert compare(small, ["eager"]) == [failure]

@@ -211,6 +211,8 @@ class Statements(Expressions):
         with self.block(is_loop=True):
             header, *body = head()
             body += self.statements(self.dice.between(0 if appends else 1, 2))
+            if self.dice.one_in(5):  # Else few jumps have work before them that they cut short.
+                body += self._jump()
             if accumulator:
                 term = self.tensor(self.scope.variables[accumulator].tensor)
                 body.append(f"{accumulator} = {accumulator} + {term}")

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import linecache
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -73,6 +73,23 @@ def warning_afterwards() -> Iterator[None]:
         _pending.reset(token)
     for caution in pending.values():
         caution.give()
+
+
+@contextlib.contextmanager
+def on_trial() -> Iterator[Callable[[], None]]:
+    """Set aside the warnings of a trace that may be thrown away. Gives a function to keep them."""
+    outer = _pending.get()
+    own: dict[Hashable, _Caution] = {}
+
+    def keep() -> None:
+        if outer is not None:
+            outer.update(own | outer)
+
+    token = _pending.set(None if outer is None else own)
+    try:
+        yield keep
+    finally:
+        _pending.reset(token)
 
 
 def has_source() -> bool:

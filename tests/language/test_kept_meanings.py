@@ -121,6 +121,21 @@ def test_a_line_warns_once_however_often_it_is_traced_or_run():
     check_kept(fn, (i64([7, 2]),), i64(5), *DIVISION)
 
 
+def test_a_trial_with_a_dtype_that_the_state_loses_does_not_warn():
+    @script
+    def cell(h, x):
+        return h / 2 + x, None
+
+    @script
+    def fn(X: FLOAT["N"]):
+        h = 1
+        for x in X:
+            h, _ = cell(h, x)
+        return h, scan(cell, 1, X)[0]
+
+    check(fn, [((f32([1, 2]),), (f32(2.75), f32(2.75)))])
+
+
 def test_a_helper_warns_at_its_own_line():
     def normalised(k):
         k /= 2  # <- here

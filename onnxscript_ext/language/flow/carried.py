@@ -13,6 +13,7 @@ from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.graphs.walk import bodies, is_standard, reads
 from onnxscript_ext.language import trees
+from onnxscript_ext.language.cautions import on_trial
 from onnxscript_ext.language.flow.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.language.locations import describe
 from onnxscript_ext.language.operands import (
@@ -100,12 +101,14 @@ class Carried:
                 self._start_from(earlier)
             while True:
                 try:
-                    scope, state, extra = self._try(trial)
+                    with on_trial() as keep_warnings:
+                        scope, state, extra = self._try(trial)
                 except Mismatch as error:
                     if not self._loosen(trial, error):
                         raise
                     continue
                 if self._accepts(scope, state):
+                    keep_warnings()
                     return scope, extra
 
     def rebuilt(self, tensors: list[Tensor]) -> State:
@@ -290,7 +293,8 @@ class Carried:
         for path, slot in self.slots.items():
             self._vary(slot, fixed[path])
         try:
-            results = dict(trees.leaves(self._try(trial)[1]))
+            with on_trial():
+                results = dict(trees.leaves(self._try(trial)[1]))
         except Refusal:
             return False
         found = False

@@ -78,6 +78,11 @@ def _kind(leaf: Any) -> Kind:
     return leaf.kind if isinstance(leaf, Tensor) else Kind.NUMBER
 
 
+def can_be_undone(roots: Iterable[Any]) -> bool:
+    """Whether a rehearsal could be undone. An iterator that it advanced could not be put back."""
+    return not Snapshot(roots).has_iterator
+
+
 def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
     """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
     arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
@@ -131,8 +136,8 @@ def learn(
     held = [part for root in roots for part in _variables(root)]
     key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
     if key not in current.rehearsed:
-        try:  # An iterator that the trace advanced could not be put back.
-            traced = None if Snapshot(roots).has_iterator else rehearse(trace, roots, own)
+        try:
+            traced = rehearse(trace, roots, own) if can_be_undone(roots) else None
         except Exception:
             traced = None
         if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.

@@ -118,7 +118,8 @@ class Scan:
             return fitted(state, final, may_grow), trees.with_present(outputs, empty)
         mismatch = None
         has_scalar = any(getattr(leaf, "dims", None) == () for leaf in trees.flat(state))
-        if rehearsal.has_numbers(state) or (self.is_masked and has_scalar):
+        is_unsettled = rehearsal.has_numbers(state) or (self.is_masked and has_scalar)
+        if is_unsettled and rehearsal.can_be_undone(self.roots):
             try:
                 final, _ = rehearsal.rehearse(lambda: self.run(state), self.roots)
                 state = fitted(state, final, may_grow)

@@ -10,8 +10,13 @@ import pathlib
 import sys
 import tempfile
 import time
+import tracemalloc
 
 import numpy as np
+from onnxscript import FLOAT
+from onnxscript import opset21 as op
+
+from onnxscript_ext import script
 
 PACKAGES = ("onnxscript_ext", "onnxscript")
 HEADER = """
@@ -48,6 +53,46 @@ def many_states(count):
     steps = [f" {name} = {name} + y" for name in names]
     start = [f"{name} = x" for name in names]
     return [*start, "for i in range(n):", *steps, f"return op.Sum({', '.join(names)})"]
+
+
+class Layer:
+    def __init__(self, width):
+        self.weight = np.full((width, width), 1 / width, np.float32)
+        self.bias = np.zeros(width, np.float32)
+
+
+class Network:
+    """Each layer is a loop that reads `self`, which leads to every other layer."""
+
+    def __init__(self, depth, width):
+        self.layers = [Layer(width) for _ in range(depth)]
+
+    @script
+    def forward(self, X: FLOAT["T", "D"], h: FLOAT["D"]):
+        for k, _ in enumerate(self.layers):
+            for x in X:
+                h = op.Tanh((h + x) @ self.layers[k].weight + self.layers[k].bias)
+        return h
+
+    def export(self):
+        width = len(self.layers[0].bias)
+        return self.forward.to_ir(X=FLOAT["T", width], h=FLOAT[width])
+
+
+def compare_depths(width):
+    few, many = least_times([Network(depth, width).export for depth in (24, 192)], 5)
+    label = f"24 and 192 layers, {width} wide"
+    print(f"{label:<36}{few * 1e3:>10.1f}{many * 1e3:>12.1f}{many / few:>8.1f}", flush=True)
+
+
+def export_large_weights():
+    network = Network(32, 4096)
+    (seconds,) = least_times([network.export], 2)
+    tracemalloc.start()
+    network.export()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(f"export, 2 GiB of weights: {seconds:.2f} s and {peak / 2**20:.0f} MiB more memory")
 
 
 def prepare(package, lines, folder):
@@ -108,6 +153,11 @@ def main():
             if large:
                 jobs = both(program(usual * scale), PACKAGES[:1])
                 compare(f"export, {usual * scale:,} {name}", jobs, 1)
+    print(f"\n{'':<36}{'24, ms':>10}{'192, ms':>12}{'ratio':>8}")
+    for width in (8, 32, 128):
+        compare_depths(width)
+    if large:
+        export_large_weights()
 
 
 if __name__ == "__main__":

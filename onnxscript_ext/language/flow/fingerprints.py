@@ -20,20 +20,22 @@ class Fingerprint:
 
     def __init__(self, owners: Iterable[Any]) -> None:
         distinct = {id(owner): owner for owner in owners}.values()
-        self._arrays = [owner for owner in distinct if isinstance(owner, np.ndarray)]
+        arrays = [owner for owner in distinct if isinstance(owner, np.ndarray)]
+        self._dense = [array for array in arrays if array.flags.c_contiguous]
+        self._strided = [array for array in arrays if not array.flags.c_contiguous]
         self._dicts = [owner for owner in distinct if isinstance(owner, dict)]
         self._holders = [holder for owner in distinct for holder in _holders(owner)]
-        self._items, self._bytes = self._read_items(), self._read_bytes()
+        self._items = self._read_items()
+        self._bytes = list(map(np.ndarray.tobytes, [*self._dense, *self._strided]))
 
     def matches(self) -> bool:
         """Whether every object holds what it did."""
-        return identical(self._read_items(), self._items) and self._read_bytes() == self._bytes
+        buffers: list[Any] = [*self._dense, *map(np.ndarray.tobytes, self._strided)]
+        same_bytes = all(map(bytes.startswith, self._bytes, buffers))  # This makes no copies.
+        return same_bytes and identical(self._read_items(), self._items)
 
     def _read_items(self) -> list[Any]:
         return [*gc.get_referents(*self._holders), *itertools.chain.from_iterable(self._dicts)]
-
-    def _read_bytes(self) -> list[bytes]:
-        return list(map(np.ndarray.tobytes, self._arrays))
 
 
 _BOUNDARY = (object(),)  # So that an item cannot move unseen to the start of the next container.

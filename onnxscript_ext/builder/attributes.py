@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.builder.weights import LARGEST_CONSTANT
 
 _Type = ir.AttributeType
 
@@ -58,6 +59,8 @@ def _text(value: Any) -> str:
 def _tensor(value: Any) -> ir.TensorProtocol:
     if isinstance(value, onnx.TensorProto):
         return ir.serde.deserialize_tensor(value)
+    if isinstance(value, np.ndarray) and value.size <= LARGEST_CONSTANT:
+        value = value.copy()  # A larger one becomes a weight, which is watched for changes.
     return ir.tensor(np.asarray(value) if isinstance(value, np.generic) else value)
 
 

@@ -76,6 +76,13 @@ class Weights:
             if not self._large.covers(array) and checksum(array) != before:
                 raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
 
+    def copy_from(self, array: Array) -> None:
+        """Give their own memory to the initializers that share this array's."""
+        for source in self._sources:
+            tensor = source.value.const_value
+            if tensor is not None and np.may_share_memory(array, source.array):
+                source.value.const_value = as_ir_tensor(tensor.numpy().copy())
+
     def detach(self) -> None:
         """Protect the initializers from later changes to the user's arrays.
 

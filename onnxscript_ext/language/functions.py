@@ -19,6 +19,7 @@ from onnxscript_ext.language.annotations import check_dtypes, read_annotation
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.entry import run_eagerly
 from onnxscript_ext.language.flow.snapshots import read_cell
+from onnxscript_ext.language.rebinding import warn_of_rebound
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
@@ -144,6 +145,7 @@ class Function:
 
     def expand(self, *args: Any, **kwargs: Any) -> Any:
         """Run the function's Python with the current engine."""
+        warn_of_rebound(self.function, self._globals, self._cells)
         annotations = self.annotations
         if annotations:
             for name, value in bind(self.signature, self.__name__, args, kwargs).items():

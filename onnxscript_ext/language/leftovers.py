@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from onnxscript_ext.graphs.source_lines import SourceLine, lines_of
 from onnxscript_ext.language.cautions import warn
 from onnxscript_ext.language.flow.snapshots import Snapshot, holds_traced
@@ -22,9 +26,12 @@ def put_back(start: Snapshot, tracer: Tracer, definition: SourceLine) -> None:
     changes = start.changes()
     if all(change.added is not None and not holds_traced(change.added) for change in changes):
         return
-    start.undo()
-    is_stuck = not start.is_unchanged()
     for change in changes:
+        if isinstance(change.owner, np.ndarray):
+            tracer.builder.weights.copy_from(change.owner)
+    start.undo()
+    for change in changes:
+        is_stuck = isinstance(change.owner, Iterator)
         lines = filter(is_users, lines_of(tracer.changed_at.get(id(change.owner), ())))
         warn(
             f"{change.name} is changed by the script, but not by the model",

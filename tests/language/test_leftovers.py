@@ -117,7 +117,7 @@ def test_a_cache_and_a_log_of_python_values_stay():
 
 def test_a_block_sees_what_the_script_has_put_on_self():
     class Net:
-        scale = None
+        scale = 1.0
 
         @script
         def forward(self, X: FLOAT["T"], flag: BOOL):
@@ -126,7 +126,7 @@ def test_a_block_sees_what_the_script_has_put_on_self():
                 for x in X:
                     total = total + x * self.scale
             if flag:
-                setattr(self, "scale", 1.0)  # noqa: B010
+                setattr(self, "scale", 5.0)  # noqa: B010
             return total
 
     net = Net()
@@ -134,7 +134,7 @@ def test_a_block_sees_what_the_script_has_put_on_self():
         net.forward.to_model_proto()
     with pytest.warns(ModelWarning, match="is changed by the script"):
         assert_same(net.forward.compile(flag=False)(ONES), f32(10))
-    assert net.scale is None
+    assert not vars(net)
 
 
 def forever():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType
 from typing import Any
 
@@ -81,6 +81,21 @@ def _kind(leaf: Any) -> Kind:
 def can_be_undone(roots: Iterable[Any]) -> bool:
     """Whether a rehearsal could be undone. An iterator that it advanced could not be put back."""
     return not Snapshot(roots).has_iterator
+
+
+def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
+    """A function that puts the state back as it is now, or gives False if that cannot be done."""
+    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    state = Snapshot(roots, large=arrays)
+
+    def undo() -> bool:
+        if any(isinstance(change.owner, Iterator) for change in state.changes()):
+            return False
+        arrays.restore()
+        state.undo()
+        return True
+
+    return undo
 
 
 def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:

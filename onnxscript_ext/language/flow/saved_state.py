@@ -9,7 +9,7 @@ import pickle
 import queue
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import (
     CellType,
     CodeType,
@@ -72,9 +72,16 @@ class _Saved(NamedTuple):
     read: Callable[[], list[Any]]
     write: Callable[[list[Any]], Any]
     items: list[Any]
+    variables: Sequence[str] = ()
+    """The name of each item, if they are global variables."""
 
     def is_changed(self) -> bool:
         return not identical(self.read(), self.items)
+
+    def change(self) -> Change:
+        named = zip(self.variables, self.items, self.read(), strict=False)
+        changed = (f"the global variable `{name}`" for name, old, new in named if old is not new)
+        return Change(next(changed, self.name), self.owner, _added(self))
 
 
 class SavedState:
@@ -105,7 +112,7 @@ class SavedState:
 
     def own_changes(self) -> list[Change]:
         """Everything that was saved here and is not as it was."""
-        found = [Change(s.name, s.owner, _added(s)) for s in self._saved if s.is_changed()]
+        found = [saved.change() for saved in self._saved if saved.is_changed()]
         for name, items, before in self.lists:
             if not identical(now := list.copy(items), before):
                 grew = identical(now[: len(before)], before)
@@ -248,9 +255,10 @@ class SavedState:
                 if value is _EMPTY:
                     del scope[name]
 
-        self._track(
-            "a global variable", scope, lambda: [scope.get(n, _EMPTY) for n in names], write
-        )
+        def read() -> list[Any]:
+            return [scope.get(name, _EMPTY) for name in names]
+
+        self._saved.append(_Saved("a global variable", scope, read, write, read(), names))
         return [(f"`{name}`", scope[name]) for name in names if name in scope]
 
     def _save_class(self, kind: type) -> Found:

@@ -128,6 +128,7 @@ class Scan:
             except Exception as error:  # Then the first step shows the types, and runs again.
                 mismatch = error if isinstance(error, Mismatch) else None
 
+        undo_first_step = rehearsal.checkpoint(self.roots)
         while len(steps) < length:
             try:
                 after, outputs = self.step(trees.copied(state), self._slices(len(steps)))
@@ -136,7 +137,7 @@ class Scan:
                     raise
                 raise mismatch from None  # It says what is wrong with a number as the state.
             before, state = state, fitted(state, after, may_grow)
-            if state is before:
+            if state is before or not (steps or undo_first_step()):
                 results = trees.aligned(state, after, (), enters_and_leaves)
                 state = rehearsal.like(trees.refilled(state, results), state)
                 steps.append(trees.present(outputs))

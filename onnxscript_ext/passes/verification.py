@@ -88,13 +88,21 @@ def verify(
     compared = [k for k, value in enumerate(first.graph.outputs) if value.name not in noisy]
     judge = Judge(first, second, script, Tolerance(rtol, atol), compared)
     limit = limit and 10 * limit
-    as_written = _compare(judge, trials, limit, optimized=False)
-    optimized = _compare(judge, _for_default_session(judge, trials, limit), limit, optimized=True)
+    as_written, excuse = _compare(judge, trials, limit, optimized=False)
+    trials = _for_default_session(judge, trials, limit)
+    optimized, later_excuse = _compare(judge, trials, limit, optimized=True)
+    if excuse or later_excuse:
+        warnings.warn(excuse or later_excuse, ModelWarning, stacklevel=2)
     return max(as_written, optimized) if has_script or result is None else as_written
 
 
-def _compare(judge: Judge, trials: list[Trial], limit: float | None, *, optimized: bool) -> float:
-    """Run the result in one kind of session. Returns the largest difference that is allowed."""
+def _compare(
+    judge: Judge, trials: list[Trial], limit: float | None, *, optimized: bool
+) -> tuple[float, str]:
+    """Run the result in one kind of session, and raise Error at a fault.
+
+    Returns the largest difference within the tolerance, and the message of any that is no fault.
+    """
     role = "the model" if judge.script else "the result"
     if optimized:
         role += ", with onnxruntime's optimisations on as in a default session,"
@@ -104,7 +112,7 @@ def _compare(judge: Judge, trials: list[Trial], limit: float | None, *, optimize
             unequal = f", though the original accepts inputs that differ in {trial.unequal!r},"
             with blaming(role.rstrip(",") + unequal if trial.unequal else role, trial.feeds):
                 outputs.append(session.run(trial.feeds, seconds=limit))
-    largest, excuse = 0.0, None
+    largest, excuse = 0.0, ""
     for trial, actual in zip(trials, outputs, strict=True):
         found = judge.judge(trial, actual, optimized=optimized)
         if not isinstance(found, Verdict):
@@ -113,9 +121,7 @@ def _compare(judge: Judge, trials: list[Trial], limit: float | None, *, optimize
             raise Error(found.message)
         else:
             excuse = excuse or found.message
-    if excuse:
-        warnings.warn(excuse, ModelWarning, stacklevel=3)
-    return largest
+    return largest, excuse
 
 
 def _for_default_session(judge: Judge, trials: list[Trial], limit: float | None) -> list[Trial]:

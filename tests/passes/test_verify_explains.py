@@ -75,6 +75,17 @@ def test_the_step_and_the_branch_are_named():
     )
 
 
+def test_a_weight_that_a_loop_carries_is_not_blamed():
+    text = """(float[3] x) => (float[3] y) {
+        y, kept = Loop (n, "", x, w) <body = b (int64 t, bool c, float[3] h, float[3] u)
+            => (bool d, float[3] g, float[3] v) {
+            d = Identity (c) v = Identity (u) k = Neg (u) m = Mul (h, k) g = Sin (m) }> }"""
+    first, second = (
+        parse(t, n=np.int64(3), w=floats(3)) for t in (text, text.replace("Sin", "Cos"))
+    )
+    assert "is 'g', from Sin, at step 0" in complaint(first, simplify(second))
+
+
 def logistic(step, rate=3.9):
     return parse(
         f"""(float[8] x) => (float[8] y) {{ s = Sigmoid (x)

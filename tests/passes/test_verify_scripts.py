@@ -102,6 +102,37 @@ def test_float16_that_onnxruntime_keeps_wide_is_no_fault():
         )
 
 
+def test_float16_inside_does_not_excuse_small_outputs_that_are_wrong():
+    @script
+    def scaled(x: FLOAT16[8], factor):
+        return op.Cast(op.Tanh(x) * x + x, to=FLOAT.dtype) * factor
+
+    assert verify(scaled, factor=0.001) < 1e-5
+    with pytest.raises(Error, match="more than noise"):
+        verify(scaled, scaled.to_model_proto(factor=0.002), factor=0.001)
+
+
+def test_a_value_that_python_draws_anew_is_no_rounding():
+    @script
+    def jitter(x: FLOAT[3]):
+        moved = x + np.random.default_rng().random(3, np.float32)
+        return op.Tanh(moved)
+
+    with pytest.raises(Error, match=r"(?s)moved = x \+ .*more than noise"):
+        verify(jitter)
+
+
+def test_a_loop_that_ends_sooner():
+    @script
+    def halve(x: FLOAT, limit):
+        while x > limit:
+            x = x / 2
+        return x
+
+    with pytest.raises(Error, match=r"from Greater.*at step 2 of the loop at line"):
+        verify(halve, halve.to_ir(limit=1.0), {"x": 8}, limit=0.1)
+
+
 def test_random_outputs_are_left_out():
     @script
     def noisy(x: FLOAT[4]):

@@ -25,6 +25,8 @@ class Tolerance:
     """Of the largest wanted element, by which any element may be off."""
     reach: float = 2.0
     """How many times as far off as the alternatives an element may be."""
+    through_float16: bool = False
+    """Whether wider floats may have been computed in float16, and be only that precise."""
 
     def gap(self, want: Any, got: Any, alternatives: Sequence[Any] = ()) -> float:
         """The largest difference between floats. Raises Difference if the values do not agree.
@@ -72,17 +74,20 @@ class Tolerance:
     def _close(self, want: np.ndarray, got: np.ndarray) -> np.ndarray:
         if want.dtype.kind != "f":
             return np.asarray(got == want)
-        least = _HALF_TOLERANCE if want.dtype.itemsize == 2 else 0.0
+        rtol, atol = self.rtol, self.atol
+        if want.dtype.itemsize == 2:
+            rtol, atol = max(rtol, _HALF_TOLERANCE), max(atol, _HALF_TOLERANCE)
+        elif self.through_float16:  # Scaled, or any two small outputs would agree.
+            scale = min(1.0, _largest(want))
+            rtol, atol = max(rtol, _HALF_TOLERANCE), max(atol, _HALF_TOLERANCE * scale)
         with np.errstate(all="ignore"):
-            return np.asarray(
-                np.isclose(got, want, max(self.rtol, least), max(self.atol, least), equal_nan=True)
-            )
+            return np.asarray(np.isclose(got, want, rtol, atol, equal_nan=True))
 
     def _excused(
         self, want: np.ndarray, got: np.ndarray, alternatives: Sequence[Any]
     ) -> np.ndarray:
         exact = want.astype(np.float64)
-        slack = np.full(want.shape, self.share * np.abs(exact[np.isfinite(exact)]).max(initial=0))
+        slack = np.full(want.shape, self.share * _largest(exact))
         excused = np.zeros(want.shape, bool)
         with np.errstate(all="ignore"):
             for other in alternatives:
@@ -91,3 +96,7 @@ class Tolerance:
                     spread = np.nan_to_num(np.abs(other - exact), nan=0, posinf=0)
                     slack = np.maximum(slack, self.reach * spread)
             return np.asarray(excused | ((slack > 0) & (np.abs(got - exact) <= slack + self.atol)))
+
+
+def _largest(values: np.ndarray) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))

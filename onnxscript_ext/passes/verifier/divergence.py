@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.loops import view_loop
+from onnxscript_ext.graphs.loops import LoopView, view_loop
 from onnxscript_ext.graphs.source_lines import SourceLine, origin_of
-from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.passes.verifier.differences import Tolerance
 from onnxscript_ext.passes.verifier.subjects import EagerScript
-from onnxscript_ext.passes.verifier.traces import Step, Trace, ancestry, cut, name
+from onnxscript_ext.passes.verifier.traces import Step, Trace, ancestry, cut, name, past_copies
 
 _MAX_RECORDED_BYTES = 2**29
 _SEARCH_SECONDS = 30.0
@@ -92,27 +93,43 @@ def _first_lost(
         return None
     node = lost[0].producer()
     assert node is not None
-    steps = first.steps(node)
     goals = [value for value in lost if value.producer() is node]
-    results = _results_behind(node, steps[0].graph, goals) if steps else []
-    if node.op_type == "If" and results:
-        return _first_lost(steps[0], results[0], others, tolerance, rows)
-    twins = _twin_steps(node, first, others, tolerance) if steps else None
-    for number, step in enumerate(steps if twins is None else steps[: len(twins)]):
-        theirs = others if twins is None else _with_branches(twins[number])
-        hoisted = _rows(others, number)
+    if is_standard(node, "If"):
+        branch = next(first.steps(node))
+        (result, *_) = _results_behind(node, branch.graph, goals[:1])
+        found = _first_lost(branch, result, others, tolerance, rows)
+    else:
+        view = view_loop(node)
+        found = view and _first_lost_step(first, view, goals, others, tolerance)
+    return found or Divergence(lost[0], first.path)
+
+
+def _first_lost_step(
+    first: Trace, loop: LoopView, goals: list[ir.Value], others: list[Trace], tolerance: Tolerance
+) -> Divergence | None:
+    """Follow a loop beside the other run's, or beside its main graph if it has no such loop."""
+    results = _results_behind(loop.node, loop.body, goals)
+    twins = _twin_steps(loop.node, first, others, tolerance)
+    previous = None
+    for step, twin in itertools.zip_longest(first.steps(loop.node), twins or ()):
+        if step is None or (twins is not None and twin is None):  # One loop ends sooner.
+            if loop.control is None or previous is None:
+                return None
+            return Divergence(past_copies(loop.control.updated_condition), previous.path)
+        theirs = others if twin is None else _with_branches(twin)
+        hoisted = _rows(others, step.path[-1].number)
         pool = _Pool([*_values(theirs), *hoisted], tolerance)
         result = next((v for v in results if step.computed[name(v)] not in pool), None)
-        if result is None:
-            continue
-        if twins is None and number == 0:  # An operator such as LSTM may just hide its steps.
-            break
-        found = _first_lost(step, result, theirs, tolerance, hoisted)
-        found = found or Divergence(result, step.path)
-        want = step.computed[name(result)]
-        found.result = found.result or StepResult(result, step.path, want, pool.like(want))
-        return found
-    return Divergence(lost[0], first.path)
+        if result is not None:
+            if twins is None and previous is None:  # An operator such as LSTM hides its steps.
+                return None
+            found = _first_lost(step, result, theirs, tolerance, hoisted)
+            found = found or Divergence(result, step.path)
+            want = step.computed[name(result)]
+            found.result = found.result or StepResult(result, step.path, want, pool.like(want))
+            return found
+        previous = step
+    return None
 
 
 def _with_branches(trace: Trace) -> list[Trace]:
@@ -143,7 +160,7 @@ def _lost(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
 
 def _twin_steps(
     loop: ir.Node, first: Trace, others: list[Trace], tolerance: Tolerance
-) -> list[Trace] | None:
+) -> Iterator[Trace] | None:
     """The steps of the other run's loop that stands for this one, whose results differ."""
     pool = _Pool(first.values.values(), tolerance)
     wrong = [
@@ -206,27 +223,31 @@ def between_sessions(
     value = changed(count)[-1]
     node = value.producer()
     assert node is not None
-    steps = trace.steps(node)
-    if steps and (found := _first_changed_step(steps, node, value, tolerance)):
-        return found
-    return Divergence(value, trace.path)
+    return _first_changed_step(trace, node, value, tolerance) or Divergence(value, trace.path)
 
 
 def _first_changed_step(
-    steps: list[Trace], node: ir.Node, goal: ir.Value, tolerance: Tolerance
+    trace: Trace, node: ir.Node, goal: ir.Value, tolerance: Tolerance
 ) -> Divergence | None:
-    results = _results_behind(node, steps[0].graph, [goal])
-    with cut(steps[0].model, results, steps[0].given, optimize=True) as run:
-        pairs = (
-            StepResult(result, step.path, step.computed[name(result)], [got[name(result)]])
-            for step in steps
-            for got in [run(step.given)]
-            for result in results
-        )
-        first = next((r for r in pairs if not tolerance.allows(r.want, r.candidates[0])), None)
-    found = first and between_sessions(steps[first.path[-1].number], results, tolerance)
-    if found and view_loop(node) is not None:
-        found.result = found.result or first
+    """Run each step of a body again, optimised, on the inputs that it had when it was not."""
+    steps = trace.steps(node)
+    if (start := next(steps, None)) is None:
+        return None
+    results = _results_behind(node, start.graph, [goal])
+    with cut(trace.model, results, start.given, optimize=True) as run:
+        for step in itertools.chain([start], steps):
+            got = run(step.given)
+            changed = [
+                v for v in results if not tolerance.allows(step.computed[name(v)], got[name(v)])
+            ]
+            if changed:
+                break
+        else:
+            return None
+    found = between_sessions(step, results, tolerance)
+    if found and not found.result and view_loop(node) is not None:
+        key = name(changed[0])
+        found.result = StepResult(changed[0], step.path, step.computed[key], [got[key]])
     return found
 
 

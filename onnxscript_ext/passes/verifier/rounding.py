@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,17 +34,19 @@ class Noise:
     """Runs of a model in which the operands of arithmetic are off in their last two bits."""
 
     def __init__(self, model: ir.Model, feeds: Feeds, tolerance: Tolerance) -> None:
-        self._model, self._feeds = _with_noise(model), feeds
+        self._plain, self._model, self._feeds = model, _with_noise(model), feeds
         self._tolerance = dataclasses.replace(tolerance, reach=_REACH)
 
     def explains_outputs(
         self, wanted: dict[int, Any], actual: Sequence[Any], seconds: float
     ) -> bool:
         """Whether noise moves the outputs at these positions about as far as ``actual`` is off."""
+        with session_of(self._plain) as session:
+            plain = session.run(self._feeds, seconds=seconds)
         with session_of(self._model) as session:
             samples = [session.run(self._feeds, seconds=seconds) for _ in range(_SAMPLES)]
         return all(
-            self._tolerance.allows(want, actual[k], [sample[k] for sample in samples])
+            self._tolerance.allows(want, actual[k], [_moved(want, plain[k], s[k]) for s in samples])
             for k, want in wanted.items()
         )
 
@@ -54,11 +57,25 @@ class Noise:
             trace = Trace.of(self._model, self._feeds)
             for loop, number in result.path:
                 twin = next(node for node in trace.graph if name_of(node) == name_of(loop))
-                if number >= len(steps := trace.steps(twin)):
+                step = next(itertools.islice(trace.steps(twin), number, None), None)
+                if step is None:
                     return True  # Noise even changes how often the loop runs.
-                trace = steps[number]
+                trace = step
             samples.append(trace.computed.get(name(result.value)))
         return any(self._tolerance.allows(result.want, got, samples) for got in result.candidates)
+
+
+def _moved(want: Any, plain: Any, noisy: Any) -> Any:
+    """``want``, moved as noise moves the model's result. Eager mode's may not be that result."""
+    if Tolerance(0, 0).allows(want, plain):
+        return noisy
+    values = want, plain, noisy
+    if not all(isinstance(v, np.ndarray) and v.shape == want.shape for v in values):
+        return want
+    if want.dtype.kind != "f":
+        return want
+    with np.errstate(all="ignore"):
+        return np.asarray(want + (noisy.astype(np.float64) - plain))
 
 
 def _with_noise(model: ir.Model) -> ir.Model:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,7 +22,7 @@ from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard, reads
 from onnxscript_ext.passes.verifier.sessions import Feeds, session_of
 
 _MAX_STEPS = 2000
-_MAX_BYTES = 2**28  # Of the values of one loop's steps.
+_BATCH_BYTES = 2**26
 _SECONDS = 60.0
 _PLAIN_INITIALIZERS_SINCE = 4
 
@@ -39,10 +38,22 @@ def name(value: ir.Value) -> str:
     return value.name or ""
 
 
+def past_copies(value: ir.Value) -> ir.Value:
+    """The value of which this one is a copy, through any number of Identity nodes."""
+    while (node := value.producer()) is not None and is_standard(node, "Identity"):
+        value = reads(node)[0]
+    return value
+
+
 def flattened(model: ir.Model) -> ir.Model:
-    """A copy without calls, in which a name means one value."""
+    """A copy without calls, in which a name means one value and no loop carries a weight."""
     copy = working_copy(model)
     expand_calls(copy)
+    for view in filter(None, map(view_loop, all_nodes(copy.graph))):
+        for state in view.states:
+            source = past_copies(state.updated)
+            for user, index in list(source.uses()) if source is state.inner else ():
+                user.replace_input_with(index, state.initial)
     make_names_unique(copy.graph)
     return copy
 
@@ -68,54 +79,58 @@ class Trace:
     def values(self) -> Feeds:
         return collections.ChainMap(self.computed, self.given)  # type: ignore[arg-type]
 
-    def steps(self, node: ir.Node) -> list[Trace]:
-        """The first runs of the body of a Scan, Loop or If. There are none for another node."""
+    def steps(self, node: ir.Node) -> Iterator[Trace]:
+        """The runs of the body of a Scan, Loop or If. There are none for another node."""
         view = view_loop(node)
         if view is None and not is_standard(node, "If"):
-            return []
+            return
         operands = [value for value in node.inputs if value is not None]
         with cut(self.model, operands, self.values) as run:
             known = run(self.values)
         if view is not None:
-            return self._loop(view, known)
+            yield from self._loop(view, known)
+            return
         taken = "then_branch" if known[name(operands[0])].item() else "else_branch"
         body = node.attributes[taken].as_graph()
         with cut(self.model, _varying(body, self.values), self.values) as run:
-            path = (*self.path, Step(node, 0))
-            return [Trace(self.model, body, self.values, run(self.values), path)]
+            computed = run(self.values)
+        yield Trace(self.model, body, self.values, computed, (*self.path, Step(node, 0)))
 
-    def _loop(self, view: LoopView, known: Feeds) -> list[Trace]:
-        control, steps, size = view.control, list[Trace](), 0
+    def _loop(self, view: LoopView, known: Feeds) -> Iterator[Trace]:
+        control = view.control
         carried = {name(state.inner): known[name(state.initial)] for state in view.states}
         updates = {name(state.inner): name(state.updated) for state in view.states}
-        rows = {
-            name(part.inner): np.moveaxis(known[name(part.outer)], part.axis, 0)[
-                :: -1 if part.reverse else 1
-            ]
-            for part in view.scanned
-        }
+        rows = {}
+        for part in view.scanned:
+            ordered = np.moveaxis(known[name(part.outer)], part.axis, 0)
+            rows[name(part.inner)] = ordered[::-1] if part.reverse else ordered
         if control is not None:
             trips = _MAX_STEPS if control.trips is None else known[name(control.trips)].item()
             rows[name(control.counter)] = np.arange(min(trips, _MAX_STEPS))
             start = True if control.condition is None else known[name(control.condition)].item()
             carried[name(control.inner_condition)] = np.array(start)
             updates[name(control.inner_condition)] = name(control.updated_condition)
+        count = min(_MAX_STEPS, *map(len, rows.values()))
 
-        with contextlib.ExitStack() as stack:
-            run = None
-            for number, row in enumerate(
-                itertools.islice(zip(*rows.values(), strict=False), _MAX_STEPS)
-            ):
-                if size > _MAX_BYTES or (control and not carried[name(control.inner_condition)]):
-                    break
-                inner = carried | dict(zip(rows, map(np.array, row), strict=True))
-                given = collections.ChainMap(inner, self.values)  # type: ignore[arg-type]
-                run = run or stack.enter_context(cut(self.model, _varying(view.body, given), given))
-                path = (*self.path, Step(view.node, number))
-                steps.append(step := Trace(self.model, view.body, given, run(given), path))
-                size += sum(getattr(value, "nbytes", 0) for value in step.computed.values())
-                carried = {state: step.computed[result] for state, result in updates.items()}
-        return steps
+        def inputs_of(number: int) -> Feeds | None:
+            if number >= count or (control and not carried[name(control.inner_condition)]):
+                return None
+            inner = carried | {key: np.array(row[number]) for key, row in rows.items()}
+            return collections.ChainMap(inner, self.values)  # type: ignore[arg-type]
+
+        # Steps run in growing batches, so that no helper process is held while the caller works.
+        done = 0
+        while (given := inputs_of(done)) is not None:
+            batch, size = list[Trace](), 0
+            with cut(self.model, _varying(view.body, given), given) as run:
+                while given is not None and len(batch) < 8 + done and size < _BATCH_BYTES:
+                    computed, path = run(given), (*self.path, Step(view.node, done + len(batch)))
+                    batch.append(Trace(self.model, view.body, given, computed, path))
+                    size += sum(getattr(value, "nbytes", 0) for value in computed.values())
+                    carried = {state: computed[result] for state, result in updates.items()}
+                    given = inputs_of(done + len(batch))
+            done += len(batch)
+            yield from batch
 
 
 def _varying(graph: ir.Graph, given: Feeds) -> list[ir.Value]:

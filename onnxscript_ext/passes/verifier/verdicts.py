@@ -57,11 +57,13 @@ class Judge:
 
     def judge(self, trial: Trial, actual: list[Any], *, optimized: bool) -> float | Verdict:
         """The largest difference if the outputs agree, and else what to tell the user."""
-        found = self._gap(trial, actual)
+        found = self._gap(trial, actual, self.tolerance)
         # Only between two files as they are written must float16 be rounded in the same places.
         may_widen = not isinstance(found, float) and (optimized or self.script is not None)
-        if may_widen and self._has_float16 and (wide := _attempt(lambda: self._wide(trial))):
-            found = self._gap(trial, actual, wide)
+        if may_widen and self._has_float16:
+            wide = _attempt(lambda: [self._wide(trial)]) or []
+            coarse = dataclasses.replace(self.tolerance, through_float16=True)
+            found = self._gap(trial, actual, coarse, *wide)
         if isinstance(found, float):
             return found
         index, reason = found
@@ -93,12 +95,12 @@ class Judge:
         return Verdict("\n  ".join(lines), is_fault=not (is_rounding and is_runtimes))
 
     def _gap(
-        self, trial: Trial, actual: list[Any], *others: list[Any]
+        self, trial: Trial, actual: list[Any], tolerance: Tolerance, *others: list[Any]
     ) -> float | tuple[int, Difference]:
         largest = 0.0
         for k in self.compared:
             try:
-                gap = self.tolerance.gap(trial.expected[k], actual[k], [o[k] for o in others])
+                gap = tolerance.gap(trial.expected[k], actual[k], [o[k] for o in others])
             except Difference as reason:
                 return k, reason
             largest = max(largest, gap)
@@ -167,8 +169,12 @@ class Judge:
         if node is not None:
             text += f", from {node.op_type}" + (f" node {node.name!r}" if node.name else "")
         for holder, number in reversed(start.path):
-            where = "in a branch" if holder.op_type == "If" else f"at step {number}"
-            text += f", {where} of the {holder.op_type} that gives {holder.outputs[0].name!r}"
+            place = self._line_of(holder)
+            if place is None:
+                where = "in a branch" if holder.op_type == "If" else f"at step {number}"
+                text += f", {where} of the {holder.op_type} that gives {holder.outputs[0].name!r}"
+            elif holder.op_type != "If":  # The line shows the branch, and most Ifs are guards.
+                text += f", at step {number} of the loop at line {place.line}"
         line = node and self._line_of(node)
         return [f"{text}.", *([str(line).strip()] if line else [])]
 

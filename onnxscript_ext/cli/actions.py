@@ -209,7 +209,9 @@ def verify(
     sizes: list[str] | None,
     assume: list[str] | None,
     feeds: Path | None,
-    **tolerances: float,
+    *,
+    rtol: float,
+    atol: float,
 ) -> None:
     if bind and not any(map(scripts.script_file, targets)):
         raise Error("--bind is for a script, named as FILE.py:NAME, and only models are given")
@@ -224,7 +226,10 @@ def verify(
             first = subjects[0] if isinstance(subjects[0], ir.Model) else subjects[0].to_ir()
         job = Job(targets[0], None, inputs, sizes, assume, feeds=feeds, model=first)
         with working("Running both"):
-            gap = onnxscript_ext.verify(*subjects, feeds=job.feeds, **job.premises, **tolerances)
+            result = subjects[1] if len(subjects) > 1 else None
+            gap = onnxscript_ext.verify(
+                subjects[0], result, job.feeds, rtol=rtol, atol=atol, **job.premises
+            )
     show(_agreement(gap))
 
 

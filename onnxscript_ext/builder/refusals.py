@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
+from collections.abc import Callable
+
 from onnxscript_ext.errors import ConversionError, ShapeError
+
+listener: contextvars.ContextVar[Callable[[Refusal], None] | None]
+listener = contextvars.ContextVar("listener", default=None)
+"""Is told of each refusal as it is made, because other code may catch it."""
 
 
 class Refusal(ConversionError):
@@ -12,6 +19,8 @@ class Refusal(ConversionError):
         super().__init__(reason)
         self.reason = reason
         self.advice = list(advice)
+        if tell := listener.get():
+            tell(self)
 
 
 class Mismatch(Refusal, ShapeError):

@@ -17,6 +17,7 @@ from onnxscript_ext.language import (  # noqa: F401
     lists,
     operators,
     scripts,
+    sharing,
     sizes,
     ufuncs,
 )

@@ -23,6 +23,7 @@ from onnxscript_ext.language.leftovers import put_back
 from onnxscript_ext.language.locations import is_users, located
 from onnxscript_ext.language.operands import NUMERIC, firm
 from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.swallowed import warning_of_swallowed
 from onnxscript_ext.language.tracer import Plan, Restart, Tracer
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def convert(
             arrays.mark_outside()
             with _leaving_as_found(earlier, tracer, script.place):
                 with running(tracer), language.bridge.routing(), collector_paused():
-                    result = work(tracer)
+                    result = warning_of_swallowed()(work)(tracer)
                 tracer.aliases.check_unchanged()
             return result
         except Restart:
@@ -89,7 +90,7 @@ def run_eagerly(
     """Call with tensors in place of arrays, and give arrays back."""
     bridge = language.bridge
     try:
-        with warning_afterwards(), running(Eager()), bridge.routing():
+        with warning_afterwards(), running(Eager()), bridge.routing(), warning_of_swallowed():
             given = trees.flat((args, kwargs))
             inner_args, inner_kwargs = trees.refilled((args, kwargs), map(_as_tensor, given))
             result = _as_arrays(function(*inner_args, **inner_kwargs))

@@ -10,6 +10,7 @@ import numpy as np
 from onnxscript_ext import language
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.operands import operand
+from onnxscript_ext.language.sharing import as_view
 from onnxscript_ext.language.tensor import DType, Tensor
 
 HASHED = (dict, Mapping, Set)
@@ -55,7 +56,7 @@ class _Items:
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
         if isinstance(owner, np.ndarray) and _has_tensor(index):
-            return language.indexing.subscript(operand(owner), index)
+            return as_view(language.indexing.subscript(operand(owner), index), owner, index)
         key = key_in(owner, index)
         read = language.helpers.special_method(owner, "__getitem__")
         return owner[key] if read is None else read(key)

@@ -98,11 +98,13 @@ class _UfuncHook:
 class Tensor:
     """A value of a script: a tensor, or an ONNX sequence or optional."""
 
-    __slots__ = ("element", "kind")
+    __slots__ = ("element", "kind", "viewed")
     __array_ufunc__ = _UfuncHook()
 
     element: ir.DataType | None
     kind: Kind
+    viewed: Any
+    """Set if in NumPy this would share the memory of that tensor or array."""
 
     @property
     def type(self) -> Type:
@@ -141,7 +143,8 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
-        return language.operators.apply("Transpose", self.of_kind(Kind.TENSOR)).of_kind(self.kind)
+        flipped = language.operators.apply("Transpose", self.of_kind(Kind.TENSOR))
+        return language.sharing.as_view(flipped.of_kind(self.kind), self)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values with another dtype, as NumPy converts them."""
@@ -184,7 +187,7 @@ class Tensor:
         return np.array(language.known.python_value(self, "a NumPy array"), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
-        return language.indexing.subscript(self, index)
+        return language.sharing.as_view(language.indexing.subscript(self, index), self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise Refusal(

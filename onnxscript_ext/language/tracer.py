@@ -16,7 +16,7 @@ from onnxscript_ext.builder.large_arrays import LargeArrays, memory_key
 from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import LARGEST_CONSTANT, Array, Weights
-from onnxscript_ext.graphs.source_lines import Frames, origin_of
+from onnxscript_ext.graphs.source_lines import Frames, SourceLine, origin_of
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.language.aliases import Aliases
 from onnxscript_ext.language.engines import active_engine
@@ -106,6 +106,8 @@ class Tracer:
         """Counts what works on Python's numbers, but may not on those of a Loop."""
         self.divided: dict[ir.Value, str] = {}
         """The results of a `/` or `%` between numbers, which on tensors could be another."""
+        self.rebound: dict[int, tuple[Any, SourceLine]] = {}
+        """By its id, each value that a `+=` in a block has replaced, with that line."""
         self.trials = Trials()
         self._entry = entry
         self._rehearsal = rehearsal

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import operator
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.language.engines import active_engine
+from onnxscript_ext.graphs.source_lines import SourceLine
+from onnxscript_ext.language.cautions import warn
+from onnxscript_ext.language.eager import engine
+from onnxscript_ext.language.engines import Engine, active_engine
 from onnxscript_ext.language.flow.effects import check_change
 from onnxscript_ext.language.lookups import indexed
-from onnxscript_ext.language.tensor import Kind, Tensor
+from onnxscript_ext.language.sharing import rewritten_frames, seen_by
+from onnxscript_ext.language.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType
 
@@ -21,6 +27,11 @@ _OPERATORS = {
     "FloorDiv": "floordiv", "LShift": "lshift", "MatMult": "matmul", "Mod": "mod", "Mult": "mul",
     "Pow": "pow", "RShift": "rshift", "Sub": "sub",
 }  # fmt: skip
+
+_SEARCHES = 3
+"""How often one run looks for other names at one place. A loop shows them by its second step."""
+_searched: weakref.WeakKeyDictionary[Engine, collections.Counter[Hashable]]
+_searched = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -37,27 +48,75 @@ class Updates:
             check_change(tracer, owner, appends=appends or self.in_helper)
         return owner
 
-    def variable(self, kind: str, left: Any, right: Any) -> Any:
-        """``left += right``. Only a helper changes an array in place, and nothing a tensor."""
-        name = _OPERATORS[kind]
-        if isinstance(left, np.ndarray):
-            in_place = self.in_helper and not isinstance(right, Tensor)
-        else:
-            in_place = not (isinstance(left, list) and _is_array(right))
-        if in_place and isinstance(left, list | dict | set | np.ndarray):
+    def variable(
+        self, kind: str, left: Any, right: Any, name: str | None = None, holder: Any = None
+    ) -> Any:
+        """``left += right``, for the variable ``name`` or for a part of ``holder``.
+
+        Only a helper changes an array in place, and nothing changes a tensor.
+        """
+        operation = _OPERATORS[kind]
+        if isinstance(left, np.ndarray) and self.in_helper and not isinstance(right, Tensor):
+            # The copy spares a refusal, and no one can tell.
+            is_copied = name and _is_in_use(left) and seen_by(left, name) is None
+            left = left.copy() if is_copied else self.changed(left)
+        elif isinstance(left, np.ndarray | Tensor) or (isinstance(left, list) and _is_array(right)):
+            if _is_mutable_in_numpy(left) and not isinstance(holder, np.ndarray | Tensor):
+                _check_rebinding(left, name, holder)
+            return getattr(operator, f"__{operation}__")(left, right)
+        elif isinstance(left, list | dict | set):
             self.changed(left, appends=kind == "Add")
-        return getattr(operator, f"__i{name}__" if in_place else f"__{name}__")(left, right)
+        return getattr(operator, f"__i{operation}__")(left, right)
 
     def item(self, kind: str, owner: Any, key: Any) -> Callable[[Any], None]:
         """``owner[key] += ...``, which reads the item before the right side runs."""
         items = indexed(owner)
         left = items[key]
-        return lambda right: operator.setitem(items, key, self.variable(kind, left, right))
+        return lambda x: operator.setitem(items, key, self.variable(kind, left, x, None, owner))
 
     def attribute(self, kind: str, owner: Any, name: str) -> Callable[[Any], None]:
         """``owner.name += ...``."""
         left = getattr(owner, name)
-        return lambda right: setattr(owner, name, self.variable(kind, left, right))
+        return lambda x: setattr(owner, name, self.variable(kind, left, x, None, owner))
+
+
+def _is_in_use(array: Any) -> bool:
+    """Whether the model holds the array, or it is from outside the running tensor control flow."""
+    tracer = active_engine()
+    return isinstance(tracer, Tracer) and (
+        tracer.builder.weights.overlaps(array) or any(array in watch for watch in tracer.watches)
+    )
+
+
+def _is_mutable_in_numpy(value: Any) -> bool:
+    """A tensor with no axes stands for one of NumPy's scalars, which `+=` rebinds too."""
+    if isinstance(value, Tensor):
+        return bool(value.dims) and value.kind not in PYTHON_KINDS
+    return isinstance(value, np.ndarray)
+
+
+def _check_rebinding(value: Any, name: str | None, holder: Any) -> None:
+    current, frames = engine(), rewritten_frames()
+    code = frames[0].f_code
+    line = SourceLine(code.co_filename, frames[0].f_lineno, code.co_name)
+    if name and isinstance(current, Tracer) and current.watches:
+        current.rebound[id(value)] = value, line
+    counts = _searched.setdefault(current, collections.Counter())
+    site = tuple((id(frame.f_code), frame.f_lasti) for frame in frames)
+    counts[site] += 1
+    if counts[site] <= _SEARCHES:
+        warn_if_seen(value, line, name, holder)
+
+
+def warn_if_seen(value: Any, line: SourceLine, name: str | None, holder: Any = None) -> None:
+    """Warn if another name would show that the `+=` on this line left the value as it was."""
+    if other := seen_by(value, name, holder):
+        warn(
+            "this assignment makes a new array, where NumPy would change the old one in place",
+            f"`{other}` shares the old one, and does not change.",
+            "Write `a = a + b` to say so. To get NumPy's result, assign it to each name.",
+            at=line,
+        )
 
 
 def _is_array(value: Any) -> bool:

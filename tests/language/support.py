@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from onnxscript_ext import ConversionError
+from onnxscript_ext import ConversionError, ModelWarning
 
 YES, NO = np.array(True), np.array(False)
 TOLERANCES = {"float32": (1e-5, 1e-6), "float64": (1e-12, 0.0)}  # Others must match exactly.
@@ -89,6 +89,15 @@ def refused(words):
         yield
     places = re.findall(r'([^\s"]+\.py)(?::|", line )(\d+)', str(caught.value))
     assert any("# <- here" in linecache.getline(file, int(line)) for file, line in places)
+
+
+@contextlib.contextmanager
+def warned(words):
+    """One warning, which says ``words``, at a line that is marked ``# <- here``."""
+    with pytest.warns(ModelWarning, match=words) as caught:
+        yield
+    (warning,) = caught
+    assert "# <- here" in linecache.getline(warning.filename, warning.lineno)
 
 
 def operators(graph):

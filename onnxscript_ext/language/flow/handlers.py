@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.errors import Error
+from onnxscript_ext.language import swallowed
 from onnxscript_ext.language.engines import active_engine
 from onnxscript_ext.language.flow.effects import was_traced_anyway
 from onnxscript_ext.language.locations import is_from_ufunc
@@ -27,6 +29,8 @@ def _is_fatal(error: BaseException | None, in_helper: bool) -> bool:
         return any(f"'{variable}'" in str(error) for variable in tracer.unbound)
     if error is None or was_traced_anyway(error):
         return error is not None
+    if in_helper and _is_refusal(error) and not isinstance(error, Refusal):
+        swallowed.note(error)  # A helper may catch a refusal, which then warns.
     return _is_refusal(error) and not in_helper
 
 

@@ -12,8 +12,10 @@ import itertools
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from onnxscript_ext.builder.refusals import Mismatch, Refusal
-from onnxscript_ext.language import aliases, trees
+from onnxscript_ext.language import aliases, swallowed, trees
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.flow import conditions
 from onnxscript_ext.language.flow.carried import FirstStepDiffers, State
@@ -37,8 +39,10 @@ from onnxscript_ext.language.flow.walks import (
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.sharing import as_view
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer
+from onnxscript_ext.language.updates import warn_if_seen
 
 Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -191,12 +195,14 @@ class _Statement:
             return False
         before = self._variables.read()
         rewind = Snapshot(self._blocks, self._variables.cells.values()).rewind
+        noted = len(swallowed.noted())
         try:
             self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
             if steps > MAX_UNROLL or not allows_unrolling(error):
                 raise
             self._variables.write(before)
+            del swallowed.noted()[noted:]
             rewind()  # A first step may have run on its own.
             return False
         return True
@@ -250,9 +256,8 @@ class _Statement:
         if site is not None and watch.has_iterator and not on_tensor:
             raise BetterUnrolled
         ends_early = facts.flag is not None or walk is None
-        loop = Loop(
-            tracer, self._step, watch, walk, condition, ends_early, None if on_tensor else site
-        )
+        step = functools.partial(self._step, variables.read())
+        loop = Loop(tracer, step, watch, walk, condition, ends_early, None if on_tensor else site)
         certain = conditions.decided(conditions.truth(loop.starts())) is True
         state = {
             name: value
@@ -274,9 +279,12 @@ class _Statement:
         if shared and is_changed:
             raise aliases.refusal(shared[0], tracer.here())
 
-    def _step(self, state: State, item: Any) -> tuple[State, Any]:
+    def _step(self, start: State, state: State, item: Any) -> tuple[State, Any]:
         self._variables.write(state)
-        tracer = current_tracer()
+        for name, value in state.items():
+            if isinstance(start[name], Tensor | np.ndarray):
+                as_view(value, start[name])  # In the first step, it is that very array.
+        tracer, noted = current_tracer(), len(swallowed.noted())
         copies = Snapshot(state.values())
         tracer.watches.append(copies)
         try:
@@ -284,7 +292,11 @@ class _Statement:
             going = self.going()
         finally:
             tracer.watches.pop()
+        tracer.python_only += any(refusal.catcher for refusal in swallowed.noted()[noted:])
         after = self._variables.read(state)
+        for name, value in state.items():
+            if rebound := tracer.rebound.get(id(value)):  # The next step does so to the result.
+                warn_if_seen(after[name], rebound[1], name)
         self._last_step = copies, not copies.is_unchanged(), after
         return after, going
 

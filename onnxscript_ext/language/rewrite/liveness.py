@@ -81,6 +81,7 @@ class Liveness:
     def _annotate(self, block: list[ast.stmt], live_out: set[str], after_loop: set[str]) -> None:
         live = set(live_out)
         for statement in reversed(block):
+            self._reached(statement, live)
             effects = self._of_statement(statement)
             if inner_blocks := blocks_of(statement):
                 inner_live = live if isinstance(statement, ast.If) else live | effects.reads
@@ -100,6 +101,9 @@ class Liveness:
                     self._annotate(inner, inner_live, later)
             live -= effects.kills
             live |= effects.reads
+
+    def _reached(self, statement: ast.stmt, live_out: set[str]) -> None:
+        """For a subclass that wants to know what is read after each statement."""
 
     def _among(self, effects: Effects, live: set[str]) -> tuple[str, ...]:
         return tuple(name for name in effects.assigns if name in live or name in self._always)

@@ -39,7 +39,7 @@ class Source:
             # Indented code parses as the body of an `if`. Dedenting it would change its strings.
             opening = "if 1:\n" if text[:1] in " \t" else ""
             padding = "\n" * (self.code.co_firstlineno - 1 - bool(opening))
-            if tree := _parse(padding + opening + text):
+            if tree := parse_text(padding + opening + text):
                 first = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
                 matches = isinstance(first, ast.FunctionDef) and first.name == self.code.co_name
                 return first if isinstance(first, ast.FunctionDef) and matches else None
@@ -82,7 +82,9 @@ class Source:
 
 @functools.lru_cache(maxsize=8)
 def _lambdas_in(text: str) -> list[ast.Lambda]:
-    return [node for node in ast.walk(_parse(text) or ast.Pass()) if isinstance(node, ast.Lambda)]
+    return [
+        node for node in ast.walk(parse_text(text) or ast.Pass()) if isinstance(node, ast.Lambda)
+    ]
 
 
 def _within(node: ast.expr, start: tuple[int, int], end: tuple[int, int]) -> bool:
@@ -90,7 +92,8 @@ def _within(node: ast.expr, start: tuple[int, int], end: tuple[int, int]) -> boo
     return (node.lineno, node.col_offset) <= start and end <= last
 
 
-def _parse(text: str) -> ast.Module | None:
+def parse_text(text: str) -> ast.Module | None:
+    """The syntax tree, or None if the text is not Python."""
     try:
         return ast.parse(text)
     except SyntaxError:

@@ -301,7 +301,7 @@ class _Rewriter:
             update = hook("update_attribute", args, where)
             return ast.Expr(ast.Call(update, [node.value], [], **where), **where)
         name = target.id
-        args = [kind, load(name, where), node.value]
+        args = [kind, load(name, where), node.value, constant(name, where)]
         named = hook("name", [hook("update", args, where), constant(name, where)], where)
         return assign(name, named, where)
 

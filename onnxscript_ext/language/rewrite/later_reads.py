@@ -1,0 +1,77 @@
+"""Which variables a running function may still read, given the line that it is on."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import copy
+import functools
+import linecache
+from types import FrameType
+
+from onnxscript_ext.language.rewrite.jumps import lower_jumps
+from onnxscript_ext.language.rewrite.liveness import Liveness
+from onnxscript_ext.language.rewrite.names import PREFIX, RESULT
+from onnxscript_ext.language.rewrite.nodes import blocks_of
+from onnxscript_ext.language.rewrite.source import parse_text
+
+
+def read_later(frame: FrameType) -> set[str]:
+    """The names that the frame's function may read once its running call has returned."""
+    lines = linecache.getlines(frame.f_code.co_filename, frame.f_globals)
+    return _read_after_line("".join(lines), frame.f_lineno)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_after_line(text: str, line: int) -> set[str]:
+    functions = [function for function in _functions_in(text) if _spans(function, line)]
+    live_after = _live_after(functions[-1]) if functions else {}
+    here = [s for s in live_after if _spans(s, line) and not _sets_flag(s)]
+    simple = [statement for statement in here if not blocks_of(statement)]
+    if not simple:
+        return {name for s in here if s.lineno == line for name in live_after[s]}
+    return {name for s in simple for name in live_after[s] | _read_beside_calls(s)}
+
+
+@functools.lru_cache(maxsize=8)
+def _functions_in(text: str) -> list[ast.FunctionDef]:
+    """Outer functions come before those in them."""
+    nodes = ast.walk(parse_text(text) or ast.Pass())
+    return [node for node in nodes if isinstance(node, ast.FunctionDef)]
+
+
+class _Recording(Liveness):
+    def __init__(self, function: ast.FunctionDef) -> None:
+        self.live_after: dict[ast.stmt, set[str]] = {}
+        super().__init__(function, lower_jumps(function), set(), lambda _: False)
+
+    def _reached(self, statement: ast.stmt, live_out: set[str]) -> None:
+        effects, live = self._of_statement(statement), live_out | self._always
+        is_compound = bool(blocks_of(statement))
+        self.live_after[statement] = live | effects.reads if is_compound else live - effects.kills
+
+
+@functools.lru_cache(maxsize=64)
+def _live_after(function: ast.FunctionDef) -> dict[ast.stmt, set[str]]:
+    """For each statement, the names whose present values may be read after it."""
+    return _Recording(copy.deepcopy(function)).live_after
+
+
+def _spans(statement: ast.stmt, line: int) -> bool:
+    return statement.lineno <= line <= (statement.end_lineno or statement.lineno)
+
+
+def _sets_flag(statement: ast.stmt) -> bool:
+    name = getattr(statement.targets[0], "id", "") if isinstance(statement, ast.Assign) else ""
+    return name.startswith(PREFIX) and name != RESULT
+
+
+def _read_beside_calls(statement: ast.stmt) -> set[str]:
+    """The names that the statement does more with than pass them to one call."""
+    if isinstance(statement, ast.AugAssign):
+        return set()
+    nodes = list(ast.walk(statement))
+    passed = {part for node in nodes if isinstance(node, ast.Call) for part in ast.walk(node)}
+    reads = [node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Load]
+    counts = collections.Counter(node.id for node in reads)
+    return {node.id for node in reads if node not in passed or counts[node.id] > 1}

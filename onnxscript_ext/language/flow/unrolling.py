@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import traceback
+from types import CodeType
 
 import onnx_ir as ir
 
+from onnxscript_ext import language
 from onnxscript_ext.builder.refusals import LimitReached
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.walk import bodies, reads
@@ -45,8 +47,13 @@ def _is_the_users(error: Exception) -> bool:
         if HOOKS in frame.f_code.co_freevars or module.startswith(_PACKAGE + "rnn"):
             return True
         if module.startswith(_PACKAGE):
-            return module.removeprefix(_PACKAGE + "language.") in _ACT_FOR_THE_USER
+            acts_for_the_user = module.removeprefix(_PACKAGE + "language.") in _ACT_FOR_THE_USER
+            return acts_for_the_user or _stands_for_a_builtin(frame.f_code)
     return False
+
+
+def _stands_for_a_builtin(code: CodeType) -> bool:
+    return any(getattr(f, "__code__", None) is code for f in language.overloads.BY_ID.values())
 
 
 def has_tensor_work(carried: Carried, appended: Appended) -> bool:

@@ -7,6 +7,7 @@ import collections
 import copy
 import functools
 import linecache
+from collections.abc import Iterator
 from types import FrameType
 
 from onnxscript_ext.language.rewrite.jumps import lower_jumps
@@ -70,8 +71,15 @@ def _read_beside_calls(statement: ast.stmt) -> set[str]:
     """The names that the statement does more with than pass them to one call."""
     if isinstance(statement, ast.AugAssign):
         return set()
-    nodes = list(ast.walk(statement))
-    passed = {part for node in nodes if isinstance(node, ast.Call) for part in ast.walk(node)}
-    reads = [node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Load]
-    counts = collections.Counter(node.id for node in reads)
-    return {node.id for node in reads if node not in passed or counts[node.id] > 1}
+    readers = collections.defaultdict(set)
+    for name, call in _reads(statement, None):
+        readers[name].add(call)
+    return {name for name, calls in readers.items() if None in calls or len(calls) > 1}
+
+
+def _reads(node: ast.AST, call: ast.Call | None) -> Iterator[tuple[str, ast.Call | None]]:
+    """Each name that is read, with the innermost call that it stands in."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield node.id, call
+    for child in ast.iter_child_nodes(node):
+        yield from _reads(child, node if isinstance(node, ast.Call) else call)

@@ -22,6 +22,12 @@ def _examples(*lines: str) -> str:
     return "\n\n".join(["Examples:", *(f"onnxscript-ext {line}" for line in lines)])
 
 
+def _file(text: str) -> Path:
+    from onnxscript_ext.graphs.files import output_path
+
+    return output_path(text)
+
+
 Model = Annotated[
     str,
     typer.Argument(
@@ -31,7 +37,8 @@ Model = Annotated[
     ),
 ]
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write the model.")
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."),
 ]
 Bind = Annotated[
     list[str] | None,
@@ -93,7 +100,10 @@ def export(
         ),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the model.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."
+        ),
     ],
     bind: Bind = None,
     inline: Annotated[bool, typer.Option("--inline", help="Expand calls of scripts.")] = False,
@@ -249,7 +259,11 @@ def draw(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="A .svg, .png or .dot file; else DOT is printed."
+            "--output",
+            "-o",
+            metavar="FILE",
+            parser=_file,
+            help="A .svg, .png or .dot file; else DOT is printed.",
         ),
     ] = None,
     depth: Annotated[
@@ -276,7 +290,11 @@ def source(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="A .py file. Large weights go beside it."
+            "--output",
+            "-o",
+            metavar="FILE",
+            parser=_file,
+            help="A .py file. Large weights go beside it.",
         ),
     ] = None,
     bind: Bind = None,

@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.references import stamp_references
 from onnxscript_ext.graphs.tensors import StoredTensor, share, tensor_slots
 from onnxscript_ext.graphs.validate import check_structure
 from onnxscript_ext.graphs.walk import all_graphs, bodies, root_graphs
@@ -32,6 +33,7 @@ def working_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
         copy = from_proto(model)
     else:
         raise Error(f"expected an onnx.ModelProto or an onnx_ir.Model, got {type(model).__name__}")
+    unstamped = []
     for tensor, replace in tensor_slots(copy):
         replace(shared := share(tensor))
         # To onnx_ir no folder means the current one. A ModelProto just does not say.
@@ -39,6 +41,9 @@ def working_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
             shared.base_dir = shared.base_dir or (
                 os.getcwd() if os.path.isfile(shared.path) else ""
             )
+            if shared.base_dir and shared.stamp is None:
+                unstamped.append(shared)
+    stamp_references(unstamped)
     return copy
 
 

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf import message  # type: ignore[import-untyped]
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.data_files import DataFiles
 from onnxscript_ext.graphs.files import destination, drafted
-from onnxscript_ext.graphs.loading import SOURCE, format_of, load, parse, read_proto
-from onnxscript_ext.graphs.models import proto_graphs, to_proto, working_copy
-from onnxscript_ext.graphs.tensors import (
-    SMALL_BYTES,
-    StoredTensor,
-    deferred,
-    tensor_slots,
+from onnxscript_ext.graphs.formats import format_of, parse
+from onnxscript_ext.graphs.loading import SOURCE
+from onnxscript_ext.graphs.models import to_proto, working_copy
+from onnxscript_ext.graphs.references import (
+    CHECKSUM,
+    as_reference,
+    by_file,
+    external_tensors,
+    readers,
+    stamp_references,
 )
+from onnxscript_ext.graphs.tensors import SMALL_BYTES, StoredTensor, deferred, share, tensor_slots
 
 INLINE_LIMIT = 2**31 - 2**27
 """Bytes of weights above which they go to external data. Protobuf stops at 2 GiB."""
 
-_ALIGNED_FROM = 2**20  # Runtimes map a weight only if it starts on a page.
-_PAGE = 4096
+_Slot = tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]
 
 
 def save(
@@ -41,16 +44,27 @@ def save(
 
     The extension picks the format. Weights go to ``<path>.data`` if ``external_data`` is true;
     by default, if the model came with external data or nears 2 GB. A ModelProto does not say
-    where its external data is, so that is looked for beside ``path``.
+    where its external data is, so that is looked for beside ``path``. A model that is saved
+    over its own data is pointed at the new data, so that it stays usable.
     """
     with destination(path) as file:
-        _save(model, file, external_data, Path(path))
+        source = model.graph.meta.get(SOURCE) if isinstance(model, ir.Model) else None
+        if file.suffix != ".onnx" and file.exists() and (owners := readers(file, source)):
+            raise Error(f"cannot write {path}: it holds the model's external data ({min(owners)})")
+        data_files = DataFiles(file, source)
+        with data_files.saving():
+            _save(model, file, external_data, Path(path), data_files)
 
 
 def _save(
-    model: onnx.ModelProto | ir.Model, file: Path, external_data: bool | None, given: Path
+    model: onnx.ModelProto | ir.Model,
+    file: Path,
+    external_data: bool | None,
+    given: Path,
+    data_files: DataFiles,
 ) -> None:
-    if isinstance(model, onnx.ModelProto) and not external_data and not _locations(model):
+    is_whole = isinstance(model, onnx.ModelProto) and not any(external_tensors(model))
+    if isinstance(model, onnx.ModelProto) and is_whole and not external_data:
         with contextlib.suppress(message.EncodeError):  # Too large for one file.
             if sum(t.ByteSize() for t in model.graph.initializer) <= INLINE_LIMIT:
                 return _write_proto(model, file)
@@ -58,141 +72,138 @@ def _save(
     copy = working_copy(model)
     slots = list(tensor_slots(copy))
     stored = [tensor for tensor, _ in slots if isinstance(tensor, StoredTensor)]
-    for reference in stored:
-        if not reference.base_dir:  # A ModelProto does not say where it came from.
-            reference.bind(file.parent)
-    source = copy.graph.meta.get(SOURCE)
-    paths = {Path(location).resolve() for location in {tensor.path for tensor in stored}}
-    if file.resolve() in paths or (source is not None and _belongs_to(file, source)):
+    homeless = [tensor for tensor in stored if not tensor.base_dir]  # As in a ModelProto.
+    for reference in homeless:
+        reference.bind(file.parent)
+    stamp_references(homeless, file)
+    if file.resolve() in by_file(stored):
         raise Error(f"cannot write {given}: it holds the model's external data")
     sizes = [0 if t.dtype == ir.DataType.STRING else t.nbytes for t, _ in slots]
     too_large = sum(sizes) > INLINE_LIMIT
     if external_data is None:
-        external_data = too_large or bool(stored) or source is not None
+        external_data = too_large or bool(stored) or SOURCE in copy.graph.meta
     elif too_large and not external_data:
         raise Error(
             f"cannot write {file} without external data: its weights are about 2 GB or more"
         )
 
-    moved = {}
-    for index, (tensor, replace) in enumerate(slots):
-        if external_data and sizes[index] > SMALL_BYTES:
-            moved[index] = tensor
+    endangered = _endangered(model, file.parent, data_files.retired)
+    successors: dict[Hashable, ir.TensorProtocol] = {}
+    moved = []
+    for (tensor, replace), size in zip(slots, sizes, strict=True):
+        if external_data and size > SMALL_BYTES:
+            moved.append((tensor, replace))
+        elif endangered and _origin(tensor) in endangered:
+            successors[_origin(tensor)] = ir.Tensor(np.array(tensor.numpy()), tensor.dtype)
+            replace(_named(successors[_origin(tensor)], tensor.name))
         elif isinstance(tensor, StoredTensor):
+            tensor.metadata_props.pop(CHECKSUM, None)
             replace(deferred(tensor))
-    if not moved:
-        return _write_proto(to_proto(copy), file)
-    if not given.parent.samefile(file.parent):  # Data is looked for beside the link.
+    if moved and not given.parent.samefile(file.parent):  # Data is looked for beside the link.
         raise Error(
             f"cannot write {given} with external data: it is a link into another folder; "
             f"name {file} instead"
         )
-
-    def write_model(data: Path, offsets: list[int]) -> None:
-        for (index, tensor), offset in zip(moved.items(), offsets, strict=True):
-            place = (data.name, offset, tensor.nbytes, tensor.dtype)
-            shape = ir.Shape(tensor.shape.numpy())
-            slots[index][1](StoredTensor(*place, shape=shape, name=tensor.name or ""))
-        _write_proto(to_proto(copy), file)
-
-    _write_with_data(file, list(moved.values()), write_model, source)
-    if isinstance(model, ir.Model) and (stored or source is not None):
-        _follow_replaced_data(model, file)
-    return None
+    origins = [_origin(tensor) for tensor, _ in moved]
+    successors.update(zip(origins, _write(copy, file, moved, data_files), strict=True))
+    return _follow(model, file.parent, {origin: successors[origin] for origin in endangered})
 
 
-def _write_with_data(
-    file: Path,
-    weights: list[ir.TensorProtocol],
-    write_model: Callable[[Path, list[int]], None],
-    source: Path | None,
-) -> None:
-    """Two files cannot be replaced at once, so the model file alone decides which data counts.
+def _write(
+    model: ir.Model, file: Path, moved: Sequence[_Slot], data_files: DataFiles
+) -> list[StoredTensor]:
+    """Write the model with these weights in a data file, and give their new references."""
+    wanted = data_files.final_name() if moved else file
+    data, places = data_files.write([tensor for tensor, _ in moved]) if moved else (file, [])
+    references = []
+    for (tensor, replace), (offset, checksum) in zip(moved, places, strict=True):
+        place = (data.name, offset, tensor.nbytes, tensor.dtype)
+        reference = StoredTensor(
+            *place, shape=ir.Shape(tensor.shape.numpy()), name=tensor.name or ""
+        )
+        # Older references to a weight that stays where it was still hold.
+        stays = _origin(tensor) == (
+            os.path.realpath(wanted),
+            offset,
+            tensor.dtype,
+            tensor.shape.numpy(),
+        )
+        mark = tensor.metadata_props.get(CHECKSUM) if stays else checksum
+        if mark and format_of(file) != "onnxtxt":  # That syntax has no place for it.
+            reference.metadata_props[CHECKSUM] = mark
+        references.append(reference)
+        replace(reference)
+    proto = to_proto(model)
+    external = list(external_tensors(proto))
+    if len(external) > len(moved):
+        raise Error(
+            f"cannot write {file}: a list of tensors or a function's default has external data; "
+            "load that data first, as onnx.load does"
+        )
 
-    The data goes to a name that nothing uses, and replacing the model file commits both. Only
-    then does the data take over the name of the old model's, in steps that each leave a whole pair.
-    """
+    def commit(name: Path) -> None:
+        for entry in (e for t in external for e in t.external_data if e.key == "location"):
+            entry.value = name.name
+        _write_proto(proto, file)
 
-    def may_take(data: Path) -> bool:
-        if not os.path.lexists(data):
-            return True
-        if source is not None and source != file.resolve() and _belongs_to(data, source):
-            return False
-        return _belongs_to(data, file)
-
-    names = (Path(f"{file}{f'.{n}' if n else ''}.data") for n in itertools.count())
-    wanted = next(filter(may_take, names))
-    fresh = next(n for n in itertools.chain([wanted], names) if not os.path.lexists(n))
-    old_model = file.stat() if file.exists() else None
-    offsets = []
-    try:
-        with drafted(fresh) as stream:
-            for tensor in weights:
-                if tensor.nbytes >= _ALIGNED_FROM:
-                    stream.write(bytes(-stream.tell() % _PAGE))
-                offsets.append(stream.tell())
-                tensor.tofile(stream)  # type: ignore[attr-defined]
-        if old_model:
-            shutil.copymode(file, fresh)
-        write_model(fresh, offsets)
-    except BaseException:
-        if not file.exists() or (old_model and os.path.samestat(old_model, file.stat())):
-            fresh.unlink(missing_ok=True)
-        raise
-    if fresh != wanted:
-        with contextlib.suppress(OSError):  # The model is saved; only the data's name is odd.
-            try:
-                _duplicate(fresh, wanted)
-                write_model(wanted, offsets)
-            finally:
-                (wanted if _belongs_to(fresh, file) else fresh).unlink()
+    commit(data)
+    if data != wanted:
+        data = data_files.rename(data, wanted, commit)
+    return [reference.moved_to(data) for reference in references]
 
 
-def _locations(proto: onnx.ModelProto) -> set[str]:
-    """The external data files that a model refers to."""
-    graphs = list(proto_graphs(proto))
-    nodes = [node for graph in graphs for node in graph.node]
-    nodes += [node for function in proto.functions for node in function.node]
-    tensors = [tensor for graph in graphs for tensor in graph.initializer]
-    tensors += [attribute.t for node in nodes for attribute in node.attribute]
-    external = (t for t in tensors if t.data_location == onnx.TensorProto.EXTERNAL)
-    return {entry.value for t in external for entry in t.external_data if entry.key == "location"}
+def _origin(tensor: ir.TensorProtocol) -> Hashable:
+    """Where a tensor that is not in memory gets its values. Its working copies have the same."""
+    if isinstance(tensor, ir.ExternalTensor):
+        return os.path.realpath(tensor.path), tensor.offset or 0, tensor.dtype, tensor.shape.numpy()
+    return id(tensor.raw) if isinstance(tensor, ir.LazyTensor) else None
 
 
-def _belongs_to(data: Path, file: Path) -> bool:
-    """Whether the model in ``file`` reads ``data``. If not, some other model may."""
-    try:
-        locations = _locations(read_proto(file))
-    except Error:
-        return False
-    return any((file.parent / location).resolve() == data.resolve() for location in locations)
+def _own_slots(model: onnx.ModelProto | ir.Model, folder: Path) -> list[_Slot]:
+    """The caller's tensors that are not in memory, each with a function that replaces it."""
+
+    def of_proto(proto: onnx.TensorProto) -> Callable[[ir.TensorProtocol], None]:
+        return lambda tensor: proto.CopyFrom(ir.serde.serialize_tensor(tensor))
+
+    if isinstance(model, onnx.ModelProto):
+        return [(as_reference(t, folder), of_proto(t)) for t in external_tensors(model)]
+    slots = []
+    for tensor, replace in tensor_slots(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor = StoredTensor.like(tensor)
+            tensor.base_dir = tensor.base_dir or ("." if os.path.isfile(tensor.path) else folder)
+        if isinstance(tensor, ir.ExternalTensor | ir.LazyTensor):
+            slots.append((tensor, replace))
+    return slots
 
 
-def _duplicate(source: Path, target: Path) -> None:
-    target.unlink()
-    try:
-        os.link(source, target)
-    except OSError:  # The file system has no hard links.
-        with drafted(target) as stream, source.open("rb") as original:
-            shutil.copyfileobj(original, stream)
-
-
-def _follow_replaced_data(model: ir.Model, file: Path) -> None:
-    """Point a model that was saved over its own data at the new file, so that it stays usable."""
-    saved = load(file)
-    written = {
-        Path(t.path).resolve() for t, _ in tensor_slots(saved) if isinstance(t, StoredTensor)
+def _endangered(
+    model: onnx.ModelProto | ir.Model, folder: Path, retired: Sequence[Path]
+) -> set[Hashable]:
+    """The origins of the tensors that may not be readable once the retired files are gone."""
+    paths = set(map(os.path.realpath, retired))
+    return {
+        _origin(tensor)
+        for tensor, _ in (_own_slots(model, folder) if retired else ())
+        if not isinstance(tensor, ir.ExternalTensor) or os.path.realpath(tensor.path) in paths
     }
-    stale = [
-        tensor
-        for tensor, _ in tensor_slots(model)
-        if isinstance(tensor, ir.ExternalTensor) and Path(tensor.path).resolve() in written
-    ]
-    if stale or model.graph.meta.get(SOURCE) == file.resolve():
-        for name, value in model.graph.initializers.items():
-            value.const_value = saved.graph.initializers[name].const_value
-    for tensor in stale:
-        tensor.invalidate()
+
+
+def _follow(
+    model: onnx.ModelProto | ir.Model,
+    folder: Path,
+    successors: Mapping[Hashable, ir.TensorProtocol],
+) -> None:
+    """Give the caller's model the tensors that were saved in place of its endangered ones."""
+    for tensor, replace in _own_slots(model, folder) if successors else ():
+        if (successor := successors.get(_origin(tensor))) is not None:
+            replace(_named(successor, tensor.name))
+
+
+def _named(tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
+    tensor = share(tensor)
+    tensor.name = name
+    return tensor
 
 
 def _write_proto(proto: onnx.ModelProto, file: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -56,15 +57,30 @@ class StoredTensor(ir.ExternalTensor):
             raise Error(f"{what} has {status.st_size} bytes, not {needed}: it is {cause}")
         self.stamp = _stamp(status)
 
+    def moved_to(self, data: Path) -> StoredTensor:
+        """A reference to the same bytes in another file."""
+        moved = StoredTensor(data.name, *_place_of(self)[1:], **_details_of(self))
+        moved.bind(data.parent)
+        return moved
+
+    def remember_file(self) -> None:
+        """From now on, notice if the file is replaced."""
+        self.stamp = _stamp(os.stat(self.path))
+
     def _read(self, action: Callable[[ir.ExternalTensor], Any]) -> Any:
         try:
             if not self.valid() or self.stamp not in (None, _stamp(os.stat(self.path))):
-                raise Error(f"{self.path} has changed since the model was loaded; load it again")
+                raise Error(
+                    f"{self.path} has changed since the model was loaded, or holds another "
+                    "model's weights; read the model again with `load`"
+                )
             reader = ir.ExternalTensor(
                 *_place_of(self), **_details_of(self), base_dir=self.base_dir
             )
             return action(reader)
         except (OSError, ValueError) as error:
+            if getattr(error, "errno", None) == errno.ENOMEM:  # No room to map the file.
+                raise MemoryError(f"cannot map {self.path}") from None
             raise Error(f"cannot read the external tensor {self.name!r}: {error}") from None
 
     def numpy(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.calls import expand_calls
-from onnxscript_ext.graphs.files import as_path, replacing
+from onnxscript_ext.graphs.files import output_path, replacing
 from onnxscript_ext.reports.diagram import to_dot
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
 from onnxscript_ext.reports.text import printable
@@ -47,7 +47,7 @@ class Drawing:
 
         Without Graphviz, warn and write the DOT text, under the same name but ending in .dot.
         """
-        file = as_path(path)
+        file = output_path(path)
         form = file.suffix.lower().removeprefix(".")
         if form not in ("svg", "png", "dot", "gv"):
             raise Error(f"cannot write {file}: a drawing's name ends in .svg, .png, .dot or .gv")

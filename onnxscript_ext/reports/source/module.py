@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.calls import expand_calls
-from onnxscript_ext.graphs.files import as_path, replacing
+from onnxscript_ext.graphs.files import output_path, replacing
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.outputs import own_outputs
 from onnxscript_ext.graphs.schemas import opset_version, schema_of
@@ -73,7 +73,7 @@ def to_source(model: ModelOrScript, path: str | os.PathLike[str] | None = None) 
     With ``path``, the source is also written there, and large weights go to a file beside it:
     ``net.weights.npz`` for ``net.py``. Without it, they are packed into the text.
     """
-    file = None if path is None else as_path(path)
+    file = None if path is None else output_path(path)
     if file is not None and file.suffix.lower() != ".py":
         raise Error(f"cannot write {file}: the name of a Python file ends in .py")
     copy = model_of(model)

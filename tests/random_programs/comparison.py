@@ -158,10 +158,10 @@ class _Comparison:
 
     def _runs_right(self, model):
         onnx.checker.check_model(model, full_check=True)
+        _agree(Session(model, threads=1, optimize=False).run, self._cases)
         try:
             _agree(Session(model, threads=1).run, self._cases)
         except (Disagreement, RunError) as error:
-            _agree(Session(model, threads=1, optimize=False).run, self._cases)
             raise OnnxruntimeRewrite(str(error)) from None
 
 

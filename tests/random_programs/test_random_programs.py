@@ -14,6 +14,7 @@ from onnxscript_ext.language import arithmetic
 from onnxscript_ext.language.scripts import Script
 from tests import workers
 from tests.damaged.mutations import messages
+from tests.random_programs import comparison
 from tests.random_programs.comparison import compare
 from tests.random_programs.generator import program, programs
 from tests.random_programs.long_run import smallest
@@ -115,6 +116,20 @@ def test_a_planted_fault_in_a_model_is_found(monkeypatch, stage, owner, name, fa
 
     monkeypatch.setattr(owner, name, faulty)
     assert first_failure(stage, word)[1].cause.startswith(("Disagreement", "FalseClaim"))
+
+
+@pytest.mark.parametrize(
+    ("optimized", "cause"), [(True, "OnnxruntimeRewrite"), (False, "Disagreement")]
+)
+def test_a_fault_in_only_one_kind_of_session_is_found(monkeypatch, optimized, cause):
+    class Faulty(comparison.Session):
+        def __init__(self, model, *, optimize=True, **options):
+            super().__init__(model, optimize=optimize, **options)
+            if optimize == optimized:
+                self.output_names.reverse()
+
+    monkeypatch.setattr(comparison, "Session", Faulty)
+    assert first_failure("export")[1].cause.startswith(cause)
 
 
 def test_a_planted_error_of_a_thousandth_is_found(monkeypatch):

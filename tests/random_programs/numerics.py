@@ -140,8 +140,16 @@ class Numerics:
 
     def operators(self):
         """The members of `op` that take no graph."""
-        computing = {n: functools.partial(self.call, f) for n, f in _COMPUTING_OPERATORS.items()}
+        computing = {n: functools.partial(self._node, f) for n, f in _COMPUTING_OPERATORS.items()}
         return computing | _COPYING_OPERATORS | {"Cast": self.cast}
+
+    def _node(self, function, *operands, **options):
+        return self.call(function, *self._adapted(operands), **options)
+
+    def _adapted(self, operands):
+        """The operands, with each array at the dtype of a float tensor among them."""
+        like = [x.dtype for x in operands if self.is_tensor(x) and is_float(x)]
+        return [x.astype(like[0]) if like and self.is_array(x) else x for x in operands]
 
     def call(self, function, *operands, **options):
         """The function's result, with the noise of this run."""
@@ -196,9 +204,7 @@ class Numerics:
         tensors = [x for x in operands if self.is_tensor(x)]
         if not tensors:
             return self._classified(function(*operands, **options), tensors)
-        if like := [x.dtype for x in tensors if is_float(x)]:
-            operands = [x.astype(like[0]) if self.is_array(x) else x for x in operands]
-        return self._classified(self.call(function, *operands, **options), tensors)
+        return self._classified(self._node(function, *operands, **options), tensors)
 
     def _classified(self, result, tensors):
         """What is made from arrays alone is an array, and so is a float made from integers."""

@@ -156,6 +156,10 @@ FOUND = {
                 y = X + h if one < 0 else op.Expand(one, [2])
             return op.Concat(X, y, axis=0)
     """,
+    "a float64 array as the operand of an operator": """
+        def main(X: FLOAT["T", 2]):
+            return op.Gemm(X, np.ones((2, 3)), np.arange(3.0))
+    """,
 }
 
 

@@ -123,6 +123,7 @@ class Function:
         defined = self.function.__globals__
         for name in missing & defined.keys():
             runnable.__globals__[name] = defined[name]
+            self._globals = {**self._globals, name: defined[name]}
             missing.discard(name)
         return runnable
 

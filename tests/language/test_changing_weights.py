@@ -49,6 +49,19 @@ def test_a_rebound_global_warns_in_an_inline_function(monkeypatch):
     assert warned_lines(caught) == ["return x * GAIN"]
 
 
+def test_a_global_that_was_bound_late_warns_when_it_is_rebound(monkeypatch):
+    @script
+    def fn(X: FLOAT[2]):
+        return X * LATE
+
+    monkeypatch.setitem(globals(), "LATE", 2.0)
+    check(fn, [((ONES,), 2 * ONES)])
+    monkeypatch.setitem(globals(), "LATE", 3.0)
+    for compute in (fn, lambda x: fn.compile()(x)):
+        with pytest.warns(ModelWarning, match="`LATE` was rebound"):
+            assert_same(compute(ONES), 2 * ONES)
+
+
 def test_a_default_an_equal_value_and_an_attribute_do_not_warn(monkeypatch):
     class Options:
         GAIN = 1.0

@@ -15,7 +15,7 @@ from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
-from onnxscript_ext.workarounds import fusions, kernels
+from onnxscript_ext.workarounds import fusions, kernels, normalizations
 from onnxscript_ext.workarounds.operands import VECTORS
 from onnxscript_ext.workarounds.site import Root, Site
 from onnxscript_ext.workarounds.sources import Sources
@@ -31,11 +31,13 @@ _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (kernels.log_sum_exp_beside_infinity, ["ReduceLogSumExp"]),
     (fusions.transposed_matrix_times_vector, ["MatMul"]),
     (fusions.product_with_reciprocal, ["Mul"]),
+    (fusions.padding_of_removed_node, ["AveragePool", "Conv", "MaxPool"]),
+    (fusions.gelu_with_shared_half, ["Mul"]),
     (fusions.clip_after_relu, ["Clip"]),
     (fusions.reshaped_shape, ["Reshape", "Squeeze", "Unsqueeze"]),
     (fusions.gather_of_range, ["Gather"]),
-    (fusions.near_layer_normalization, ["Div"]),
-    (fusions.normalization_of_sum, ["LayerNormalization"]),
+    (normalizations.near_layer_normalization, ["Div"]),
+    (normalizations.normalization_of_sum, ["LayerNormalization"]),
     (fusions.transposed_pad_with_axes, ["Pad"]),
 ]
 _BY_OPERATOR: dict[str, list[Workaround]] = defaultdict(list)

@@ -8,11 +8,22 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.workarounds.site import Site, declare
 
 _FLOAT, _FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _NEGATIVE_AXES_SINCE = 11
+
+# The readers with which an operator is merged, if onnxruntime thinks that it has no others.
+_MERGED_WITH = {
+    "Conv": ("Add", "BatchNormalization", "Mul"),
+    "Div": ("Mul",),
+    "Gemm": ("Sum", "Transpose"),
+    "Pad": ("AveragePool", "Conv", "MaxPool"),
+    "Relu": ("Clip",),
+    "Transpose": ("Gemm",),
+}
 
 
 def transposed_matrix_times_vector(site: Site) -> bool:
@@ -67,22 +78,55 @@ def product_with_reciprocal(site: Site) -> bool:
     return cured
 
 
+def padding_of_removed_node(site: Site) -> bool:
+    """A Pad is merged into a Conv or a pool, which also forgets that its input is read."""
+    pads = site.sources.makers(site.operand(0), "Pad")
+    return any(_may_be_removed(pad.inputs[0], site) for pad in pads) and site.separate(0)
+
+
 def _may_be_removed(value: ir.Value | None, site: Site) -> bool:
-    """Whether the maker of the value may be dropped, or merged into one of its other readers."""
+    """Whether the maker of the value may be dropped, or merged with one of its other readers."""
     assert value is not None
     maker = value.producer()
     if maker is None:
         return bool(site.sources.makers(value))  # An argument that a caller computes.
-    if is_standard(maker, "Cast", "CastLike"):
+    if maker.op_type == "If" or not is_standard(maker):
+        return True
+    readers = value.consumers()
+    if any(not is_standard(reader) or reader.op_type == "Identity" for reader in readers):
+        return True
+    if maker.op_type in _MERGED_WITH:
+        partners = [reader for reader in readers if reader.op_type in _MERGED_WITH[maker.op_type]]
+        if maker.op_type == "Conv":
+            partners = [n for n in partners if any(v and constant_of(v) for v in n.inputs)]
+        if value.is_graph_output() or (partners and len(readers) > 1):
+            return True
+    if maker.op_type in ("Cast", "CastLike"):
         before, after = site.type_of(maker.inputs[0]).dtype, site.type_of(value).dtype
         return before is None or after in (before, None)
-    if is_standard(maker, "Conv", "Div", "Gemm", "Pad", "Relu", "Transpose"):
-        if len(value.uses()) > 1 or value.is_graph_output():
-            return True
-        if maker.op_type == "Transpose":
-            return False
-    is_expanded = maker.op_type == "If" or not is_standard(maker)
-    return is_expanded or any(site.sources.copied_by(maker))
+    return maker.op_type != "Transpose" and any(site.sources.copied_by(maker))
+
+
+def gelu_with_shared_half(site: Site) -> bool:
+    """``0.5 * x * (1 + tanh(...))`` becomes one node, even if ``0.5 * x`` has another reader."""
+    sources = site.sources
+
+    def is_half(node: ir.Node) -> bool:
+        return is_standard(node, "Mul") and any(sources.may_be(v, 0.5) for v in node.inputs)
+
+    def is_shared(half: ir.Node) -> bool:
+        # Equal nodes are merged first, so a second `0.5 * x` counts too.
+        factors = [value for value in half.inputs if value and not sources.may_be(value, 0.5)]
+        twins = {node for value in factors for node in value.consumers() if is_half(node)}
+        (result,) = half.outputs
+        return len(twins) > 1 or result.is_graph_output() or result.consumers() != (site.node,)
+
+    for index, other in enumerate(reversed(site.node.inputs)):
+        sums = sources.makers(site.operand(index), "Add")
+        is_gate = any(sources.makers(term, "Tanh") for node in sums for term in node.inputs)
+        if is_gate and any(is_half(n) and is_shared(n) for n in sources.makers(other, "Mul")):
+            return site.separate(index)
+    return False
 
 
 def clip_after_relu(site: Site) -> bool:
@@ -106,65 +150,6 @@ def gather_of_range(site: Site) -> bool:
         if not (at_most(0, start) and at_most(0, limit) and at_most(1, step)):
             return site.separate(1, has_axes=True)
     return False
-
-
-def near_layer_normalization(site: Site) -> bool:
-    """``d / sqrt(mean(d ** p) + e)`` becomes a layer normalisation, with too few checks."""
-    makers = site.sources.makers
-    for index in (1, 0):
-        patterns = [
-            (total, mean, power)
-            for root in makers(site.operand(index), "Sqrt")
-            for total in makers(root.inputs[0], "Add")
-            for term in total.inputs
-            for mean in makers(term, "ReduceMean")
-            for power in makers(mean.inputs[0], "Pow")
-        ]
-        if any(index == 0 or not _is_normalization(site, *nodes) for nodes in patterns):
-            return site.separate(index)
-    return False
-
-
-def _is_normalization(site: Site, total: ir.Node, mean: ir.Node, power: ir.Node) -> bool:
-    """Whether the nodes compute what the fused operator does."""
-    sources, (deviation, exponent) = site.sources, power.inputs
-    exponents, shape = sources.literals(exponent), site.type_of(deviation).shape
-    if not exponents or any(np.any(array != 2) for array in exponents):
-        return False
-    if shape is not None:
-        ranks = [site.type_of(value).rank or 0 for value in (*total.inputs, exponent)]
-        if max(ranks) > len(shape) or shape[-1:] == (1,):  # Broadcasting enlarges the result.
-            return False
-    means = [mean]
-    for difference in sources.makers(deviation, "Sub"):
-        if sources.makers(difference.inputs[0], "ReduceMean"):
-            return False
-        means += sources.makers(difference.inputs[1], "ReduceMean")
-        is_residual = bool(sources.makers(difference.inputs[0], "Add"))
-        if is_residual and _count_axes(site, mean) != 1:  # See `normalization_of_sum`.
-            return False
-    return all(_keeps_axes(node) or site.type_of(node.outputs[0]).rank == 0 for node in means)
-
-
-def _keeps_axes(reduction: ir.Node) -> bool:
-    keepdims = reduction.attributes.get("keepdims")
-    return keepdims is None or keepdims.value == 1
-
-
-def _count_axes(site: Site, reduction: ir.Node) -> object:
-    if (axes := reduction.attributes.get("axes")) is not None:
-        return len(axes.value or ())
-    return (site.type_of(reduction.inputs[-1]).shape or [None])[0]
-
-
-def normalization_of_sum(site: Site) -> bool:
-    """LayerNormalization absorbs an Add, and then normalises the last axis alone."""
-    axis, rank = site.node.attributes.get("axis"), site.type_of(site.operand(0)).rank
-    if axis is None or axis.value in (-1, (rank or 0) - 1):
-        return False
-    if site.type_of(site.operand(1)).rank not in (1, None):
-        return False
-    return bool(site.sources.makers(site.operand(0), "Add")) and site.separate(0, has_axes=True)
 
 
 def transposed_pad_with_axes(site: Site) -> bool:

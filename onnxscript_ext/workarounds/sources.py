@@ -81,7 +81,7 @@ class Sources:
         tensors = [tensor for tensor in map(constant_of, behind) if tensor is not None]
         return [t.numpy() for t in tensors if t.size <= MAX_CONTENTS and is_readable(t)]
 
-    def may_be(self, value: ir.Value | None, number: int) -> bool:
+    def may_be(self, value: ir.Value | None, number: float) -> bool:
         """Whether the value may be a constant of one element, which is this number."""
         behind = self._behind(value, lambda node: node.inputs[: node.op_type in _COPIES])
         return any(map(_is_attribute, behind)) or any(

@@ -14,6 +14,7 @@ import onnx
 
 from onnxscript_ext import simplify
 from tests.passes.helpers import assert_same, floats, open_session, parse
+from tests.workarounds.support import default_session
 
 A, B = 5, 7  # The sizes that a model is written for. It is also tried on others.
 
@@ -235,7 +236,10 @@ def random_model(seed):
 
 
 def check_seed(seed):
-    """Wherever the original runs, the result agrees. Returns how many runs were compared."""
+    """Wherever the original runs, the result agrees, with onnxruntime's rewrites off and on.
+
+    Returns how many runs were compared.
+    """
     model = random_model(seed)
     try:
         original = open_session(model)
@@ -251,9 +255,9 @@ def check_seed(seed):
             runs.append((feeds, original.run(None, feeds)))
     if runs:
         result = simplify(model)
-        session = open_session(result)
-        for feeds, expected in runs:
-            assert_same(session.run(None, feeds), expected)
+        for session in (open_session(result), default_session(result)):
+            for feeds, expected in runs:
+                assert_same(session.run(None, feeds), expected)
         onnx.checker.check_model(result)
         assert simplify(result) == result
         assert result.ByteSize() <= model.ByteSize() + 1000

@@ -116,10 +116,14 @@ FAULTS = {
         """x = Sin(v)  q = Pow(x, three)  r = Mul(q, cubic)  s = Add(x, r)  u = Mul(s, slope)
         t = Tanh(u)  gate = Add(t, one)  h = Mul(half, x)  z = Mul(h, gate)  y = Sub(z, h)""",
     ),
-    "padding of an idle node": (
-        "float[1,3,3,3]",
-        """x = Unsqueeze(C, first)  i = Identity(x)  u = Pad(i, border)
+    "padding of an output": (
+        "float[1,3,3,3] copy, float[1,3,3,3]",
+        """x = Unsqueeze(C, first)  copy = Identity(x)  u = Pad(x, border)
         y = AveragePool <kernel_shape = [3, 3]> (u)""",
+    ),
+    "reciprocal beside an output": (
+        "float[3] copy, float[3]",
+        "x = Sin(v)  r = Div(one, v)  y = Mul(x, r)  copy = Identity(x)",
     ),
     "operator of a sum on two axes": (
         "float[3,3,3]",

@@ -35,6 +35,7 @@ _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (fusions.gelu_with_shared_half, ["Mul"]),
     (fusions.clip_after_relu, ["Clip"]),
     (fusions.reshaped_shape, ["Reshape", "Squeeze", "Unsqueeze"]),
+    (fusions.expansion_to_nothing, ["Expand"]),
     (fusions.gather_of_range, ["Gather"]),
     (normalizations.near_layer_normalization, ["Div"]),
     (normalizations.normalization_of_sum, ["LayerNormalization"]),

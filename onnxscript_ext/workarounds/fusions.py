@@ -13,6 +13,7 @@ from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.workarounds.site import Site, declare
 
 _FLOAT, _FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_BOUNDS_AS_INPUTS_SINCE = 10
 _NEGATIVE_AXES_SINCE = 11
 
 # The readers with which an operator is merged, if onnxruntime thinks that it has no others.
@@ -140,6 +141,25 @@ def reshaped_shape(site: Site) -> bool:
     """A chain of Reshapes is merged even where one makes the shape or the axes of the next."""
     makers = site.sources.makers(site.operand(1), "Reshape", also="Squeeze Unsqueeze")
     return bool(makers) and site.separate(1)
+
+
+def expansion_to_nothing(site: Site) -> bool:
+    """An Expand that only takes an axis from 1 to 0 is removed, so that axis is emptied first."""
+    data, result = site.type_of(site.operand(0)), site.type_of(site.node.outputs[0])
+    if data.shape is None or result.shape is None or data.rank != result.rank:
+        return False
+    pairs = zip(data.shape, result.shape, strict=True)
+    axes = [axis for axis, (old, new) in enumerate(pairs) if new == 0 and old != 0]
+    if not axes:
+        return False
+    bounds = {"starts": [0] * len(axes), "ends": [0] * len(axes), "axes": axes}
+    if site.opset < _BOUNDS_AS_INPUTS_SINCE:
+        empty = site.emit("Slice", site.operand(0), attributes=bounds)
+    else:
+        empty = site.emit("Slice", site.operand(0), *map(site.constant, bounds.values()))
+    sizes = [0 if axis in axes else None for axis in range(len(data.shape))]
+    site.node.replace_input_with(0, declare(empty, data.dtype, sizes))
+    return True
 
 
 def gather_of_range(site: Site) -> bool:

@@ -29,6 +29,7 @@ CONSTANTS = {
     "middle": ints(1),
     "both": ints(-2, -1),
     "amounts": ints(1, 2),
+    "no_rows": ints(0, 1),
     "boxed_one": np.ones((1, 1), np.float32),
     "low": np.array(-1.0),
     "g": floats(3, seed=2),
@@ -99,6 +100,7 @@ FAULTS = {
     "reciprocal with axes": ("float[?,3]", "r = Div(boxed_one, v)  y = Mul(v, r)"),
     "relu then clip": ("double[3,3]", "r = Relu(D)  y = Clip(r, low)"),
     "reshaped shape": ("float[9]", "s = Reshape(nine, last)  y = Reshape(A, s)"),
+    "expansion to nothing": ("float[0,1]", "s = Cast <to = 1> (nine)  e = Expand(s, no_rows)  y = Neg(e)"),
     "range from the end": ("float[?]", "r = Range(minus_i, n, one_i)  y = Gather(v, r)"),
     "range downwards": ("float[?]", "r = Range(n, minus_i, minus_i)  y = Gather(v, r)"),
     "range to a negative": ("float[?]", "m = Neg(n) r = Range(zero_i, m, one_i) y = Gather(v, r)"),
@@ -198,6 +200,13 @@ def test_old_opsets_are_cured_in_their_own_spelling(opset):
     C, v = FEEDS["C"], FEEDS["v"]
     got = default_session(result).run(None, {"C": C, "v": v})
     assert_same(got, [np.logaddexp.reduce(v @ C)])
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_an_expansion_to_nothing_in_each_spelling(opset):
+    text = "(float[1,N] x) => (float[0,N] y) { e = Expand(x, sizes)  y = Neg(e) }"
+    result = cured(parse(text, opset, sizes=ints(0, 1)))
+    assert_same(default_session(result).run(None, {"x": floats(1, 3)}), [floats(0, 3)])
 
 
 def test_a_constant_log_sum_exp_is_folded_rightly():

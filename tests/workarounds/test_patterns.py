@@ -19,7 +19,8 @@ FEEDS |= {"n": np.array(2), "p": np.array(True)}
 GELU = {"half": 0.5, "three": 3, "cubic": 0.044715, "slope": np.sqrt(2 / np.pi)}
 CONSTANTS = {
     **{name: np.float32(n) for name, n in GELU.items()},
-    "first": ints(0), "border": ints(0, 0, 1, 1, 0, 0, 1, 1),
+    "first": ints(0),
+    "border": ints(0, 0, 1, 1, 0, 0, 1, 1),
     **{name: np.float32(n) for name, n in {"one": 1, "two": 2, "four": 4, "eps": 0.01}.items()},
     "zero_i": np.array(0),
     "one_i": np.array(1),
@@ -100,7 +101,10 @@ FAULTS = {
     "reciprocal with axes": ("float[?,3]", "r = Div(boxed_one, v)  y = Mul(v, r)"),
     "relu then clip": ("double[3,3]", "r = Relu(D)  y = Clip(r, low)"),
     "reshaped shape": ("float[9]", "s = Reshape(nine, last)  y = Reshape(A, s)"),
-    "expansion to nothing": ("float[0,1]", "s = Cast <to = 1> (nine)  e = Expand(s, no_rows)  y = Neg(e)"),
+    "expansion to nothing": (
+        "float[0,1]",
+        "s = Cast <to = 1> (nine)  e = Expand(s, no_rows)  y = Neg(e)",
+    ),
     "range from the end": ("float[?]", "r = Range(minus_i, n, one_i)  y = Gather(v, r)"),
     "range downwards": ("float[?]", "r = Range(n, minus_i, minus_i)  y = Gather(v, r)"),
     "range to a negative": ("float[?]", "m = Neg(n) r = Range(zero_i, m, one_i) y = Gather(v, r)"),
@@ -125,7 +129,7 @@ FAULTS = {
     ),
     "reciprocal beside an output": (
         "float[3] copy, float[3]",
-        "x = Sin(v)  r = Div(one, v)  y = Mul(x, r)  copy = Identity(x)",
+        "x = Sin(v)  copy = Identity(x)  r = Div(one, v)  y = Mul(x, r)",
     ),
     "operator of a sum on two axes": (
         "float[3,3,3]",

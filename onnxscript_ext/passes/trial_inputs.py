@@ -115,7 +115,7 @@ class TrialInputs:
         for name, shape in self._shapes.items():
             for symbol in sorted(_symbols({name: shape}, slice(None)) - set(self._assumed)):
                 users[symbol].append(name)
-        seen = set()
+        seen: set[tuple[str, frozenset[str]]] = set()
         for key in (lambda name: tuple(self._shapes[name])), str:
             for symbol, names in users.items():
                 groups = collections.defaultdict(set)

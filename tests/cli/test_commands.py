@@ -61,7 +61,8 @@ def test_infer_with_assumptions(run):
 
 
 def test_simplify():
-    out = succeed("simplify", "in.onnx", "-o", "out.onnx", "--check")
+    one_batch = ["--input", "X=T,B,8", "--input", "h_first=B,16"]  # Gemm broadcasts less than Add.
+    out = succeed("simplify", "in.onnx", "-o", "out.onnx", *one_batch, "--check")
     assert re.search(r"MatMul +6 +3 +-3", out)
     assert "Checked" in out
     assert_close_to_original("out.onnx")

@@ -98,9 +98,10 @@ def _first_lost(
         branch = next(first.steps(node))
         (result, *_) = _results_behind(node, branch.graph, goals[:1])
         found = _first_lost(branch, result, others, tolerance, rows)
+    elif (view := view_loop(node)) is not None:
+        found = _first_lost_step(first, view, goals, others, tolerance)
     else:
-        view = view_loop(node)
-        found = view and _first_lost_step(first, view, goals, others, tolerance)
+        found = None
     return found or Divergence(lost[0], first.path)
 
 

@@ -20,6 +20,8 @@ from onnxscript_ext.runtime import RunError, Session
 
 T = TypeVar("T")
 
+_KILLED = -9  # By SIGKILL, which is how Linux frees memory.
+
 _idle: list[_Helper] = []
 _session: Session  # In a helper, the model that it has open.
 
@@ -100,7 +102,9 @@ class _Helper:
             answer: T | Exception = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.stop()
-            raise Crash(f"onnxruntime crashed (exit code {self._process.returncode})") from None
+            code = self._process.returncode
+            hint = "; the system may have run out of memory" if code == _KILLED else ""
+            raise Crash(f"onnxruntime crashed (exit code {code}){hint}") from None
         except BaseException:  # Interrupted: its answer would be taken for that of the next call.
             self.stop()
             raise
@@ -143,6 +147,8 @@ def _answer(request: bytes) -> bytes:
         return pickle.dumps(function(*args))
     except RunError as error:
         return pickle.dumps(error)
+    except MemoryError:
+        return pickle.dumps(RunError("cannot run the model: out of memory"))
     except Exception as error:
         return pickle.dumps(RunError(f"cannot run the model: {error!r}"))
 

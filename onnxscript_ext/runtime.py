@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 import threading
 from collections import defaultdict
@@ -20,6 +21,7 @@ MAX_OPSET = 28
 """The newest version of ONNX's operators that onnxruntime loads."""
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions; the log would print them a second time.
+_NO_MEMORY = re.compile("bad.alloc|Failed to allocate memory|Cannot allocate memory")
 _KERNEL_TIME = "_kernel_time"  # How the profiler's event for a node ends.
 
 
@@ -29,6 +31,11 @@ class RunError(Error):
 
 class TooSlow(RunError):
     """A run was stopped at its time limit."""
+
+
+def _failure(what: str, error: Exception) -> RunError:
+    lacks_memory = isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))
+    return RunError(f"{what}: {'out of memory: ' if lacks_memory else ''}{error}")
 
 
 class Session:
@@ -56,7 +63,7 @@ class Session:
             source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
             self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's exceptions share no other base.
-            raise RunError(f"onnxruntime cannot load the model: {error}") from None
+            raise _failure("onnxruntime cannot load the model", error) from None
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
         self.output_names: list[str] = [value.name for value in self._session.get_outputs()]
 
@@ -83,7 +90,7 @@ class Session:
         try:
             results: list[Any] = self._session.run(self.output_names, feeds, options)
         except Exception as error:
-            raise RunError(f"onnxruntime failed: {error}") from None
+            raise _failure("onnxruntime failed", error) from None
         return results
 
     def close(self) -> None:

@@ -49,6 +49,8 @@ def read_proto(file: Path) -> onnx.ModelProto:
         except MemoryError:
             raise
         except Exception as error:  # Each parser has exceptions of its own.
+            if "alloc failed" in str(error):  # Protobuf's words for it.
+                raise MemoryError(f"out of memory while reading {file}") from None
             detail = detail or _one_line(error)
         else:
             if proto.graph.output and proto.opset_import:

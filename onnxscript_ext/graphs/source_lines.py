@@ -44,7 +44,13 @@ def _line(code: CodeType, offset: int) -> int:
 
 def origin_of(node: ir.Node) -> tuple[SourceLine, ...]:
     """The line that made the node, then the calls that led there. Empty for a node of a file."""
-    return lines_of(node.meta.get(_KEY, ()))
+    return lines_of(frames_of(node))
+
+
+def frames_of(node: ir.Node) -> Frames:
+    """The node's origin before its lines are looked up."""
+    frames: Frames = node.meta.get(_KEY, ())
+    return frames
 
 
 def set_origin(node: ir.Node, frames: Frames) -> None:

@@ -19,7 +19,8 @@ from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.eager import concrete
 from onnxscript_ext.language.export_model import Exported
 from onnxscript_ext.language.operands import adapt, operand
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.language.run_failures import RunFailures
+from onnxscript_ext.runtime import RunError, Session
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
 
 _MAX_BYTES_IN_MEMORY = 2**30  # Well under the 2 GB that one protobuf message can hold.
@@ -31,7 +32,12 @@ class Compiled:
     """Takes the script's remaining arguments, nested as declared, and returns its nesting."""
 
     def __init__(
-        self, exported: Exported, signature: inspect.Signature, session: Session, digest: _Digest
+        self,
+        exported: Exported,
+        signature: inspect.Signature,
+        session: Session,
+        digest: _Digest,
+        failures: RunFailures,
     ) -> None:
         self._inputs, self._outputs = exported.inputs, exported.outputs
         formals = [formal for name, formal in signature.parameters.items() if name in self._inputs]
@@ -41,21 +47,22 @@ class Compiled:
             [getattr(size, "value", size) for size in value.shape or ()]
             for value in exported.model.graph.inputs
         ]
-        self._session, self._digest = session, digest
+        self._session, self._digest, self._failures = session, digest, failures
 
     @classmethod
     def of(
         cls, exported: Exported, signature: inspect.Signature, earlier: Compiled | None
     ) -> Compiled:
         """Loads the model, unless ``earlier`` is known to be the same, with the same nestings."""
+        failures = RunFailures(exported.model)
         if not _fits_in_memory(exported.model):
-            return cls(exported, signature, _load_from_file(exported.model), None)
+            return cls(exported, signature, _load_from_file(exported.model), None, failures)
         proto = ir.serde.serialize_model(exported.model)
         nestings = repr((exported.inputs, exported.outputs))
         digest = hashlib.blake2b(proto.SerializeToString()).digest(), nestings
         if earlier is not None and earlier._digest == digest:
             return earlier
-        return cls(exported, signature, Session(proto), digest)
+        return cls(exported, signature, Session(proto), digest, failures)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -69,7 +76,10 @@ class Compiled:
             self._check_symbols(feeds)
         except (TypeError, Refusal) as error:
             raise Error(f"the compiled model is called wrongly: {error}") from None
-        results = self._session.run(dict(zip(self._names, feeds, strict=True)))
+        try:
+            results = self._session.run(dict(zip(self._names, feeds, strict=True)))
+        except RunError as error:
+            raise self._failures.explained(error) from None
         return trees.with_present(self._outputs, results)
 
     def _check_symbols(self, feeds: list[Any]) -> None:

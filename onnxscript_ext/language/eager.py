@@ -14,6 +14,7 @@ from onnxscript_ext.builder.refusals import Refusal
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.versions import DEFAULT_OPSET
 from onnxscript_ext.builder.weights import Array
+from onnxscript_ext.language.aborts import REASONS, would_abort
 from onnxscript_ext.language.engines import Engine, active_engine
 from onnxscript_ext.language.tensor import Concrete, Tensor
 from onnxscript_ext.runtime import Kernel, RunError
@@ -72,6 +73,8 @@ class Eager:
             value = feeds[f"{index}"] = concrete(tensor).value
             signature.append((tensor.element, value.ndim) if tensor.element else _outline(tensor))
         try:
+            if name in REASONS and not operator[0] and would_abort(name, feeds):
+                raise RunError(REASONS[name])
             session = _session(
                 operator,
                 tuple(signature),

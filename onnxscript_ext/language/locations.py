@@ -84,6 +84,16 @@ def describe(origin: Iterable[SourceLine]) -> str:
     return text
 
 
+def traceback_lines(origin: Iterable[SourceLine]) -> list[str]:
+    """The user's line and the calls that led to it, as an error shows them."""
+    return _with_callers(_shown(origin))
+
+
+def _with_callers(lines: list[SourceLine]) -> list[str]:
+    callers = [f"  called from {c.file}:{c.line}, in {c.function}" for c in lines[1:]]
+    return [*map(str, lines[:1]), *callers[:_MAX_CALLERS]]
+
+
 def _shown(lines: Iterable[SourceLine]) -> list[SourceLine]:
     return [line for line in dict.fromkeys(lines) if is_users(line)]
 
@@ -109,9 +119,8 @@ def located(
     lines = _shown(lines_of(_calls(reversed(frames)))) or ([definition] if definition else [])
 
     refusal = _as_refusal(error, unbound)
-    callers = [f"  called from {c.file}:{c.line}, in {c.function}" for c in lines[1:]]
     notes = [*refusal.advice, *getattr(error, "__notes__", ())]
-    message = [refusal.reason, *map(str, lines[:1]), *callers[:_MAX_CALLERS]]
+    message = [refusal.reason, *_with_callers(lines)]
     kind = ScriptShapeError if isinstance(refusal, Mismatch) else errors.ConversionError
     return kind("\n".join([*message, *(f"  {note}" for note in notes)]))
 
@@ -128,6 +137,8 @@ def _as_refusal(error: Exception, unbound: Unbound) -> Refusal:
     if name and name[1] in unbound:
         why, origin = unbound[name[1]]
         return Refusal(why.reason, f"That is at {describe(lines_of(origin))}.", *why.advice)
+    if isinstance(error, MemoryError):
+        return Refusal("out of memory", *filter(None, [str(error)]))
     if isinstance(error, RecursionError):
         return Refusal("the calls are nested deeper than Python allows", "Write it as a loop.")
     if isinstance(error, TypeError) and is_from_ufunc(error):

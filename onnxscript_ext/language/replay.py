@@ -15,7 +15,9 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.language.annotations import Declared, check_dtypes
+from onnxscript_ext.language.cautions import warn
 from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.operators import call_operator
 from onnxscript_ext.language.tensor import Concrete, Traced
@@ -113,7 +115,24 @@ def _weight(name: str, tensor: ir.TensorProtocol) -> Concrete:
     return Concrete(array, source=array)
 
 
+def _depends_on_opset(node: ir.Node) -> bool:
+    """Whether the node is valid at two opsets, and gives other results at each."""
+    if is_standard(node, "Softmax", "LogSoftmax", "Hardmax"):
+        return node.attributes.get_int("axis") != -1
+    if is_standard(node, "DFT"):
+        return "axis" not in node.attributes and not any(node.inputs[2:])
+    return is_standard(node, "RoiAlign") and "coordinate_transformation_mode" not in node.attributes
+
+
 def graph_as_function(graph: onnx.GraphProto | ir.Graph) -> Callable[..., Any]:
     """A graph as a function of its inputs. Its operators are taken to be of the model's opset."""
     loaded = graph if isinstance(graph, ir.Graph) else ir.serde.deserialize_graph(graph)
+    if "" not in loaded.opset_imports:
+        for name in dict.fromkeys(n.op_type for n in all_nodes(loaded) if _depends_on_opset(n)):
+            warn(
+                f"the graph `{loaded.name}` does not say its opset, and the meaning of its {name} "
+                "depends on that; it is read at the opset of the script",
+                "If it comes from a model, call the script that `to_source(model)` writes, or the "
+                "graph of `load(path)`, which has its opset.",
+            )
     return Replay(loaded.opset_imports, {}).body(loaded, {})

@@ -1,0 +1,37 @@
+"""Telling the user which of their lines a compiled model failed at."""
+
+from __future__ import annotations
+
+import re
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.source_lines import Frames, frames_of, lines_of
+from onnxscript_ext.graphs.walk import all_nodes, root_graphs
+from onnxscript_ext.language.aborts import REASONS, add_guard
+from onnxscript_ext.language.locations import traceback_lines
+from onnxscript_ext.runtime import RunError
+
+# onnxruntime adds to a node's name when it inlines or fuses it.
+_FAILED_NODE = re.compile(r"Name:'[^']*?(<\d+>)(guard\d+)?")
+
+
+class RunFailures:
+    """Numbers and guards the nodes of a model, in place, to explain its failures later."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._origins: dict[str, Frames] = {}
+        self._reasons: dict[str | None, str] = {}
+        nodes = [node for graph in root_graphs(model) for node in all_nodes(graph)]
+        for number, node in enumerate(nodes):
+            node.name = name = f"<{number}>"
+            self._origins[name] = frames_of(node)
+            if (guard := add_guard(node)) is not None:
+                self._reasons[guard.name] = REASONS[node.op_type]
+
+    def explained(self, error: RunError) -> RunError:
+        """The error with the line of the innermost node that has one."""
+        failed = _FAILED_NODE.findall(str(error))[::-1]  # A Loop is named before its body's node.
+        reason = self._reasons.get("".join(failed[0])) if failed else None
+        places = (traceback_lines(lines_of(self._origins.get(name, ()))) for name, _ in failed)
+        return RunError("\n".join([reason or str(error).strip(), *next(filter(None, places), [])]))

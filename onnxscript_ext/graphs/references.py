@@ -60,7 +60,8 @@ def references_in(file: Path) -> dict[Path, list[ir.ExternalTensor]]:
 
 def by_file(tensors: Iterable[ir.ExternalTensor]) -> dict[Path, list[ir.ExternalTensor]]:
     """The tensors, by the real path of their data."""
-    by_spelling, found = defaultdict(list), defaultdict(list)
+    by_spelling = defaultdict(list)
+    found: dict[Path, list[ir.ExternalTensor]] = defaultdict(list)
     for tensor in tensors:
         by_spelling[tensor.path].append(tensor)
     for path, group in by_spelling.items():

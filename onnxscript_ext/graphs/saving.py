@@ -167,7 +167,7 @@ def _own_slots(model: onnx.ModelProto | ir.Model, folder: Path) -> list[_Slot]:
 
     if isinstance(model, onnx.ModelProto):
         return [(as_reference(t, folder), of_proto(t)) for t in external_tensors(model)]
-    slots = []
+    slots: list[_Slot] = []
     for tensor, replace in tensor_slots(model):
         if isinstance(tensor, ir.ExternalTensor):
             tensor = StoredTensor.like(tensor)

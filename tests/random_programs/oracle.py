@@ -73,8 +73,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self):
         self._in_helper = None
-        self.divisions = set()
-        """The line and a number for each `/` and `%`."""
+        self.doubtful = set()
+        """The line and a number for each `/`, `%`, and `+=` or the like."""
 
     def visit_Import(self, node):
         return None
@@ -96,7 +96,9 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.target, ast.Name):
             return self.generic_visit(node)
         old = ast.Name(node.target.id, ast.Load())
-        value = self.visit(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
+        self.doubtful.add(place := (node.lineno, id(node)))
+        left = _hook("_rebound", node, place, old)
+        value = self.visit(ast.copy_location(ast.BinOp(left, node.op, node.value), node))
         rebinding = ast.copy_location(ast.Assign([node.target], value), node)
         if not self._in_helper:
             return rebinding
@@ -105,7 +107,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node):
         place, sides = (node.lineno, id(node)), map(self.visit, (node.left, node.right))
         if isinstance(node.op, ast.Div | ast.Mod):
-            self.divisions.add(place)
+            self.doubtful.add(place)
         return _hook("_binary", node, place, type(node.op).__name__, *sides)
 
     def visit_Compare(self, node):
@@ -163,11 +165,12 @@ class Oracle:
             "_compare": numerics.compare,
             "_copy": functools.partial(numerics.numpy, np.copy),
             "_is_array": numerics.is_array,
+            "_rebound": self._rebound,
             "_test": self._test,
         }
         rewriter = _Rewriter()
         tree = ast.fix_missing_locations(rewriter.visit(ast.parse(text)))
-        self._divisions, self._is_onnxscripts = rewriter.divisions, {}
+        self._doubtful, self._is_onnxscripts = rewriter.doubtful, {}
         exec(compile(tree, "<oracle>", "exec"), names)
         self._main, self._bound, self.all_sizes = names["main"], names["BOUND"], names["SIZES"]
 
@@ -194,10 +197,7 @@ class Oracle:
 
     def may_warn(self, line):
         """Whether this line may have onnxscript's meaning, for all that the runs have shown."""
-        update = re.match(r" *(\w+) \+= ", self._lines[line - 1])
-        if update and any(re.match(rf" *{update[1]} = W\d+$", other) for other in self._lines):
-            return True
-        return any(self._is_onnxscripts.get(at, True) for at in self._divisions if at[0] == line)
+        return any(self._is_onnxscripts.get(at, True) for at in self._doubtful if at[0] == line)
 
     def _test(self, value, line):
         self._steps += 1
@@ -205,6 +205,11 @@ class Oracle:
             raise Undefined("too long")
         self._tests_tensor[line] = self._tests_tensor.get(line, True) and hasattr(value, "dtype")
         return value
+
+    def _rebound(self, place, old):
+        """NumPy would change a value with axes in place. Another name may see it on any path."""
+        self._is_onnxscripts[place] = self._is_onnxscripts.get(place) or np.ndim(old) > 0
+        return old
 
     def _binary(self, place, name, left, right):
         if not self._is_onnxscripts.get(place):

@@ -17,9 +17,9 @@ from onnxscript_ext.language import (  # noqa: F401
     lists,
     operators,
     scripts,
-    sharing,
     sizes,
     ufuncs,
+    views,
 )
 from onnxscript_ext.language.control import cond, scan, stack, unroll, while_loop
 from onnxscript_ext.language.functions import graph, inline

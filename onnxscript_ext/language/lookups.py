@@ -10,8 +10,8 @@ import numpy as np
 from onnxscript_ext import language
 from onnxscript_ext.language import trees
 from onnxscript_ext.language.operands import operand
-from onnxscript_ext.language.sharing import as_view
 from onnxscript_ext.language.tensor import DType, Tensor
+from onnxscript_ext.language.views import as_view
 
 HASHED = (dict, Mapping, Set)
 KEYED_METHODS = {"add", "discard", "get", "pop", "remove", "setdefault"}
@@ -56,7 +56,7 @@ class _Items:
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
         if isinstance(owner, np.ndarray) and _has_tensor(index):
-            return as_view(language.indexing.subscript(operand(owner), index), owner, index)
+            return as_view(language.indexing.subscript(operand(owner), index), owner, index=index)
         key = key_in(owner, index)
         read = language.helpers.special_method(owner, "__getitem__")
         return owner[key] if read is None else read(key)

@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,22 +16,9 @@ from onnxscript_ext.language.rewrite.later_reads import read_later
 from onnxscript_ext.language.rewrite.names import HOOKS, ITEM, PREFIX
 from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.language.tensor import Tensor
-
-T = TypeVar("T")
+from onnxscript_ext.language.views import may_overlap
 
 _HOLD_NO_ARRAYS = (type(None), int, float, str, type, ModuleType)
-
-
-def as_view(part: T, whole: Any, index: Any = ()) -> T:
-    """Note that in NumPy ``part`` would share the memory of ``whole``, and return it."""
-    is_copy = any(map(_is_array_index, index if isinstance(index, tuple) else (index,)))
-    if isinstance(part, Tensor) and part is not whole and not is_copy:
-        part.viewed = whole
-    return part
-
-
-def _is_array_index(index: Any) -> bool:
-    return index.dims != () if isinstance(index, Tensor) else isinstance(index, list | np.ndarray)
 
 
 def seen_by(value: Any, variable: str | None = None, holder: Any = None) -> str | None:
@@ -45,7 +32,7 @@ def seen_by(value: Any, variable: str | None = None, holder: Any = None) -> str 
         while pending:
             item = pending.pop()
             if isinstance(item, Tensor | np.ndarray):
-                if _overlap(item, value):
+                if may_overlap(item, value):
                     return name
             elif not isinstance(item, _HOLD_NO_ARRAYS) and id(item) not in visited:
                 visited[id(item)] = item
@@ -97,20 +84,3 @@ def _parts(value: Any, assigned: str | None) -> Iterable[Any]:
         return [value.func, value.args, value.keywords]
     slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
     return [*slots, *(vars(value).values() if type(value).__dictoffset__ else ())]
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    """Two views of one tensor are taken to be apart, as its rows are."""
-    ours, theirs = _wholes(a), _wholes(b)
-    if any(whole is b for whole in ours) or any(whole is a for whole in theirs):
-        return True
-    x, y = ours[-1], theirs[-1]
-    return isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and np.shares_memory(x, y)
-
-
-def _wholes(value: Any) -> list[Any]:
-    """The value, what it is a view of, and so on."""
-    chain = [value]
-    while isinstance(chain[-1], Tensor) and hasattr(chain[-1], "viewed"):
-        chain.append(chain[-1].viewed)
-    return chain

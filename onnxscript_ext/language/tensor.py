@@ -98,13 +98,13 @@ class _UfuncHook:
 class Tensor:
     """A value of a script: a tensor, or an ONNX sequence or optional."""
 
-    __slots__ = ("element", "kind", "viewed")
+    __slots__ = ("element", "kind", "regions")
     __array_ufunc__ = _UfuncHook()
 
     element: ir.DataType | None
     kind: Kind
-    viewed: Any
-    """Set if in NumPy this would share the memory of that tensor or array."""
+    regions: list[language.views.Region]
+    """Set if in NumPy this would be a view: the memory that it may share."""
 
     @property
     def type(self) -> Type:
@@ -144,11 +144,15 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         flipped = language.operators.apply("Transpose", self.of_kind(Kind.TENSOR))
-        return language.sharing.as_view(flipped.of_kind(self.kind), self)
+        return language.views.as_view(flipped.of_kind(self.kind), self, is_flipped=True)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values with another dtype, as NumPy converts them."""
-        return language.ufuncs.astype(self, dtype)
+        result = language.ufuncs.astype(self, dtype)
+        return language.views.as_copy(result, self) if copy else result
+
+    def __pos__(self) -> Any:
+        return language.views.as_copy(_unary("+")(self), self)
 
     __add__, __radd__ = _both_orders("+")
     __sub__, __rsub__ = _both_orders("-")
@@ -165,7 +169,7 @@ class Tensor:
     __rshift__, __rrshift__ = _both_orders(">>")
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
     __eq__, __ne__ = _binary("=="), _binary("!=")
-    __neg__, __pos__, __invert__, __abs__ = _unary("-"), _unary("+"), _unary("~"), _unary("abs")
+    __neg__, __invert__, __abs__ = _unary("-"), _unary("~"), _unary("abs")
 
     __bool__ = _as_python(bool, "a Python condition")
     __index__ = _as_python(operator.index, "a Python index")
@@ -187,7 +191,7 @@ class Tensor:
         return np.array(language.known.python_value(self, "a NumPy array"), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
-        return language.sharing.as_view(language.indexing.subscript(self, index), self, index)
+        return language.views.as_view(language.indexing.subscript(self, index), self, index=index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise Refusal(

@@ -71,6 +71,20 @@ def start_of_a_loop(X):
     return X + start + 1
 
 
+def two_views(X):
+    Y = X * 1
+    column, row = Y[:, 0], Y.T[..., 0]
+    column += 1  # <- here
+    return X + row * 0 + 1
+
+
+def chosen_by_a_tensor(X):
+    Y = X * 2
+    chosen = Y if X[0, 0] > 0 else -Y
+    Y += 1  # <- here
+    return X + chosen * 0 + 1
+
+
 def bump(x):
     x += 1  # <- here
 
@@ -100,6 +114,8 @@ def appended(X):
         (rows_of_a_tensor, "X"),
         (slice_of_a_tensor, "X"),
         (start_of_a_loop, "start"),
+        (two_views, "row"),
+        (chosen_by_a_tensor, "chosen"),
         (argument, "X"),
         (appended, "rows"),
     ],
@@ -169,6 +185,23 @@ def a_copy_by_index(X):
     return picked + X
 
 
+def copies_that_change_no_value(X):
+    a, b = X.astype(np.float32), +X
+    a += 1
+    b *= 2
+    return a + b + X
+
+
+def views_that_are_apart(X):
+    row = (X * 2)[None, -1]
+    left, right = row[..., :1], row.T[1:]
+    left += 1
+    Y = X * 3
+    even, odd = Y[::2], Y[1::2]
+    even *= 2
+    return left + right + even + odd
+
+
 def shared_variable(X):
     h = X * 2
 
@@ -213,6 +246,8 @@ def offsets(X):
         scalars,
         held_once,
         a_copy_by_index,
+        copies_that_change_no_value,
+        views_that_are_apart,
         shared_variable,
         in_a_helper,
         lambda X: offsets(X),

@@ -28,6 +28,7 @@ from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Rows, Run
 from onnxscript_ext.language.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.views import as_view
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
 
 Later = Callable[[], Any]
@@ -130,7 +131,7 @@ class Branches:
             )
         index = len(self._pairs)
         self._pairs.append((first, second))
-        return lambda: self._merged[index].of_kind(kind)
+        return lambda: as_view(self._merged[index].of_kind(kind), a, b)
 
     def _fit(self, tensor: Tensor, other: Tensor) -> Tensor:
         if isinstance(tensor.type, OptionalType) and not isinstance(other.type, OptionalType):

@@ -39,10 +39,10 @@ from onnxscript_ext.language.flow.walks import (
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rows import Rows
-from onnxscript_ext.language.sharing import as_view
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer
 from onnxscript_ext.language.updates import warn_if_seen
+from onnxscript_ext.language.views import as_view
 
 Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 

@@ -25,9 +25,9 @@ from onnxscript_ext.language.lists import stacked
 from onnxscript_ext.language.operands import INT64, operand
 from onnxscript_ext.language.operators import apply
 from onnxscript_ext.language.rows import Run
-from onnxscript_ext.language.sharing import as_view
 from onnxscript_ext.language.tensor import Kind, Tensor, Traced
 from onnxscript_ext.language.tracer import Tracer
+from onnxscript_ext.language.views import ANY_ROW, as_view
 from onnxscript_ext.shapes.types import SequenceType, TensorType
 
 Step = Callable[[State, Any], tuple[State, Any]]
@@ -105,7 +105,8 @@ class Loop:
 
     def _scanned_input(self, column: Column) -> Any:
         if column.tensor is not None:
-            return as_view(row_input(self.tracer, "", column.tensor), column.tensor)
+            row = row_input(self.tracer, "", column.tensor)
+            return as_view(row, column.tensor, index=ANY_ROW)
         if (column.first >= 0) is True and (column.step > 0) is True:
             return count_input(self.tracer, "index").of_kind(Kind.NUMBER)
         return self.tracer.input("index", TensorType(INT64, ()), Kind.NUMBER)

@@ -31,6 +31,9 @@ def test_two_slices_of_one_axis_keep_their_result(first, second, size):
         ((1, -1, 1), (1, -1, 2), "N"),
         ((2, 7, 1), (1, 3, 1), "N"),
         ((-7, -1, 2), (-2, 9, 1), 8),
+        ((0, 99, 2), (0, 99, 2), 3),
+        ((1, 99, 3), (1, 2, 1), 8),
+        ((0, 99, 2), (3, 1, 1), 8),
     ],
 )
 def test_two_slices_of_one_axis_become_one(first, second, size):

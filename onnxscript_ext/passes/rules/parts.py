@@ -45,7 +45,9 @@ def _cut_of_cut(first: _Cut, second: _Cut, size: Dim | None) -> _Cut | None:
         return None
     if isinstance(size, int):
         taken = range(size)[slice(*first)][slice(*second)]
-        return _Cut(taken.start, taken.stop, taken.step if len(taken) > 1 else 1)
+        if len(taken) > 1:
+            return _Cut(taken.start, taken.stop, taken.step)
+        return _Cut(taken[0], taken[0] + 1) if taken else _Cut(0, 0)
     if first.step != 1 or min(first.start, second.start) < 0:
         return None
     if second.end >= 0 and first.end >= 0:

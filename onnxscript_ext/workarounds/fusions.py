@@ -96,9 +96,10 @@ def _may_be_removed(value: ir.Value | None, site: Site) -> bool:
     readers = value.consumers()
     if any(not is_standard(reader) or reader.op_type == "Identity" for reader in readers):
         return True
-    if maker.op_type in _MERGED_WITH:
-        partners = [reader for reader in readers if reader.op_type in _MERGED_WITH[maker.op_type]]
-        if maker.op_type == "Conv":
+    op_type = "Conv" if _may_join_conv(maker, site) else maker.op_type
+    if op_type in _MERGED_WITH:
+        partners = [reader for reader in readers if reader.op_type in _MERGED_WITH[op_type]]
+        if op_type == "Conv":
             partners = [n for n in partners if any(v and constant_of(v) for v in n.inputs)]
         if value.is_graph_output() or (partners and len(readers) > 1):
             return True
@@ -106,6 +107,14 @@ def _may_be_removed(value: ir.Value | None, site: Site) -> bool:
         before, after = site.type_of(maker.inputs[0]).dtype, site.type_of(value).dtype
         return before is None or after in (before, None)
     return maker.op_type != "Transpose" and any(site.sources.copied_by(maker))
+
+
+def _may_join_conv(node: ir.Node, site: Site) -> bool:
+    """Whether the node ends a chain of scales and shifts that may be merged into a Conv."""
+    merged = _MERGED_WITH["Conv"]
+    if node.op_type not in merged or not any(v and constant_of(v) for v in node.inputs[1:]):
+        return False
+    return bool(site.sources.makers(node.inputs[0], "Conv", also=" ".join(merged)))
 
 
 def gelu_with_shared_half(site: Site) -> bool:

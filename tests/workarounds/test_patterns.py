@@ -33,6 +33,8 @@ CONSTANTS = {
     "no_rows": ints(0, 1),
     "boxed_one": np.ones((1, 1), np.float32),
     "low": np.array(-1.0),
+    "filters": floats(3, 3, 3, 3),
+    "channels": floats(3, 1, 1),
     "g": floats(3, seed=2),
 }
 LOCAL = '<domain: "local", opset_import: ["" : 21]>'
@@ -91,6 +93,11 @@ FAULTS = {
     "reciprocal beside shared transpose": (
         "float[3,3]",
         "t = Transpose(A)  q = Gemm(t, B)  r = Div(one, B)  m = Mul(t, r)  y = Add(m, q)",
+    ),
+    "reciprocal beside shifted convolution": (
+        "float[1,3,1,1]",
+        """x = Unsqueeze(C, first)  c = Conv(x, filters)  h = Add(c, channels)
+        unread = Mul(h, channels)  r = Div(one, channels)  y = Mul(h, r)""",
     ),
     "reciprocal across calls": (
         "float[3]",

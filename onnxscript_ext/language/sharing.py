@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import sys
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,7 +20,21 @@ from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.views import may_overlap
 
+RUNNING_LOOP = "for"
+"""What `seen_by` gives, in place of a name, for a loop that is going over the value."""
+
+_looped_over: ContextVar[tuple[Any, ...]] = ContextVar("looped_over", default=())
 _HOLD_NO_ARRAYS = (type(None), int, float, str, type, ModuleType)
+
+
+@contextlib.contextmanager
+def looping_over(arrays: Iterable[Any]) -> Iterator[None]:
+    """Note that a loop reads the rows of these, as NumPy's would after they were changed."""
+    token = _looped_over.set((*_looped_over.get(), *arrays))
+    try:
+        yield
+    finally:
+        _looped_over.reset(token)
 
 
 def seen_by(value: Any, variable: str | None = None, holder: Any = None) -> str | None:
@@ -39,7 +55,13 @@ def seen_by(value: Any, variable: str | None = None, holder: Any = None) -> str 
                 parts = list(_parts(item, variable))
                 own = next((k for k, p in enumerate(parts) if item is holder and p is value), None)
                 pending += (part for k, part in enumerate(parts) if k != own)
-    return None
+    # A value with fewer axes is taken for the row that the loop has already read.
+    wholes = (whole for whole in _looped_over.get() if _rank(whole) == _rank(value))
+    return RUNNING_LOOP if any(may_overlap(whole, value) for whole in wholes) else None
+
+
+def _rank(value: Any) -> int:
+    return len(value.dims or ()) if isinstance(value, Tensor) else np.ndim(value)
 
 
 def rewritten_frames() -> list[FrameType]:

@@ -17,7 +17,7 @@ from onnxscript_ext.language.eager import engine
 from onnxscript_ext.language.engines import Engine, active_engine
 from onnxscript_ext.language.flow.effects import check_change
 from onnxscript_ext.language.lookups import indexed
-from onnxscript_ext.language.sharing import rewritten_frames, seen_by
+from onnxscript_ext.language.sharing import RUNNING_LOOP, rewritten_frames, seen_by
 from onnxscript_ext.language.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.language.tracer import Tracer
 from onnxscript_ext.shapes.types import SequenceType
@@ -111,9 +111,10 @@ def _check_rebinding(value: Any, name: str | None, holder: Any) -> None:
 def warn_if_seen(value: Any, line: SourceLine, name: str | None, holder: Any = None) -> None:
     """Warn if another name would show that the `+=` on this line left the value as it was."""
     if other := seen_by(value, name, holder):
+        subject = "The running `for` loop" if other == RUNNING_LOOP else f"`{other}`"
         warn(
             "this assignment makes a new array, where NumPy would change the old one in place",
-            f"`{other}` shares the old one, and does not change.",
+            f"{subject} shares the old one, and does not change.",
             "Write `a = a + b` to say so. To get NumPy's result, assign it to each name.",
             at=line,
         )

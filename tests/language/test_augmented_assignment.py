@@ -128,6 +128,40 @@ def test_it_rebinds_and_warns_if_another_name_could_tell(function, other):
         assert runner(fn.to_model_proto())(X)[0].tolist() == (X + 1).tolist()
 
 
+def looped_over(X):
+    h = X[0] * 0
+    for x in X:
+        h = h + x
+        X += 1  # <- here
+    return h
+
+
+def zipped(X):
+    h = X[0] * 0
+    for _, x in zip(range(2), reversed(X), strict=False):
+        h = h + x
+        X *= 2  # <- here
+    return h
+
+
+@pytest.mark.parametrize("function", [looped_over, zipped])
+def test_it_warns_if_a_running_loop_could_tell(function):
+    fn = script(function).specialize(FLOAT["T", 2])
+    assert function(X.copy()).tolist() != X.sum(0).tolist()
+    with warned("The running `for` loop shares the old one"):
+        assert fn(X).tolist() == X.sum(0).tolist()
+    with warned("The running `for` loop shares the old one"):
+        assert runner(fn.to_model_proto())(X)[0].tolist() == X.sum(0).tolist()
+
+
+def own_rows(X):
+    h = X[0] * 0
+    for x in X * 2:
+        x += 1
+        h = h + x
+    return h
+
+
 def accumulate(h, x):
     h += x
     return h
@@ -240,6 +274,7 @@ def offsets(X):
     "function",
     [
         alone,
+        own_rows,
         the_other_name_is_done_with,
         passed_and_assigned,
         spelled_out,

@@ -29,6 +29,7 @@ from onnxscript_ext.language.flow.unrolling import BetterUnrolled, allows_unroll
 from onnxscript_ext.language.flow.variables import Block, Variables, without_lists
 from onnxscript_ext.language.flow.walks import (
     Walk,
+    arrays_in,
     as_walk,
     is_counting,
     is_for_python,
@@ -39,6 +40,7 @@ from onnxscript_ext.language.flow.walks import (
 from onnxscript_ext.language.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.language.rewrite.liveness import Facts
 from onnxscript_ext.language.rows import Rows
+from onnxscript_ext.language.sharing import looping_over
 from onnxscript_ext.language.tensor import Tensor
 from onnxscript_ext.language.tracer import Tracer, current_tracer
 from onnxscript_ext.language.updates import warn_if_seen
@@ -49,6 +51,11 @@ Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:
     """``for item in iterable: body(item)``."""
+    with looping_over(arrays_in(iterable)):
+        _run_for(iterable, body, summary)
+
+
+def _run_for(iterable: Any, body: Block, summary: Any) -> None:
     statement = _Statement(body, None, Facts(*summary))
     current = engine()
     if isinstance(current, Tracer) and isinstance(iterable, Iterator):
@@ -110,7 +117,8 @@ def run_helpers_for(iterable: Any, body: Block, summary: Any) -> None:
         if steps is None or (steps == 0 and not isinstance(engine(), Tracer)):
             run_for(iterable, body, summary)
             return
-    _Statement(body, None, Facts(*summary)).unroll(iterable, is_limited=False)
+    with looping_over(arrays_in(iterable)):
+        _Statement(body, None, Facts(*summary)).unroll(iterable, is_limited=False)
 
 
 def run_helpers_while(test: Block, body: Block, summary: Any) -> None:

@@ -129,6 +129,13 @@ def _whole(iterable: Any) -> Any:
     return iterable.whole if isinstance(iterable, Once) else iterable
 
 
+def arrays_in(iterable: Any) -> list[Any]:
+    """The tensors or arrays whose rows a loop over this reads."""
+    whole = _whole(iterable)
+    sources = [column.tensor for column in whole.columns] if isinstance(whole, Walk) else [whole]
+    return [source for source in sources if isinstance(source, Tensor | np.ndarray)]
+
+
 def taken(iterable: Any) -> Any:
     """What a loop goes over: the walk or range in an iterator that is still whole."""
     return (

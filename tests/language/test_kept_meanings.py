@@ -138,8 +138,9 @@ def test_a_trial_with_a_dtype_that_the_state_loses_does_not_warn():
 
 def test_a_helper_warns_at_its_own_line():
     def normalised(k):
-        k /= 2  # <- here
-        return k
+        negated = -k
+        negated /= 2  # <- here
+        return -negated
 
     check_kept(typed(lambda K, X, U: normalised(K)), (K, X, U), i64([3, -3, 0]), *DIVISION)
 

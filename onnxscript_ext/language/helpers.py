@@ -117,14 +117,14 @@ def _function(function: FunctionType) -> Any:
 def _rewritten_code(function: FunctionType) -> CodeType | None:
     """None for a function that must be called as it is."""
     source = find_source(function)
-    tree = source and source.parse()
+    tree = source.parse() if source else None
     if source is None or tree is None:
         return None
     callees = Callees(function)
     if any(isinstance(n, ast.Call) and callees.reads_variables(n) for n in ast.walk(tree)):
         return None
     rewritten = compile_rewritten(source, callees, is_helper=True)
-    return rewritten and rewritten.code
+    return rewritten.code if rewritten else None
 
 
 def _dispatcher(function: Any) -> Any:

@@ -172,8 +172,9 @@ def test_a_function_sees_the_values_from_when_it_was_decorated():
     def later(x):
         return x + 1
 
-    for fn, result in zip(made, (3, 4), strict=True):
-        check(fn, [((f32([1]),), f32([result]))])
+    with pytest.warns(ModelWarning, match="`factor` was rebound"):
+        check(made[0], [((f32([1]),), f32([3]))])
+    check(made[1], [((f32([1]),), f32([4]))])
 
 
 def test_a_sequence_input():

@@ -253,6 +253,17 @@ def test_free_names_are_looked_up_at_the_call():
     assert fn(f32([1, 1])).tolist() == [3, 3]
 
 
+def test_adding_to_an_argument_warns_only_if_the_calling_lambda_reads_it_again():
+    def bumped(x):
+        x += 1  # <- here
+        return x
+
+    X = f32([1, 2])
+    assert script(lambda X: bumped(X))(X).tolist() == (X + 1).tolist()
+    with warned("`X` shares the old one"):
+        assert script(lambda X: bumped(X) + X)(X).tolist() == [3, 5]
+
+
 count = 0
 
 

@@ -164,7 +164,7 @@ def test_a_typed_dict_is_the_callers_own():
 def test_a_target_is_read_before_the_right_side_changes_it():
     @script
     def fn(X: FLOAT[2]):
-        box, state = types.SimpleNamespace(h=X), {"h": X}
+        box, state = types.SimpleNamespace(h=+X), {"h": +X}
         state["h"] += add_to(state, X)["h"]
         box.h += add_to(vars(box), X)["h"]
         return box.h, state["h"]

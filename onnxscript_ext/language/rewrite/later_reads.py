@@ -20,12 +20,22 @@ from onnxscript_ext.language.rewrite.source import parse_text
 def read_later(frame: FrameType) -> set[str]:
     """The names that the frame's function may read once its running call has returned."""
     lines = linecache.getlines(frame.f_code.co_filename, frame.f_globals)
-    return _read_after_line("".join(lines), frame.f_lineno)
+    read = _read_in_lambdas if frame.f_code.co_name == "<lambda>" else _read_after_line
+    return read("".join(lines), frame.f_lineno)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_in_lambdas(text: str, line: int) -> set[str]:
+    lambdas = [node for node in _functions_in(text) if isinstance(node, ast.Lambda)]
+    bodies = [node.body for node in lambdas if _spans(node, line)]
+    return {name for body in bodies for name in _read_beside_calls(body)}
 
 
 @functools.lru_cache(maxsize=1024)
 def _read_after_line(text: str, line: int) -> set[str]:
-    functions = [function for function in _functions_in(text) if _spans(function, line)]
+    functions = [
+        f for f in _functions_in(text) if isinstance(f, ast.FunctionDef) and _spans(f, line)
+    ]
     live_after = _live_after(functions[-1]) if functions else {}
     here = [s for s in live_after if _spans(s, line) and not _sets_flag(s)]
     simple = [statement for statement in here if not blocks_of(statement)]
@@ -35,10 +45,10 @@ def _read_after_line(text: str, line: int) -> set[str]:
 
 
 @functools.lru_cache(maxsize=8)
-def _functions_in(text: str) -> list[ast.FunctionDef]:
+def _functions_in(text: str) -> list[ast.FunctionDef | ast.Lambda]:
     """Outer functions come before those in them."""
     nodes = ast.walk(parse_text(text) or ast.Pass())
-    return [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    return [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
 
 
 class _Recording(Liveness):
@@ -58,7 +68,7 @@ def _live_after(function: ast.FunctionDef) -> dict[ast.stmt, set[str]]:
     return _Recording(copy.deepcopy(function)).live_after
 
 
-def _spans(statement: ast.stmt, line: int) -> bool:
+def _spans(statement: ast.stmt | ast.expr, line: int) -> bool:
     return statement.lineno <= line <= (statement.end_lineno or statement.lineno)
 
 
@@ -67,7 +77,7 @@ def _sets_flag(statement: ast.stmt) -> bool:
     return name.startswith(PREFIX) and name != RESULT
 
 
-def _read_beside_calls(statement: ast.stmt) -> set[str]:
+def _read_beside_calls(statement: ast.stmt | ast.expr) -> set[str]:
     """The names that the statement does more with than pass them to one call."""
     if isinstance(statement, ast.AugAssign):
         return set()

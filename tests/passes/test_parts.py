@@ -33,11 +33,14 @@ def test_two_slices_of_one_axis_keep_their_result(first, second, size):
         ((-7, -1, 2), (-2, 9, 1), 8),
         ((0, 99, 2), (0, 99, 2), 3),
         ((1, 99, 3), (1, 2, 1), 8),
-        ((0, 99, 2), (3, 1, 1), 8),
     ],
 )
 def test_two_slices_of_one_axis_become_one(first, second, size):
     assert operators(sliced_twice(first, second, size)) == {"Slice": 1}
+
+
+def test_a_slice_of_a_strided_slice_may_be_empty():
+    assert "Slice" not in operators(sliced_twice((0, 99, 2), (3, 1, 1), 8))
 
 
 def test_items_of_a_split_sequence_become_slices():

@@ -27,10 +27,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.dims.algebra import substitute, symbols_of
+from onnxscript_ext.dims.parse import parse_dim
+from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import infer_shapes
-from onnxscript_ext.shapes.dims import substitute, symbols_of
-from onnxscript_ext.shapes.parse import parse_dim
 
 CASES = pathlib.Path(__file__).parents[1] / "tests" / "shapes" / "cases"
 

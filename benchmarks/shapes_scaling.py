@@ -6,8 +6,8 @@ import tracemalloc
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.shapes.inferencer import infer_model
-from onnxscript_ext.shapes.parse import parse_dim
 
 
 def model_of(lines):

@@ -9,14 +9,14 @@ from onnxscript_ext.errors import ConversionError, Error, ModelWarning, ShapeErr
 
 if TYPE_CHECKING:
     from onnxscript_ext import rnn
-    from onnxscript_ext.graphs.loading import load
-    from onnxscript_ext.graphs.saving import save
+    from onnxscript_ext.files.loading import load
+    from onnxscript_ext.files.saving import save
     from onnxscript_ext.language import cond, graph, inline, scan, script, stack, unroll, while_loop
-    from onnxscript_ext.passes.loops import optimize
-    from onnxscript_ext.passes.simplifier import simplify
-    from onnxscript_ext.passes.verification import verify
+    from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
     from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
+    from onnxscript_ext.simplifier.driver import simplify
+    from onnxscript_ext.verifier.driver import verify
 
 __all__ = [
     "ConversionError",
@@ -47,12 +47,12 @@ __all__ = [
 
 # Imported at first use, so that the command starts fast and tools pay only for what they call.
 _HOMES = {
-    "graphs.loading": ("load",),
-    "graphs.saving": ("save",),
+    "files.loading": ("load",),
+    "files.saving": ("save",),
     "language": ("cond", "graph", "inline", "scan", "script", "stack", "unroll", "while_loop"),
-    "passes.loops": ("optimize",),
-    "passes.simplifier": ("simplify",),
-    "passes.verification": ("verify",),
+    "optimizer": ("optimize",),
+    "simplifier.driver": ("simplify",),
+    "verifier.driver": ("verify",),
     "reports": ("draw", "profile", "to_source"),
     "shapes": ("analyze_shapes", "infer_shapes", "register_shape_rule"),
 }

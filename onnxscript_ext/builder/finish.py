@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.builder.functions import LocalFunctions, only_symbols
+from onnxscript_ext.builder.local_functions import LocalFunctions, only_symbols
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply, keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, detach

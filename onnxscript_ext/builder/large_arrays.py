@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from onnxscript_ext.builder.refusals import Refusal
+from onnxscript_ext.errors import Refusal
 
 Array = npt.NDArray[Any]
 

@@ -6,9 +6,9 @@ import itertools
 
 import onnx_ir as ir
 
-from onnxscript_ext.builder.schemas import find_schema
 from onnxscript_ext.builder.scopes import Builder
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.shapes.types import constants
 
 _MAX_VALUES_VISITED = 256

@@ -8,9 +8,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnxscript_ext.builder.refusals import LimitReached, Mismatch
 from onnxscript_ext.builder.weights import Array, Weights, as_ir_tensor, content_key
-from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.errors import LimitReached, ShapeError, TypeMismatch
 from onnxscript_ext.graphs.source_lines import Frames, set_origin
 from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import bodies
@@ -95,11 +94,11 @@ class Builder:
         """Add a node to the current scope and infer its outputs."""
         node = self.add(ir.Node(domain, op_type, inputs, attributes, num_outputs=outputs), origin)
         if problem := misshapen_operand(node, self.inferencer):
-            raise Mismatch(*problem)
+            raise TypeMismatch(*problem)
         try:
             self.inferencer.infer_node(node)
         except ShapeError as error:
-            raise Mismatch(error.reason) from None
+            raise TypeMismatch(error.reason) from None
         return node
 
     def add(self, node: ir.Node, origin: Frames = ()) -> ir.Node:

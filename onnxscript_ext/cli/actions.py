@@ -25,22 +25,22 @@ from onnxscript_ext import reports
 from onnxscript_ext.cli import scripts, views
 from onnxscript_ext.cli.options import parse_inputs, parse_sizes, read_feeds
 from onnxscript_ext.cli.terminal import emit, plain, show, working
+from onnxscript_ext.dims.assumptions import parse_assumptions
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.loading import load
+from onnxscript_ext.files.loading import load
+from onnxscript_ext.files.saving import save
 from onnxscript_ext.graphs.models import working_copy
-from onnxscript_ext.graphs.saving import save
-from onnxscript_ext.graphs.schemas import opset_version
-from onnxscript_ext.graphs.spelling import offer
-from onnxscript_ext.passes.report import Report
+from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.reports.profiling.tables import tables_of
 from onnxscript_ext.reports.subject import equations
-from onnxscript_ext.reports.tables import tables_of
 from onnxscript_ext.reports.text import counted, shortened
 from onnxscript_ext.shapes import infer_shapes
 from onnxscript_ext.shapes.analysis import analysis_of
-from onnxscript_ext.shapes.assumptions import parse_assumptions
 from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
 from onnxscript_ext.shapes.inputs import input_types
 from onnxscript_ext.shapes.types import dims_of
+from onnxscript_ext.simplifier.report import Report
+from onnxscript_ext.spelling import offer
 
 _LONGEST_SOURCE_LINE = 300  # On a terminal. Only a packed weight is longer.
 

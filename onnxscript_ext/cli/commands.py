@@ -23,12 +23,12 @@ def _examples(*lines: str) -> str:
 
 
 def _file(text: str) -> Path:
-    from onnxscript_ext.graphs.files import output_path
+    from onnxscript_ext.files.atomic import output_path
 
     return output_path(text)
 
 
-Model = Annotated[
+ModelArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
@@ -127,7 +127,7 @@ def export(
     )
 )
 def infer(
-    model: Model,
+    model: ModelArgument,
     output: Output = None,
     inputs: Inputs = None,
     sizes: Sizes = None,
@@ -145,7 +145,7 @@ def infer(
 
 @app.command(epilog=_examples("simplify in.onnx -o out.onnx --check"))
 def simplify(
-    model: Model,
+    model: ModelArgument,
     output: Output = None,
     inputs: Inputs = None,
     sizes: Sizes = None,
@@ -164,7 +164,7 @@ def simplify(
 
 @app.command(epilog=_examples("optimize in.onnx -o out.onnx --typical T=200 --typical B=1 --tune"))
 def optimize(
-    model: Model,
+    model: ModelArgument,
     output: Output = None,
     typical: Annotated[
         list[str] | None,
@@ -230,7 +230,7 @@ def verify(
 
 @app.command(epilog=_examples("profile in.onnx --set T=100 --json"))
 def profile(
-    model: Model,
+    model: ModelArgument,
     inputs: Inputs = None,
     sizes: Sizes = None,
     assume: Assume = None,
@@ -255,7 +255,7 @@ def profile(
 
 @app.command(epilog=_examples("draw in.onnx -o model.svg", "draw in.onnx -o top.png --depth 1"))
 def draw(
-    model: Model,
+    model: ModelArgument,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -286,7 +286,7 @@ def draw(
 
 @app.command(epilog=_examples("source in.onnx -o model.py"))
 def source(
-    model: Model,
+    model: ModelArgument,
     output: Annotated[
         Path | None,
         typer.Option(

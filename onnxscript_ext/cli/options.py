@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxscript_ext.dims.parse import parse_formula
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.spelling import offer
-from onnxscript_ext.shapes.parse import parse_formula
+from onnxscript_ext.spelling import offer
 
-Shape = list[int | str | None]
+ShapeOption = list[int | str | None]
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _UNKNOWN = ("?", "-1", "None")
@@ -24,7 +24,7 @@ _TIMES = re.compile(
 )
 
 
-def parse_inputs(texts: Iterable[str], ranks: Mapping[str, int | None]) -> dict[str, Shape]:
+def parse_inputs(texts: Iterable[str], ranks: Mapping[str, int | None]) -> dict[str, ShapeOption]:
     """The shapes that ``--input`` gives. ``ranks`` has the model's inputs."""
     shapes = {}
     for text in texts:

@@ -18,7 +18,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import from_proto
-from onnxscript_ext.graphs.spelling import offer
+from onnxscript_ext.spelling import offer
 
 _TARGET = re.compile(r"(.+?\.py)(?:::?([^:/\\]*))?", re.IGNORECASE | re.DOTALL)
 

@@ -17,7 +17,7 @@ from onnxscript_ext.cli.terminal import plain
 from onnxscript_ext.graphs.constants import is_constant
 from onnxscript_ext.graphs.tensors import tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
-from onnxscript_ext.reports.nesting import named_bodies
+from onnxscript_ext.reports.drawing.nesting import named_bodies
 from onnxscript_ext.reports.text import counted, operator_of, spelt
 from onnxscript_ext.shapes.analysis import ShapeAnalysis
 from onnxscript_ext.shapes.inferencer import Inferencer

@@ -12,7 +12,7 @@ from onnxscript_ext.graphs.walk import is_standard
 
 
 @dataclass
-class State:
+class StateValue:
     """A value carried from step to step."""
 
     initial: ir.Value
@@ -22,7 +22,7 @@ class State:
 
 
 @dataclass
-class Scanned:
+class ScannedInput:
     """A tensor that a Scan reads one slice at a time."""
 
     outer: ir.Value
@@ -32,7 +32,7 @@ class Scanned:
 
 
 @dataclass
-class Stacked:
+class StackedOutput:
     """A value of each step, collected along an axis."""
 
     inner: ir.Value
@@ -58,9 +58,9 @@ class LoopView:
 
     node: ir.Node
     body: ir.Graph
-    states: list[State]
-    scanned: list[Scanned]
-    stacked: list[Stacked]
+    states: list[StateValue]
+    scanned: list[ScannedInput]
+    stacked: list[StackedOutput]
     control: Control | None
 
 
@@ -108,9 +108,9 @@ def _view_scan(node: ir.Node, body: ir.Graph) -> LoopView:
     return LoopView(
         node,
         body,
-        [State(*parts) for parts in zip(*carried, strict=True)],
-        [Scanned(*parts) for parts in zip(*read, strict=True)],
-        [Stacked(*parts) for parts in zip(*kept, strict=True)],
+        [StateValue(*parts) for parts in zip(*carried, strict=True)],
+        [ScannedInput(*parts) for parts in zip(*read, strict=True)],
+        [StackedOutput(*parts) for parts in zip(*kept, strict=True)],
         None,
     )
 
@@ -125,9 +125,12 @@ def _view_loop(node: ir.Node, body: ir.Graph) -> LoopView:
     return LoopView(
         node,
         body,
-        [State(*parts) for parts in zip(*carried, strict=True)],
+        [StateValue(*parts) for parts in zip(*carried, strict=True)],
         [],
-        [Stacked(*parts) for parts in zip(results[count:], node.outputs[count:], strict=True)],
+        [
+            StackedOutput(*parts)
+            for parts in zip(results[count:], node.outputs[count:], strict=True)
+        ],
         Control(trips, condition, counter, inner_condition, updated_condition),
     )
 
@@ -186,6 +189,6 @@ def rebuild_loop(view: LoopView) -> ir.Node:
     return new
 
 
-def _layout(side: str, parts: Sequence[Scanned | Stacked]) -> list[ir.Attr]:
+def _layout(side: str, parts: Sequence[ScannedInput | StackedOutput]) -> list[ir.Attr]:
     lists = {"axes": [p.axis for p in parts], "directions": [int(p.reverse) for p in parts]}
     return [ir.AttrInt64s(f"scan_{side}_{name}", ints) for name, ints in lists.items() if any(ints)]

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.references import stamp_references
+from onnxscript_ext.files.data_references import stamp_references
 from onnxscript_ext.graphs.tensors import StoredTensor, share, tensor_slots
 from onnxscript_ext.graphs.validate import check_structure
 from onnxscript_ext.graphs.walk import all_graphs, bodies, root_graphs

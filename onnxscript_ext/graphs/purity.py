@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.schemas import is_studied, schema_of
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, bodies
+from onnxscript_ext.operators.definitions import is_studied, schema_of
 
 _KNOWN_DOMAINS = ("", "ai.onnx.ml")
 _RANDOM = ("Bernoulli", "Multinomial")  # And all whose name starts with Random.

@@ -15,9 +15,9 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
-from onnxscript_ext.graphs.schemas import opset_version, schema_of
-from onnxscript_ext.graphs.spelling import offer
 from onnxscript_ext.graphs.walk import all_graphs, bodies, reads
+from onnxscript_ext.operators.definitions import opset_version, schema_of
+from onnxscript_ext.spelling import offer
 
 MAX_BODY_DEPTH = 30
 """Protobuf reads messages 100 deep, and each body takes three levels."""

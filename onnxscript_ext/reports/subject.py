@@ -9,13 +9,13 @@ from typing import Protocol, TypeAlias
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
+from onnxscript_ext.dims.assumptions import listed
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import NameSupply
-from onnxscript_ext.graphs.schemas import opset_version
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
-from onnxscript_ext.shapes.assumptions import listed
-from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
+from onnxscript_ext.operators.definitions import opset_version
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape, shape_tensors
@@ -27,13 +27,13 @@ _REPEATING = ("Scan", "Loop", "SequenceMap")
 _SIZE_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 
 
-class Script(Protocol):
+class ReportableScript(Protocol):
     """What the reports need of a script."""
 
     def to_ir(self) -> ir.Model: ...
 
 
-ModelOrScript: TypeAlias = onnx.ModelProto | ir.Model | Script
+ModelOrScript: TypeAlias = onnx.ModelProto | ir.Model | ReportableScript
 
 
 def model_of(subject: ModelOrScript) -> ir.Model:

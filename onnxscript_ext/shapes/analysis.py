@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, Expr, symbol
+from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
-from onnxscript_ext.shapes.dims import Dim, Expr, symbol
-from onnxscript_ext.shapes.facts import Facts, Relation
 from onnxscript_ext.shapes.findings import Failure, Requirement, describe_node, describe_path
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.shape_tensors import shape_tensors

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol
+from onnxscript_ext.dims.expr import name_of
+from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.graphs.walk import (
     all_graphs,
     all_nodes,
@@ -18,9 +21,6 @@ from onnxscript_ext.graphs.walk import (
     is_standard,
     reads,
 )
-from onnxscript_ext.shapes.dims import Dim, substitute, symbol
-from onnxscript_ext.shapes.expr import name_of
-from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape
 from onnxscript_ext.shapes.types import (
     OptionalType,

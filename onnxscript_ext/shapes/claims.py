@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim, substitute, symbol, symbols_of
-from onnxscript_ext.shapes.expr import name_of
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
+from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.shapes.types import Type, declared_type, dims_of, map_dims
 
 if TYPE_CHECKING:

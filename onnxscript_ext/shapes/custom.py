@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, Expr
 from onnxscript_ext.errors import Error
-from onnxscript_ext.shapes.dims import Dim, Expr
 from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.shapes.op import Op, Rule
 from onnxscript_ext.shapes.types import Type, dims_of, map_dims

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.schemas import lookup_schema
+from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES
-from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.floats import constant_floats
+from onnxscript_ext.operators.definitions import lookup_schema
+from onnxscript_ext.shapes.contents.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Undetermined
 from onnxscript_ext.shapes.types import (
     UNKNOWN,

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.source_lines import origin_of
-from onnxscript_ext.shapes.dims import Dim
 
 Path: TypeAlias = tuple[tuple[ir.Node, str], ...]
 """The nodes around a place, outermost first, each with the name of the body that is entered."""

@@ -10,33 +10,27 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
-from onnxscript_ext.graphs.schemas import (
+from onnxscript_ext.dims.algebra import Dim, Expr, is_manageable, symbol, symbols_of
+from onnxscript_ext.dims.assumptions import listed, parse_assumptions
+from onnxscript_ext.dims.expr import SIGNED, FormulaTooLarge
+from onnxscript_ext.dims.facts import Facts
+from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
+from onnxscript_ext.operators.definitions import (
     NEWEST_STUDIED_OPSET,
     is_studied,
     lookup_schema,
     opset_version,
 )
-from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
+from onnxscript_ext.operators.dtypes import ABSENT, OPTIONAL, SEQUENCE, Kind, signature
 from onnxscript_ext.shapes.annotate import annotate
-from onnxscript_ext.shapes.assumptions import listed, parse_assumptions
-from onnxscript_ext.shapes.calls import Calls
-from onnxscript_ext.shapes.cases import settle_rank
 from onnxscript_ext.shapes.claims import Claims
-from onnxscript_ext.shapes.dims import Dim, Expr, is_manageable, symbol, symbols_of
-from onnxscript_ext.shapes.expr import SIGNED, FormulaTooLarge
-from onnxscript_ext.shapes.facts import Facts
+from onnxscript_ext.shapes.control.call_rule import Calls
+from onnxscript_ext.shapes.control.fixed_point import BodyPasses, LoopFacts
+from onnxscript_ext.shapes.control.rank_cases import settle_rank
 from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Path, Requirement
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.op import RULES, Op, Undetermined
-from onnxscript_ext.shapes.signatures import (
-    ABSENT,
-    OPTIONAL,
-    SEQUENCE,
-    Kind,
-    signature,
-)
-from onnxscript_ext.shapes.state import LoopFacts, Trials
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     Dims,
@@ -93,7 +87,7 @@ class Inferencer:
         self.facts, assumed = parse_assumptions(assume)
         self.path: Path = ()
         self.calls = Calls(self)
-        self.trials = Trials()
+        self.trials = BodyPasses()
         self._taken: set[str] = set(assumed)
         self._invented: dict[str, int] = {}
         self._next_suffix: dict[str, int] = {}

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, symbol, symbols_of
+from onnxscript_ext.dims.assumptions import check_assumptions, parse_assumptions
+from onnxscript_ext.dims.expr import name_of
+from onnxscript_ext.dims.facts import Facts, Relation
+from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.spelling import offer
-from onnxscript_ext.shapes.assumptions import check_assumptions, parse_assumptions
-from onnxscript_ext.shapes.dims import Dim, symbol, symbols_of
-from onnxscript_ext.shapes.expr import name_of
-from onnxscript_ext.shapes.facts import Facts, Relation
-from onnxscript_ext.shapes.parse import parse_dim
 from onnxscript_ext.shapes.types import (
     OptionalType,
     SequenceType,
@@ -28,6 +27,7 @@ from onnxscript_ext.shapes.types import (
     symbols_in,
     type_of_tensor,
 )
+from onnxscript_ext.spelling import offer
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer

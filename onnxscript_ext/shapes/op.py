@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from onnxscript_ext.shapes import dims
-from onnxscript_ext.shapes.dims import Dim
-from onnxscript_ext.shapes.facts import Facts
+from onnxscript_ext.dims import algebra
+from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Requirement
 from onnxscript_ext.shapes.types import (
     INTEGER_RANGES,
@@ -242,8 +242,8 @@ class Op:
         facts = self.facts
         if facts.equal(a, b):
             return min(a, b, key=self.inferencer.vagueness)
-        size = dims.broadcast(a, b)
-        if not dims.is_broadcast_of(a, b) and not dims.is_broadcast_of(b, a):
+        size = algebra.broadcast(a, b)
+        if not algebra.is_broadcast_of(a, b) and not algebra.is_broadcast_of(b, a):
             self.require(f"the sizes {a} and {b} do not broadcast", (a, b), (a, 1), (b, 1))
         for one, other in sorted([(a, b), (b, a)], key=lambda p: self.inferencer.vagueness(p[0])):
             if facts.equal(one, 1) is False or facts.equal(other, 1):

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim, symbols_of
-from onnxscript_ext.shapes.parse import parse_dim
+from onnxscript_ext.dims.algebra import Dim, symbols_of
+from onnxscript_ext.dims.parse import parse_dim
 
 MAX_CONTENTS = 64
 """The most elements of a tensor, or items of a sequence, that are followed one by one."""

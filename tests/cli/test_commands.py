@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.loop_models import feeds
 from onnxscript_ext.cli import main
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import command
 from tests.reports.support import assert_same_results, hostile_model, run_source
 

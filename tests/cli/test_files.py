@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.loop_models import feeds, gru
 from onnxscript_ext import load, save
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model, ones
 

@@ -10,9 +10,9 @@ import pytest
 from google.protobuf import json_format, text_format
 
 from onnxscript_ext import Error, load, save
-from onnxscript_ext.graphs import saving
+from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto, working_copy
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 
 TEXT = """<ir_version: 10, opset_import: ["" : 21]>
 # größe

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.loops import Scanned, Stacked, rebuild_loop, view_loop
+from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, rebuild_loop, view_loop
 from onnxscript_ext.graphs.names import make_names_unique
 from tests.passes.helpers import floats, parse, run
 
@@ -20,8 +20,8 @@ def test_a_loop_becomes_a_scan_that_also_stacks_its_state():
     add.replace_input_with(1, column)
     view.body.remove([copy, gather])
     view.control = None
-    view.scanned.append(Scanned(model.graph.inputs[1], column, axis=1, reverse=True))
-    view.stacked.append(Stacked(add.outputs[0], ir.val("sums", ir.DataType.FLOAT), axis=1))
+    view.scanned.append(ScannedInput(model.graph.inputs[1], column, axis=1, reverse=True))
+    view.stacked.append(StackedOutput(add.outputs[0], ir.val("sums", ir.DataType.FLOAT), axis=1))
 
     assert rebuild_loop(view) is view.node is model.graph[0]
     model.graph.outputs.append(view.stacked[0].outer)

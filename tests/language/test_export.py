@@ -18,7 +18,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, ModelWarning, graph, inline, scan, script
-from onnxscript_ext.language import eager
+from onnxscript_ext.tensors import eager
 from tests.language.support import (
     YES,
     assert_same,

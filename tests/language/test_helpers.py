@@ -16,7 +16,7 @@ from onnxscript import FLOAT, FLOAT16, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, cond, inline, scan, script, stack, while_loop
-from onnxscript_ext.language.tensor import Tensor
+from onnxscript_ext.tensors.tensor import Tensor
 from tests.language.support import (
     check,
     check_as_python,
@@ -290,7 +290,7 @@ def test_python_runs_every_loop_that_it_can():
 
 
 def test_plain_python_is_not_held_to_the_limit_on_unrolling(monkeypatch):
-    monkeypatch.setattr("onnxscript_ext.language.known.MAX_UNROLL", 10)
+    monkeypatch.setattr("onnxscript_ext.tensors.known.MAX_UNROLL", 10)
 
     def table():
         total = steps = 0

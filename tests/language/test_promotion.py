@@ -11,7 +11,7 @@ from onnxscript import opset21 as op
 from onnxscript.onnx_types import tensor_type_registry
 
 from onnxscript_ext import ConversionError, ModelWarning, script, stack
-from onnxscript_ext.language.tensor import element_of
+from onnxscript_ext.tensors.tensor import element_of
 from tests.language.support import (
     assert_same,
     check,

@@ -15,9 +15,9 @@ from onnx import helper, numpy_helper
 
 from onnxscript_ext import optimize, simplify
 from onnxscript_ext.graphs.models import proto_graphs
-from onnxscript_ext.passes.loops import choice
-from onnxscript_ext.passes.premises import declared_ties
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.optimizer.schedule import choice
+from onnxscript_ext.runtime.sessions import RunError, Session
+from onnxscript_ext.simplifier.premises import declared_ties
 
 SIZES = ({"T": 5, "B": 3}, {"T": 1, "B": 1}, {"T": 3, "B": 0}, {"T": 0, "B": 2})
 

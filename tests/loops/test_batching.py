@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from onnxscript_ext.passes.loops.batching import RULES
+from onnxscript_ext.transforms.vmap.rules import RULES
 from tests.loops.support import (
     Draft,
     applied,

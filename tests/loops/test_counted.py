@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxscript_ext import optimize
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime.sessions import RunError, Session
 from tests.loops.support import (
     SIZES,
     Draft,

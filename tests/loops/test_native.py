@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 from onnxscript_ext import optimize
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.loops.cells import HIDDEN, INPUT, OPERATORS, Spelling, Writer, cell_model
 from tests.loops.support import (
     SIZES,

@@ -12,7 +12,7 @@ from onnx import helper
 
 from benchmarks.loop_models import MODELS
 from onnxscript_ext import Error, optimize
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.loops.cells import cell_model
 from tests.loops.support import (
     SIZES,
@@ -72,7 +72,7 @@ def test_typical_sizes_steer_the_choice_and_fix_nothing():
 
 @pytest.mark.parametrize("name", ["gru_loop", "selective_scan"])
 def test_tuning(name, monkeypatch):
-    monkeypatch.setattr("onnxscript_ext.passes.loops.tuning._SECONDS_EACH", 0)
+    monkeypatch.setattr("onnxscript_ext.optimizer.schedule.tuning._SECONDS_EACH", 0)
     _, report = checked(MODELS[name](8, 8), typical={"T": 20, "B": 2}, tune=True)
     assert "tune" in applied(report)
 
@@ -81,7 +81,7 @@ def test_tuning_keeps_what_the_clock_prefers(monkeypatch):
     def times(self, fragments, sizes):
         return [1.0 if len(fragment.emitter.nodes) == 1 else 2.0 for fragment in fragments]
 
-    monkeypatch.setattr("onnxscript_ext.passes.loops.tuning.Stopwatch.times", times)
+    monkeypatch.setattr("onnxscript_ext.optimizer.schedule.tuning.Stopwatch.times", times)
     optimized, _ = checked(cell_model("lstm"), tune=True)
     assert "LSTM" not in operators_run(optimized, LONG)
 
@@ -90,7 +90,7 @@ def test_wide_tensors_are_held_over_time_only_while_they_are_small(monkeypatch):
     def step(d, h, x):  # One number in, and only the last state out.
         return [d.Tanh(d.Add(d.MatMul(x, d.weight(1, 32)), d.MatMul(h, d.weight(32, 32))))]
 
-    monkeypatch.setattr("onnxscript_ext.passes.loops.schedule.MAX_WIDE_ELEMENTS", 101 * 32)
+    monkeypatch.setattr("onnxscript_ext.optimizer.schedule.schedule.MAX_WIDE_ELEMENTS", 101 * 32)
     optimized = optimize(recurrence(step, [(1, 32)], [(1, 1)]))
     assert "RNN" in operators_run(optimized, {"T": 100})
     assert not {"RNN", "MatMul"} & operators_run(optimized, {"T": 101})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxscript_ext import optimize
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.loops.support import Draft, applied, check_every_way, checked, operators, recurrence
 
 AVERAGES = {

@@ -6,7 +6,7 @@ from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import optimize, rnn, script, stack
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.examples.gallery import GALLERY
 from tests.loops.support import SIZES, assert_same, checked, operators_run
 

@@ -5,7 +5,7 @@ import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import optimize, script
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.loops.support import Draft, checked, operators, operators_run, recurrence
 
 

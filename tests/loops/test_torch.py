@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from onnxscript_ext import optimize
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.loops.support import feeds, operators_run
 
 torch = pytest.importorskip("torch")

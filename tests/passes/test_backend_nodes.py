@@ -9,7 +9,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 from onnxscript_ext import simplify
-from onnxscript_ext.runtime import MAX_OPSET
+from onnxscript_ext.runtime.sessions import MAX_OPSET
 from tests.passes.helpers import open_session
 
 

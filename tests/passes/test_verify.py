@@ -6,7 +6,7 @@ import pytest
 
 from onnxscript_ext import Error, save, verify
 from onnxscript_ext.errors import ModelWarning
-from onnxscript_ext.passes import verification
+from onnxscript_ext.verifier import driver
 from tests.passes.helpers import floats, ints, parse
 
 HEAD = "(float[B,T] x) => (float[?,?] y)"
@@ -67,11 +67,11 @@ def test_sizes_grow_until_the_model_runs():
 
 
 def test_nothing_compared_is_no_success():
-    picky = model("y = Reshape (x, s)", s=ints(997, 991))
+    limits_steps = model("y = Reshape (x, s)", s=ints(997, 991))
     with pytest.raises(Error, match="no made-up inputs suit the model"):
-        verify(picky, picky)
+        verify(limits_steps, limits_steps)
     with pytest.raises(Error, match="feeds must be a dict"):
-        verify(picky, picky, [])
+        verify(limits_steps, limits_steps, [])
 
 
 def test_random_outputs_are_named_and_the_others_compared():
@@ -82,7 +82,7 @@ def test_random_outputs_are_named_and_the_others_compared():
 
 
 def test_a_loop_that_does_not_end_is_stopped(monkeypatch):
-    monkeypatch.setattr(verification, "_LOOP_SECONDS", 0.05)
+    monkeypatch.setattr(driver, "_LOOP_SECONDS", 0.05)
     text = """y = Loop ("", yes, x) <body = b (int64 t, bool c, h) => (d, g)
         { d = Identity (c) g = Sin (h) }>"""
     endless = model(text, yes=True)

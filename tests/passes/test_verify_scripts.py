@@ -9,8 +9,8 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import Error, script, stack, verify
 from onnxscript_ext.errors import ModelWarning
-from onnxscript_ext.language.eager import Eager
-from onnxscript_ext.language.tensor import Concrete
+from onnxscript_ext.tensors.eager import Eager
+from onnxscript_ext.tensors.tensor import Concrete
 from tests.passes.helpers import floats, parse
 
 W = floats(3, 3)

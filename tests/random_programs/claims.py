@@ -10,7 +10,7 @@ import math
 import numpy as np
 import onnx
 
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 
 _FUNCTIONS = {"Max": max, "Min": min, "floor": math.floor}
 _FUNCTIONS["Broadcast"] = lambda *sizes: next((size for size in sizes if size != 1), 1)

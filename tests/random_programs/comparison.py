@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 import onnxscript_ext
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime.sessions import RunError, Session
 from tests.random_programs.claims import Claims
 from tests.random_programs.oracle import Oracle, flattened
 from tests.random_programs.rounding import Undefined, distance

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, reject, settings
 
 import onnxscript_ext
-from onnxscript_ext.language import arithmetic
-from onnxscript_ext.language.scripts import Script
+from onnxscript_ext.language.scripts.script import Script
+from onnxscript_ext.tensors import arithmetic
 from tests import workers
 from tests.damaged.mutations import messages
 from tests.random_programs.comparison import compare

@@ -9,7 +9,7 @@ import onnx
 import onnxscript
 from onnx import helper, numpy_helper
 
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 
 HOSTILE = [
     '"]; evil [URL="x"] //',

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.loop_models import MODELS
 from onnxscript_ext import Error, draw
-from onnxscript_ext.reports import drawing
+from onnxscript_ext.reports.drawing import picture as drawing
 from tests.examples.gallery import GALLERY
 from tests.reports.support import HOSTILE, hostile_model, parse
 

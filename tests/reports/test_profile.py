@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from benchmarks.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
 from onnxscript_ext import Error, ShapeError, profile
-from onnxscript_ext.reports.sums import Repeat, add_all, over_trips
-from onnxscript_ext.runtime import Session, TooSlow
-from onnxscript_ext.shapes.dims import substitute, symbol
+from onnxscript_ext.dims.algebra import substitute, symbol
+from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips
+from onnxscript_ext.runtime.sessions import Session, TooSlow
 from tests.reports.support import HOSTILE, hostile_model, ones, parse
 
 T, B, P, D, N, M = map(symbol, "TBPDNM")
@@ -241,7 +241,7 @@ def test_each_call_is_counted_with_its_own_shapes_and_graphs():
 
 
 def test_functions_that_multiply_are_refused(monkeypatch):
-    monkeypatch.setattr("onnxscript_ext.graphs.calls.MAX_EXPANDED_NODES", 1000)
+    monkeypatch.setattr("onnxscript_ext.graphs.inlining.MAX_EXPANDED_NODES", 1000)
     head = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
     twice = "{} F{} (a) => (c) {{ b = local.F{} (a) c = local.F{} (b) }}"
     functions = [twice.format(head, k, k + 1, k + 1) for k in range(40)]
@@ -351,7 +351,7 @@ def test_a_size_may_repeat_what_an_input_shows():
 
 
 def test_measuring_stops_a_loop_that_never_ends(monkeypatch):
-    monkeypatch.setattr("onnxscript_ext.reports.timing.MAX_RUN_SECONDS", 0.05)
+    monkeypatch.setattr("onnxscript_ext.reports.profiling.timing.MAX_RUN_SECONDS", 0.05)
     model = parse("""m (float[2] x) => (float[2] y) {
         go = Constant <value = bool {1}> ()
         y = Loop <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {

@@ -18,7 +18,7 @@ from benchmarks.shapes import CASES
 from onnxscript_ext import Error, graph, script, to_source
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.reports.source import syntax
-from onnxscript_ext.reports.source.data import Weights
+from onnxscript_ext.reports.source.data import WeightTable
 from tests.examples.gallery import GALLERY
 from tests.reports.support import (
     HOSTILE,
@@ -259,7 +259,7 @@ def test_a_failure_leaves_both_old_files(tmp_path, monkeypatch):
     def fail(self, stream):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Weights, "write", fail)
+    monkeypatch.setattr(WeightTable, "write", fail)
     with pytest.raises(Error, match="No space left"):
         to_source(MODELS["lstm"](3, 4), tmp_path / "a.py")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

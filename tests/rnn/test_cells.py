@@ -7,7 +7,7 @@ import pytest
 from onnxscript import DOUBLE, FLOAT, FLOAT16, INT32
 
 from onnxscript_ext import Error, ShapeError, rnn, scan, script
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.rnn.helpers import (
     assert_same,
     check,

@@ -6,7 +6,7 @@ import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import Error, rnn, script
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.rnn.helpers import assert_same, check, checked_model, leaves, normal, shapes_of
 
 torch = pytest.importorskip("torch")

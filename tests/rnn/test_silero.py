@@ -13,7 +13,7 @@ from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
 from onnxscript_ext import rnn, script
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from tests.rnn.helpers import check, normal
 
 RATE, WINDOW, CONTEXT = 16000, 512, 64

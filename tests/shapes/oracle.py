@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.runtime import RunError, Session
-from onnxscript_ext.shapes.dims import substitute, symbols_of
-from onnxscript_ext.shapes.expr import name_of
+from onnxscript_ext.dims.algebra import substitute, symbols_of
+from onnxscript_ext.dims.expr import name_of
+from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.types import SequenceType, declared_type
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 
 from onnxscript_ext.errors import Error, ShapeError
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
 from onnxscript_ext.shapes.op import RULES
 from tests.shapes.oracle import check, make_feeds, parse, shapes

@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from benchmarks.shapes import CASES, dims_in, executed, judge
+from onnxscript_ext.dims.algebra import equal
+from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.shapes import infer_shapes
-from onnxscript_ext.shapes.dims import equal
-from onnxscript_ext.shapes.parse import parse_dim
 
 ENTRIES = json.loads((CASES / "index.json").read_text())
 

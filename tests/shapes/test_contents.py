@@ -2,10 +2,10 @@
 
 import pytest
 
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.dims.algebra import substitute
+from onnxscript_ext.dims.parse import parse_dim
+from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import infer_shapes
-from onnxscript_ext.shapes.dims import substitute
-from onnxscript_ext.shapes.parse import parse_dim
 from tests.shapes.oracle import make_feeds, parse, shapes
 from tests.shapes.test_control_flow import PRELUDE, branch
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxscript_ext.errors import ModelWarning, ShapeError
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes import analyze_shapes, infer_shapes
 from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
 from tests.shapes.oracle import check, make_feeds, parse, shapes

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from onnxscript_ext.shapes.dims import (
+from onnxscript_ext.dims.algebra import (
     equal,
     is_manageable,
     less_equal,
@@ -18,8 +18,8 @@ from onnxscript_ext.shapes.dims import (
     substitute,
     symbol,
 )
-from onnxscript_ext.shapes.facts import Facts, relate
-from onnxscript_ext.shapes.parse import parse_dim, parse_formula
+from onnxscript_ext.dims.facts import Facts, relate
+from onnxscript_ext.dims.parse import parse_dim, parse_formula
 
 seeded = settings(
     derandomize=True,

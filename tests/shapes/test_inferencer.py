@@ -5,10 +5,10 @@ import inspect
 import onnx_ir as ir
 import pytest
 
+from onnxscript_ext.dims.algebra import symbol
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.source_lines import set_origin
-from onnxscript_ext.shapes.carried import widen
-from onnxscript_ext.shapes.dims import symbol
+from onnxscript_ext.shapes.control.widening import widen
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 

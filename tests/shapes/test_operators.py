@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxscript_ext.errors import ShapeError
-from onnxscript_ext.runtime import RunError, Session
+from onnxscript_ext.runtime.sessions import RunError, Session
 from tests.shapes.oracle import check, make_feeds, parse
 
 EXAMPLES = int(os.environ.get("SHAPE_EXAMPLES", "25"))

@@ -12,7 +12,7 @@ from typing import Any
 
 from onnxscript import values
 
-from onnxscript_ext import language
+from onnxscript_ext import _later as language
 from onnxscript_ext.language.rewrite.source import nested_codes
 
 _TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")

@@ -12,7 +12,7 @@ from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.names import HOOKS, PREFIX
 from onnxscript_ext.language.rewrite.nodes import at, statements_in
 from onnxscript_ext.language.rewrite.source import Source, nested_codes
-from onnxscript_ext.language.rewrite.transform import Options, rewrite_function
+from onnxscript_ext.language.rewrite.transform import RewriteOptions, rewrite_function
 
 _FUNCTION = PREFIX + "function"
 
@@ -35,7 +35,7 @@ def compile_rewritten(
     original, text = source.code, source.text(tree)
     returns = [s.value for s in statements_in(tree.body) if isinstance(s, ast.Return)]
     returned = _agreed([_names(value) for value in returns])
-    rewrite_function(tree, Options(callees, is_helper, may_yield="yield" in text))
+    rewrite_function(tree, RewriteOptions(callees, is_helper, may_yield="yield" in text))
     flags = original.co_flags & __future__.annotations.compiler_flag
     module = compile(_enclosed(tree, original), original.co_filename, "exec", flags, True)
     code = next(code for code in nested_codes(module) if code.co_name == _FUNCTION)

@@ -38,7 +38,7 @@ class Effects:
         return None if more is None else self.kills | more
 
 
-class Facts(NamedTuple):
+class VariableRoles(NamedTuple):
     """The variables that an `if` or a loop assigns, and those of them in each role."""
 
     assigned: tuple[str, ...] = ()
@@ -53,13 +53,13 @@ class Facts(NamedTuple):
     for_closures: tuple[str, ...] = ()
     """Live only because a nested function might be called later."""
 
-    def without(self, names: list[str]) -> Facts:
+    def without(self, names: list[str]) -> VariableRoles:
         """The facts about the other variables."""
         parts: list[Any] = [
             tuple(n for n in part if n not in names) if isinstance(part, tuple) else part
             for part in self
         ]
-        return Facts(*parts)
+        return VariableRoles(*parts)
 
 
 class Liveness:
@@ -72,7 +72,7 @@ class Liveness:
         shared: set[str],
         keeps_no_argument: Callable[[ast.Call], bool],
     ) -> None:
-        self.facts: dict[ast.stmt, Facts] = {}
+        self.facts: dict[ast.stmt, VariableRoles] = {}
         self._flags = flags
         self._effects: dict[ast.stmt, Effects] = {}
         self._always = shared | _read_by_closures(function, keeps_no_argument)
@@ -87,7 +87,7 @@ class Liveness:
                 inner_live = live if isinstance(statement, ast.If) else live | effects.reads
                 is_loop = isinstance(statement, ast.For | ast.While)
                 later = live if is_loop else after_loop
-                self.facts[statement] = Facts(
+                self.facts[statement] = VariableRoles(
                     tuple(effects.assigns),
                     self._among(effects, inner_live),
                     self._among(effects, later),

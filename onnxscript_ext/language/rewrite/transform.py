@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.jumps import leaves_finally, lower_jumps
-from onnxscript_ext.language.rewrite.liveness import Facts, Liveness
+from onnxscript_ext.language.rewrite.liveness import Liveness, VariableRoles
 from onnxscript_ext.language.rewrite.names import HOOKS, ITEM, PREFIX
 from onnxscript_ext.language.rewrite.nodes import (
     LOAD,
@@ -37,7 +37,7 @@ _TESTS: dict[type, tuple[str, bool]] = {
 _NEED_BLOCKS = (*_FLOW, ast.AugAssign, ast.Global, ast.Nonlocal, ast.Try, ast.With)
 
 
-class Options(NamedTuple):
+class RewriteOptions(NamedTuple):
     """What holds for a function and for all those that are defined in it."""
 
     callees: Callees
@@ -45,7 +45,7 @@ class Options(NamedTuple):
     may_yield: bool
 
 
-def rewrite_function(function: ast.FunctionDef, options: Options) -> None:
+def rewrite_function(function: ast.FunctionDef, options: RewriteOptions) -> None:
     """Rewrite the function in place. If no block can leave its frame, only expressions change."""
     where, statements = at(function), list(statements_in(function.body))
     has_docstring = len(function.body) > 1 and ast.get_docstring(function, False) is not None
@@ -58,7 +58,7 @@ def rewrite_function(function: ast.FunctionDef, options: Options) -> None:
         return
     shared = [name for s in statements if isinstance(s, ast.Nonlocal) for name in s.names]
     outer = [name for s in statements if isinstance(s, ast.Global) for name in s.names]
-    facts: dict[ast.stmt, Facts] = {}
+    facts: dict[ast.stmt, VariableRoles] = {}
     if any(isinstance(s, _FLOW) for s in statements):
         flags = lower_jumps(function)
         facts = Liveness(function, flags, set(shared), options.callees.keeps_no_argument).facts
@@ -118,8 +118,8 @@ class _Rewriter:
     def __init__(
         self,
         function: ast.FunctionDef,
-        options: Options,
-        facts: dict[ast.stmt, Facts] | None = None,
+        options: RewriteOptions,
+        facts: dict[ast.stmt, VariableRoles] | None = None,
         global_names: list[str] | None = None,
     ) -> None:
         self._function = function

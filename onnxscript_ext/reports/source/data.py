@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Expr
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.reports.source.syntax import call, dotted, literal
-from onnxscript_ext.shapes.dims import Expr
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
 
 MAX_INLINE_ELEMENTS = 8
@@ -34,7 +34,7 @@ _EMPTY_LISTS = {
 }
 
 
-class Weights:
+class WeightTable:
     """The large tensors, which the source finds in a dictionary named ``weights``."""
 
     def __init__(self) -> None:
@@ -146,7 +146,7 @@ def annotation(type_: Type | None) -> ast.expr | None:
     return ast.Subscript(name, ast.Tuple(sizes) if sizes[1:] else sizes[0]) if sizes else name
 
 
-def attribute_value(attribute: ir.Attr, weights: Weights, *, has_schema: bool) -> ast.expr:
+def attribute_value(attribute: ir.Attr, weights: WeightTable, *, has_schema: bool) -> ast.expr:
     """Any attribute that holds no graph."""
     name, kind, value = attribute.name, attribute.type, attribute.value
     if kind in _EMPTY_LISTS and not value and not has_schema:

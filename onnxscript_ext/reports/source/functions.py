@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.names import NameSupply
-from onnxscript_ext.graphs.schemas import schema_of
 from onnxscript_ext.graphs.walk import has_body, is_standard, reads
+from onnxscript_ext.operators.definitions import schema_of
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import (
-    Weights,
+    WeightTable,
     annotation,
     attribute_value,
     elements,
@@ -25,7 +26,6 @@ from onnxscript_ext.reports.source.data import (
 )
 from onnxscript_ext.reports.source.syntax import assign, call, identifier_for, literal, text_of
 from onnxscript_ext.reports.subject import UNBATCHED_SCAN_SINCE, Shapes
-from onnxscript_ext.shapes.dims import symbols_of
 from onnxscript_ext.shapes.types import TensorType, declared_type, map_dims, without_shape
 
 _MAX_NESTED_LENGTH = 48  # An expression that is longer gets a variable.
@@ -51,7 +51,7 @@ class Module:
     opsets: dict[str, str]
     """The variable for each domain."""
     functions: dict[ir.OperatorIdentifier, str]
-    weights: Weights = field(default_factory=Weights)
+    weights: WeightTable = field(default_factory=WeightTable)
 
 
 class FunctionWriter:

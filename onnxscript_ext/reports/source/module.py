@@ -10,13 +10,13 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.calls import expand_calls
-from onnxscript_ext.graphs.files import output_path, replacing
+from onnxscript_ext.files.atomic import output_path, replacing
+from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.outputs import own_outputs
-from onnxscript_ext.graphs.schemas import opset_version, schema_of
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, is_standard, root_graphs
-from onnxscript_ext.reports.source.data import TYPE_NAMES, Weights
+from onnxscript_ext.operators.definitions import opset_version, schema_of
+from onnxscript_ext.reports.source.data import TYPE_NAMES, WeightTable
 from onnxscript_ext.reports.source.functions import FunctionWriter, Module
 from onnxscript_ext.reports.source.syntax import (
     assign,
@@ -156,7 +156,7 @@ class _ModuleWriter:
         writers = [FunctionWriter(module, graph) for graph in graphs]
         self._scripts = list(map(FunctionWriter.script, writers, [*scripts.values(), main]))
         self._renaming = _renaming(model.graph, writers[-1].names, main)
-        self.weights: Weights = module.weights
+        self.weights: WeightTable = module.weights
 
     def text(self, store: str | None) -> str:
         """The source. ``store`` names the file of weights."""

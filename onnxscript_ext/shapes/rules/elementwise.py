@@ -10,12 +10,12 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.facts import Relation, relate
 from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.shapes.conditions import COMPARISONS, meaning
-from onnxscript_ext.shapes.contents import fitted, truncated_quotient
-from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.facts import Relation, relate
-from onnxscript_ext.shapes.floats import Number, Scaled, float_contents
+from onnxscript_ext.shapes.contents.conditions import COMPARISONS, meaning
+from onnxscript_ext.shapes.contents.floats import Number, Scaled, float_contents
+from onnxscript_ext.shapes.contents.integers import fitted, truncated_quotient
 from onnxscript_ext.shapes.op import Elements, Op, Undetermined, flat, rule
 from onnxscript_ext.shapes.types import (
     INTEGER_RANGES,

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnxscript_ext.shapes.contents import fitted
-from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.facts import Facts, Relation
-from onnxscript_ext.shapes.floats import constant_floats
+from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.facts import Facts, Relation
+from onnxscript_ext.shapes.contents.floats import constant_floats
+from onnxscript_ext.shapes.contents.integers import fitted
 from onnxscript_ext.shapes.op import Op, Undetermined, flat, replaced, rule
 from onnxscript_ext.shapes.types import Dims, Type, constants
 

@@ -8,9 +8,9 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.expr import divide_exactly
-from onnxscript_ext.shapes.facts import Relation
+from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.expr import divide_exactly
+from onnxscript_ext.dims.facts import Relation
 from onnxscript_ext.shapes.op import Op, Shape, Undetermined, flat, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
 from onnxscript_ext.shapes.types import Dims, Type, constants, format_dims, is_small

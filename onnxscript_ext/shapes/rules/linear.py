@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxscript_ext.shapes.dims import Dim
+from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.shapes.op import Op, Shape, rule
 from onnxscript_ext.shapes.types import Type
 

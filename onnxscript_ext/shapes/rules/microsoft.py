@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import ModelWarning
-from onnxscript_ext.shapes.dims import Dim
 from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.shapes.op import Op, Rule, Shape, Undetermined, replaced, rule
 from onnxscript_ext.shapes.rules.attention import by_heads, per_head

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim, substitute, symbol
-from onnxscript_ext.shapes.expr import split_linear
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol
+from onnxscript_ext.dims.expr import split_linear
+from onnxscript_ext.shapes.control.fixed_point import LoopFacts
+from onnxscript_ext.shapes.control.if_rule import body_of
 from onnxscript_ext.shapes.findings import CannotRun
 from onnxscript_ext.shapes.op import Op, replaced, rule
-from onnxscript_ext.shapes.rules.branches import body_of
-from onnxscript_ext.shapes.state import LoopFacts
 from onnxscript_ext.shapes.types import (
     MAX_CONTENTS,
     UNKNOWN,

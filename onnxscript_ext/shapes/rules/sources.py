@@ -7,8 +7,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.floats import as_scaled, float_contents
+from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.shapes.contents.floats import as_scaled, float_contents
 from onnxscript_ext.shapes.op import Op, Undetermined, rule
 from onnxscript_ext.shapes.types import (
     MAX_CONTENTS,

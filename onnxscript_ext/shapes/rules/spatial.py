@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.shapes.contents import truncated_quotient
-from onnxscript_ext.shapes.dims import Dim, product
-from onnxscript_ext.shapes.facts import Relation
+from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.facts import Relation
+from onnxscript_ext.shapes.contents.floats import constant_floats
+from onnxscript_ext.shapes.contents.integers import truncated_quotient
 from onnxscript_ext.shapes.fallback import ask_onnx
-from onnxscript_ext.shapes.floats import constant_floats
 from onnxscript_ext.shapes.op import Op, Shape, Undetermined, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
 from onnxscript_ext.shapes.types import Dims, Type

@@ -1,0 +1,240 @@
+"""Tracing both arms of a tensor condition, and merging what they leave into an If."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext import trees
+from onnxscript_ext.builder.lookup import depends_on_constants_alone
+from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.control.stand_ins import Missing, any_like, no_rows, with_dtype_of
+from onnxscript_ext.effects.collected import StackedItems, TrackedList
+from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.watch import Appended, Watch
+from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
+from onnxscript_ext.tensors.operands import (
+    BOOL,
+    NUMERIC,
+    adapt,
+    common_dtype,
+    is_list_of_numbers,
+    operand,
+)
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
+from onnxscript_ext.tensors.tracer import Tracer
+
+Later = Callable[[], Any]
+"""Gives a merged value, once the If exists."""
+
+# On scalars these cannot fail and cost less than an If, so they may run on both paths.
+_HARMLESS = {
+    "And", "Constant", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or",
+}  # fmt: skip
+
+
+class Branches:
+    """One If in the making: `trace` the arms, `merge` their results, then `finish`."""
+
+    def __init__(self, tracer: Tracer, condition: Tensor, watch: Watch, *, escapes: bool = False):
+        self._tracer = tracer
+        self._condition = condition
+        self._watch = watch
+        self._escapes = escapes
+        self._scopes: list[Scope] = []
+        self._appended: list[Appended] = []
+        self._pairs: list[tuple[Tensor, Tensor]] = []
+        self._merged: list[Tensor] = []
+
+    def trace(self, arm: Callable[[], Any]) -> Any:
+        """Trace the then-arm, and on the second call the else-arm."""
+        builder = self._tracer.builder
+        self._scopes.append(builder.new_scope())
+        watching = self._watch.over(repeats=False, escapes=self._escapes)
+        with builder.inside(self._scopes[-1]), watching as appended:
+            result = arm()
+        self._appended.append(appended)
+        return result
+
+    def merge(self, path: trees.Path, a: Any, b: Any) -> Later:
+        """The value that is ``a`` or ``b``, as the condition has it."""
+        if a is b or (_is_plain(a) and type(a) is type(b) and repr(a) == repr(b)):
+            return lambda: a
+        if a is Missing.UNSET or b is Missing.UNSET:
+            return self._merge_with_unset(path, a, b)
+        if (parts := trees.matched(a, b)) is not None:
+            merged = [self.merge((*path, key), part, other) for key, part, other in parts]
+            return lambda: self._noted(trees.rebuilt(a, [later() for later in merged]), a, b)
+        if not all(isinstance(side, NUMERIC) or is_list_of_numbers(side) for side in (a, b)):
+            raise Refusal(
+                _differs(path, a, b),
+                "A tensor can choose only between tensors and numbers, nested alike. "
+                "Move the use of the value into the branches.",
+            )
+        return self._merge_tensors(path, operand(a), operand(b))
+
+    def finish(self) -> None:
+        """Emit the If, and append to lists what the arms did."""
+        lists = {id(rows): rows for appended in self._appended for rows, _ in appended}
+        additions = [(rows, self._merge_appended(rows)) for rows in lists.values()]
+        self._merged = self._emit()
+        for rows, later in additions:
+            rows.replace(rows.raw() + later())
+
+    def _noted(self, copy: Any, *originals: Any) -> Any:
+        """A later change to a merged container would miss the one that it stands for."""
+        aliases = self._tracer.aliases
+        shared = [old for old in originals if self._watch.is_shared(old) or old in aliases]
+        if shared:
+            aliases.freeze((copy, *shared), self._tracer.here())
+        return copy
+
+    def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:
+        with self._tracer.builder.inside(self._scopes[arm]):
+            return make(*args)
+
+    def _merge_with_unset(self, path: trees.Path, a: Any, b: Any) -> Later:
+        unset = int(b is Missing.UNSET)
+        known = a if unset else b
+
+        def merge_leaf(leaf: Any) -> Later:
+            if not isinstance(leaf, Traced) or leaf.scope.is_open:
+                return lambda: leaf
+            other = self._within(unset, any_like, self._tracer, leaf)
+            return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
+
+        merged = [merge_leaf(leaf) for leaf in trees.flat(known)]
+        return lambda: trees.refilled(known, (later() for later in merged))
+
+    def _merge_tensors(self, path: trees.Path, a: Tensor, b: Tensor) -> Later:
+        kind = max(a.kind, b.kind)
+        if isinstance(a, Traced) and isinstance(b, Traced) and a.ir_value is b.ir_value:
+            return lambda: a.of_kind(kind)
+        first, second = (
+            self._within(0, self._fit, a, b),
+            self._within(1, self._fit, b, a),
+        )
+        sequences = [isinstance(side.type, SequenceType) for side in (first, second)]
+        if first.element != second.element and (
+            any(sequences) or (first.element and second.element)
+        ):
+            raise TypeMismatch(
+                _differs(path, a, b),
+                "Convert them with .astype to one dtype that can hold the values of both.",
+            )
+        index = len(self._pairs)
+        self._pairs.append((first, second))
+        return lambda: self._merged[index].of_kind(kind)
+
+    def _fit(self, tensor: Tensor, other: Tensor) -> Tensor:
+        if isinstance(tensor.type, OptionalType) and not isinstance(other.type, OptionalType):
+            return apply("OptionalGetElement", tensor)
+        if tensor.kind is Kind.TENSOR:
+            return tensor
+        if isinstance(other.type, OptionalType):
+            return adapt(tensor, innermost(other.type).dtype)
+        if other.kind is Kind.TENSOR:
+            return with_dtype_of(self._tracer, tensor, other)
+        return adapt(tensor, common_dtype((tensor, other)))
+
+    def _merge_appended(self, rows: TrackedList) -> Callable[[], list[Any]]:
+        if self._escapes:
+            return lambda: [StackedItems(None)]
+        a, b = (next((new for r, new in arm if r is rows), []) for arm in self._appended)
+        runs = [item for item in (*a, *b) if isinstance(item, StackedItems)]
+        path = ("an item that is appended",)
+        if len(a) == len(b) and not runs:
+            items = [self.merge(path, x, y) for x, y in zip(a, b, strict=True)]
+            return lambda: [later() for later in items]
+        stacks = {arm: self._within(arm, stacked, new, 0) for arm, new in enumerate((a, b)) if new}
+        like = next(iter(stacks.values()))
+        first, second = (
+            stacks[arm] if arm in stacks else self._within(arm, no_rows, self._tracer, like)
+            for arm in (0, 1)
+        )
+        merged = self._merge_tensors(path, first, second)
+        return lambda: [StackedItems(merged())]
+
+    def _emit(self) -> list[Tensor]:
+        tracer, builder = self._tracer, self._tracer.builder
+        is_flag = [all(t.element == BOOL and t.dims == () for t in pair) for pair in self._pairs]
+        if all(is_flag) and all(map(self._is_harmless, self._scopes)):
+            builder.scope.nodes += [node for scope in self._scopes for node in scope.nodes]
+            return [self._select(*map(self._outside, pair)) for pair in self._pairs]
+        direct = {
+            index: self._select(*pair)
+            for index, pair in enumerate(self._pairs)
+            if is_flag[index] and all(not isinstance(t, Traced) or t.scope.is_open for t in pair)
+        }
+        rest = [pair for index, pair in enumerate(self._pairs) if index not in direct]
+        branches = []
+        for arm, (name, scope) in enumerate(zip(("then", "else"), self._scopes, strict=True)):
+            with builder.inside(scope):
+                outputs = [tracer.value_of(_shielded(tracer, pair[arm])) for pair in rest]
+            branches.append(ir.AttrGraph(f"{name}_branch", builder.close(scope, name, [], outputs)))
+        operator = ("", "If", tracer.plan.opset)
+        results = iter(tracer.run(operator, [self._condition], branches, len(rest)) if rest else ())
+        return [direct[i] if i in direct else next(results) for i in range(len(self._pairs))]
+
+    def _is_harmless(self, scope: Scope) -> bool:
+        type_of = self._tracer.builder.inferencer.type_of
+        return all(
+            node.op_type in _HARMLESS and getattr(type_of(node.outputs[0]), "shape", None) == ()
+            for node in scope.nodes
+        )
+
+    def _outside(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Traced) and tensor.scope in self._scopes:
+            return self._tracer.tensor_for(tensor.ir_value)
+        return tensor
+
+    def _select(self, a: Tensor, b: Tensor) -> Tensor:
+        """``a if condition else b`` for truth values, without an If."""
+        condition = self._condition.of_kind(Kind.TENSOR)
+
+        def fixed(tensor: Tensor, where_it_counts: bool) -> bool | None:
+            if isinstance(tensor, Traced):
+                same = isinstance(condition, Traced) and tensor.ir_value is condition.ir_value
+                return where_it_counts if same else None
+            return bool(tensor.value) if isinstance(tensor, Concrete) else None
+
+        then, otherwise = fixed(a, True), fixed(b, False)
+        if then is not None and otherwise is not None:
+            if then == otherwise:
+                return Concrete(np.array(then))
+            return condition if then else apply("Not", condition)
+        if then is not None:
+            return apply("Or", condition, b) if then else apply("And", apply("Not", condition), b)
+        if otherwise is not None:
+            return (
+                apply("Or", apply("Not", condition), a) if otherwise else apply("And", condition, a)
+            )
+        return apply("Or", apply("And", condition, a), apply("And", apply("Not", condition), b))
+
+
+def _shielded(tracer: Tracer, result: Tensor) -> Tensor:
+    """A copy of an arm's result, if it comes from an If that onnxruntime decides at load.
+
+    That may leave an initializer of an open shape as the arm's output, which the outer If then
+    fails to return. An Identity would be dropped first.
+    """
+    node = result.ir_value.producer() if isinstance(result, Traced) else None
+    if node is None or not is_standard(node, "If") or constants(result.dims or ()) is not None:
+        return result
+    is_decided = depends_on_constants_alone(tracer.builder, node.inputs[0])
+    return apply("Concat", result, axis=0) if is_decided else result
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, bool | int | float | str | bytes | range | np.generic)
+
+
+def _differs(path: trees.Path, a: Any, b: Any) -> str:
+    subject, first, second = trees.quoted(path), trees.outline(a), trees.outline(b)
+    return f"{subject} is {first} if a tensor condition holds, and {second} if not"

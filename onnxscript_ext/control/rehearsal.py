@@ -1,0 +1,207 @@
+"""Tracing a branch or loop in eager mode, to learn the types that a model would give it.
+
+In a model, a number takes the dtype of the tensor that its variable holds on another path, and a
+stack of no rows has a shape. The path that an eager run takes does not show either.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext import trees
+from onnxscript_ext.builder.large_arrays import LargeArrays
+from onnxscript_ext.dims.algebra import Dim, substitute
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.snapshots import Snapshot, read_cell
+from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.watch import Watch
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.operators.versions import DEFAULT_OPSET
+from onnxscript_ext.shapes.types import Dims
+from onnxscript_ext.tensors.eager import Eager, engine
+from onnxscript_ext.tensors.engines import running
+from onnxscript_ext.tensors.known import number_if_known
+from onnxscript_ext.tensors.operands import (
+    NUMERIC,
+    adapt,
+    common_dtype,
+    is_list_of_numbers,
+    operand,
+)
+from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
+from onnxscript_ext.tensors.tracer import EMPTY, Plan, Restart, Tracer
+
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
+_MAX_BYTES_COPIED = 2**20  # Little, because every eager call may rehearse.
+
+
+def has_numbers(tree: Any) -> bool:
+    """Whether this is eager mode, and a leaf might have another dtype in a model."""
+    return isinstance(engine(), Eager) and any(
+        isinstance(leaf, NUMERIC) and not isinstance(leaf, bool) and _kind(leaf) is not Kind.TENSOR
+        for leaf in trees.flat(tree)
+    )
+
+
+def has_empty_list(functions: Iterable[Any]) -> bool:
+    """Whether one of the functions uses a list that could not be stacked."""
+    return bool(_empty_lists(functions))
+
+
+def _empty_lists(functions: Iterable[Any]) -> list[TrackedList]:
+    level = [value for function in functions for value in _variables(function)]
+    found = []
+    for _ in range(_SEARCH_DEPTH):
+        found += [
+            x for x in level if isinstance(x, TrackedList) and not x.raw() and x.when_empty is None
+        ]
+        level = [part for value in level for part in _few_parts(value)]
+    return found
+
+
+def _few_parts(value: Any) -> Iterable[Any]:
+    """This runs at every step, so it does not go through the list that the steps are filling."""
+    held = vars(value) if hasattr(value, "__dict__") and not isinstance(value, list) else value
+    if not isinstance(held, list | tuple | dict) or callable(value):
+        return ()
+    if isinstance(held, list):  # Without the checks of `TrackedList`.
+        return list.copy(held) if list.__len__(held) <= _SEARCH_WIDTH else ()
+    parts = held.values() if isinstance(held, dict) else held
+    return parts if len(parts) <= _SEARCH_WIDTH else ()
+
+
+def _kind(leaf: Any) -> Kind:
+    return leaf.kind if isinstance(leaf, Tensor) else Kind.NUMBER
+
+
+def can_be_undone(roots: Iterable[Any]) -> bool:
+    """Whether a rehearsal could be undone. An iterator that it advanced could not be put back."""
+    return not Snapshot(roots).has_iterator
+
+
+def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
+    """A function that puts the state back as it is now, or gives False if that cannot be done."""
+    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    state = Snapshot(roots, large=arrays)
+
+    def undo() -> bool:
+        if any(isinstance(change.owner, Iterator) for change in state.changes()):
+            return False
+        arrays.restore()
+        state.undo()
+        return True
+
+    return undo
+
+
+def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
+    """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
+    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    plan = Plan(DEFAULT_OPSET, inline=True, large_arrays=arrays)
+    while True:
+        tracer = Tracer(plan, sys._getframe(), rehearsal=True)
+        try:
+            with running(tracer):
+                with Watch(tracer, roots, own).over(repeats=False) as appended:
+                    tracer.watches[-1] = ()  # Only the blocks themselves are under a tensor.
+                    result = trace()
+                stacks = [(rows, stacked(items, 0)) for rows, items in appended]
+        except Restart:
+            continue
+        finally:
+            is_spoilt = arrays.restore()
+        if is_spoilt:
+            continue
+        for rows, stack in stacks:
+            rows.when_empty = emptied(stack, 0)
+        return result
+
+
+def actual_dims(tensor: Tensor) -> Dims | None:
+    """The shape that a rehearsed tensor has in this run, as far as it is known."""
+
+    def actual(size: Dim | None) -> Dim | None:
+        with contextlib.suppress(ZeroDivisionError):
+            return None if size is None else substitute(size, {EMPTY: 0})
+        return None
+
+    return tensor.dims and tuple(map(actual, tensor.dims))
+
+
+def emptied(stack: Tensor, axis: int) -> Tensor | None:
+    """A rehearsed stack with no rows, as a value of eager mode."""
+    if stack.element is None or stack.dims is None:
+        return None
+    shape = [size if isinstance(size, int) else 0 for size in actual_dims(stack) or ()]
+    shape[axis] = 0
+    return Concrete(np.zeros(shape, stack.element.numpy()), stack.kind)
+
+
+def learn(
+    actual: Any, trace: Callable[[], Any], roots: tuple[Any, ...], own: Iterable[CellType] = ()
+) -> Any:
+    """``actual``, with the dtypes that ``trace`` gives. If it fails, no model can disagree."""
+    current = engine()
+    assert isinstance(current, Eager)
+    empty = _empty_lists(roots)
+    held = [part for root in roots for part in _variables(root)]
+    key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
+    if key not in current.rehearsed:
+        try:
+            traced = rehearse(trace, roots, own) if can_be_undone(roots) else None
+        except Exception:
+            traced = None
+        if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.
+            return _like_if_possible(actual, traced)
+        current.rehearsed[key] = traced, held
+    return _like_if_possible(actual, current.rehearsed[key][0])
+
+
+def _variables(function: Any) -> list[Any]:
+    cells = getattr(function, "__closure__", None) or ()
+    return [getattr(function, "__code__", function), *(read_cell(cell, None) for cell in cells)]
+
+
+def _role(value: Any) -> object:
+    """What a rehearsal's dtypes can depend on. `learn` keeps the value, and so its id."""
+    if isinstance(value, Tensor):
+        return value.element, value.kind
+    if isinstance(value, tuple | dict):
+        return tuple(map(_role, _few_parts(value)))
+    return type(value) if isinstance(value, int | float | TrackedList) else id(value)
+
+
+def _like_if_possible(actual: Any, traced: Any) -> Any:
+    try:
+        return like(actual, traced)
+    except Refusal:
+        return actual
+
+
+def like(actual: Any, traced: Any) -> Any:
+    """``actual`` with its numbers in the dtypes of ``traced``; itself if that changes nothing."""
+    parts = trees.matched(actual, traced)
+    if parts is None:
+        return _like_leaf(actual, traced)
+    return trees.updated(actual, [like(part, other) for _, part, other in parts])
+
+
+def _like_leaf(actual: Any, traced: Any) -> Any:
+    if is_list_of_numbers(actual) and isinstance(traced, Tensor):
+        actual = operand(actual)
+    if not isinstance(actual, NUMERIC) or not isinstance(traced, NUMERIC):
+        return actual
+    given, wanted = operand(actual), operand(traced)
+    if given.kind is Kind.TENSOR or wanted.element is None:
+        return actual
+    kind = max(given.kind, wanted.kind)
+    element = wanted.element if kind is Kind.TENSOR else common_dtype((given, wanted))
+    if (given.element, given.kind) == (element, kind):
+        return actual
+    return number_if_known(adapt(given, element).of_kind(kind))

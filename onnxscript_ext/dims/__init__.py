@@ -1,0 +1,1 @@
+"""The algebra of sizes: formulas over symbols, and proofs about them. Knows nothing of ONNX."""

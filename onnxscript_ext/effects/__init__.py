@@ -1,0 +1,1 @@
+"""Python's own state under a trace: what a block changed, and the lists that it appended to."""

@@ -1,0 +1,101 @@
+"""Side effects under tensor control flow, which would happen once per trace and not per step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from types import CellType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext.effects.collected import StackedItems, TrackedList
+from onnxscript_ext.effects.snapshots import Snapshot
+from onnxscript_ext.errors import Error, Refusal
+from onnxscript_ext.graphs.source_lines import lines_of
+from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.tracer import Restart, Tracer
+
+_ADVICE = "Assign to a variable, or build a new container, so that the value is carried as state."
+_TRACED_ANYWAY = "Code under a tensor condition or loop is converted whether or not it would run."
+
+Appended = list[tuple[TrackedList, list[Any]]]
+
+
+class Watch(Snapshot):
+    """Hands over what a block appended to lists, refuses any other change, and undoes both."""
+
+    def __init__(self, tracer: Tracer, roots: Iterable[Any], own: Iterable[CellType] = ()) -> None:
+        super().__init__(roots, own)
+        self._tracer = tracer
+
+    @contextlib.contextmanager
+    def over(self, *, repeats: bool, escapes: bool = False) -> Iterator[Appended]:
+        """Watch one trace. What it appended is in the list that this gives, once it has ended.
+
+        If the block ``repeats``, it may not read a list that it fills. If what it appends
+        ``escapes`` anyway, lists that no script made are left to it, as for a log.
+        """
+        appended: Appended = []
+        reads = {id(items): getattr(items, "last_read", None) for _, items, _ in self.lists}
+        parts: list[Snapshot] = []
+        self._tracer.watches.append(self)
+        try:
+            yield appended
+            parts = self.parts()
+            appended += _appended(parts, reads if repeats and not escapes else None, escapes)
+        except Exception as error:
+            if not isinstance(error, Error | NameError) and not was_traced_anyway(error):
+                error.add_note(_TRACED_ANYWAY)
+            raise
+        finally:
+            self._tracer.watches.pop()
+            self.undo(foreign_lists=not escapes, parts=parts)
+
+
+def _appended(parts: list[Snapshot], reads: dict[int, Any] | None, escapes: bool) -> Appended:
+    """What was appended to the script's lists. Any other change is refused."""
+    appended = []
+    for name, items, added in (change for part in parts for change in part.own_changes()):
+        if added is None or not isinstance(items, list):
+            raise Refusal(f"{name} is changed under tensor control flow", _ADVICE)
+        if isinstance(items, TrackedList):
+            if reads is not None and items.last_read is not reads[id(items)]:
+                raise Refusal(
+                    f"{name} is read in the loop that appends to it",
+                    f"It is read at {describe(lines_of(items.last_read or ()))}.",
+                    "Carry what the next step needs in a variable, and `stack` the list after.",
+                )
+            appended.append((items, added))
+        elif not escapes:
+            raise Refusal(
+                f"{name} is appended to under tensor control flow, but was made elsewhere",
+                "Start it as [] inside the script, or inside an @inline function.",
+            )
+    return appended
+
+
+def mark_escaped(appended: Appended) -> None:
+    """Have the lists that a graph's body appended to refuse to be read."""
+    for rows, _ in appended:
+        rows.add_run(StackedItems(None))
+
+
+def was_traced_anyway(error: BaseException) -> bool:
+    """Whether the error came out of a block that might never have run."""
+    return _TRACED_ANYWAY in getattr(error, "__notes__", ())
+
+
+def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
+    """Refuse, at the user's line, a change that the model could not follow."""
+    what = "list" if isinstance(value, list) else type(value).__name__
+    tracer.aliases.check_change(value, lambda: Snapshot(tracer.variables()))
+    is_shared = isinstance(value, type | ModuleType)
+    if not appends and any(is_shared or value in watch for watch in tracer.watches):
+        raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)
+    if isinstance(value, np.ndarray) and tracer.builder.weights.overlaps(value):
+        raise Refusal("this array is changed after the model has used it", "Change a copy.")
+    if isinstance(value, np.ndarray) and tracer.plan.large_arrays.expect_change(value):
+        raise Restart
+    if tracer.outside and value in tracer.outside and id(value) not in tracer.changed_at:
+        tracer.changed_at[id(value)] = tracer.here()

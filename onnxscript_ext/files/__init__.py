@@ -1,0 +1,1 @@
+"""Reading and writing models, so that no failure loses one."""

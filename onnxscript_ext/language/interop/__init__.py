@@ -1,0 +1,1 @@
+"""Functions and arrays that come from other libraries."""

@@ -1,0 +1,280 @@
+"""All that knows how onnxscript calls operators and functions, and how torch.onnx does."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxscript
+from onnxscript import evaluator, values
+from onnxscript import tensor as onnxscript_tensor
+
+from onnxscript_ext import _later as language
+from onnxscript_ext import trees
+from onnxscript_ext.control.interpreter import Replay
+from onnxscript_ext.effects.snapshots import read_cell
+from onnxscript_ext.language.rewrite.source import global_names
+from onnxscript_ext.operators.schemas import find_schema
+from onnxscript_ext.operators.versions import DEFAULT_OPSET
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.operators import Operator, call_operator
+
+_GENERATED = "onnxscript.onnx_opset"
+_MAX_SEARCHED = 1000
+
+TORCH_OPSET = 18
+"""torch.onnx builds every graph at this opset, and converts it afterwards."""
+
+
+# Their operators and functions, called from our scripts
+
+
+def operator_of(owner: Any, name: str) -> Operator | None:
+    """The operator that ``owner.name`` means, if the owner is an opset."""
+    if not isinstance(owner, values.Opset):
+        return None
+    opset: Any = type(owner)
+    return _operator_of_class(opset, owner.domain, name, owner.version)
+
+
+@functools.lru_cache(maxsize=4096)
+def _operator_of_class(opset: Any, domain: str, name: str, version: int) -> Operator | None:
+    member = getattr(opset, name, None)
+    if member is not None and not getattr(member, "__module__", "").startswith(_GENERATED):
+        return None  # A method that a subclass wrote itself.
+    return Operator(domain, name, version)
+
+
+def translate(function: Any) -> Any:
+    """Our counterpart of something of onnxscript's that a script calls; anything else as it is."""
+    if isinstance(function, MethodType):
+        return operator_of(function.__self__, function.__name__) or function
+    if function is onnxscript.graph:
+        return language.functions.graph
+    if not isinstance(function, values.Op) or isinstance(function, language.scripts.Script):
+        return function
+    if isinstance(function, values.OnnxFunction):
+        return _as_script(function)
+    if isinstance(function, values.TracedOnnxFunction):
+        return function.func
+    return Operator(function.domain, function.name, function.opset.version)
+
+
+def bare_operator(name: str, default_opset: Any, function: Any) -> dict[str, Operator]:
+    """As in onnxscript, a name that is defined nowhere may be an operator of the script's opset."""
+    if not find_schema("", name, onnx.defs.onnx_opset_version()):
+        return {}
+    version = default_opset.version if default_opset else opset_near([function]) or DEFAULT_OPSET
+    return {name: Operator("", name, version)}
+
+
+def opsets_named(function: FunctionType) -> list[values.Opset]:
+    """The opsets that a function may reach through the package, as in ``onnxscript.opset18``."""
+    names = global_names(function.__code__)
+    return [
+        getattr(onnxscript, n) for n in names if n.startswith("opset") and n in vars(onnxscript)
+    ]
+
+
+def opset_near(roots: Iterable[Any]) -> int | None:
+    """The version of the first standard opset that these functions name, or those they use."""
+    pending = collections.deque(roots)
+    seen: dict[int, Any] = {}
+    while pending and len(seen) < _MAX_SEARCHED:
+        value = pending.popleft()
+        if isinstance(value, values.Opset) and value.domain == "":
+            return value.version
+        is_library = str(getattr(value, "__module__", "")).startswith("onnxscript_ext.rnn")
+        if id(value) not in seen and not is_library and (used := _used_by(value)):
+            seen[id(value)] = value
+            pending += [read_cell(x, None) if isinstance(x, CellType) else x for x in used]
+    return None
+
+
+def _used_by(value: Any) -> Sequence[Any]:
+    if isinstance(value, language.functions.Function | language.scripts.Script):
+        return [part for _, part in value._reachable()]
+    if isinstance(value, values.OnnxFunction):
+        return [values.Opset("", v) for d, v in value.function_ir.opset_imports.items() if d == ""]
+    if isinstance(value, FunctionType) and not str(value.__module__).startswith("onnxscript"):
+        scope = value.__globals__
+        return [
+            *(value.__closure__ or ()),
+            *(scope[n] for n in global_names(value.__code__) if n in scope),
+        ]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    return [part for _, part in trees.children(value) or ()]
+
+
+def _as_script(function: values.OnnxFunction[Any, Any]) -> Any:
+    """Its Python would fail on a nested `@graph` of onnxscript's, so its nodes are replayed."""
+    compiled = function.function_ir
+
+    def replayed(*args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function.function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        inputs = {value: bound.arguments[str(value.name)] for value in compiled.inputs}
+        return Replay(compiled.opset_imports, bound.arguments, _callee_of).run(
+            compiled.graph, inputs
+        )
+
+    functools.update_wrapper(replayed, function.function)
+    body = language.functions.Function(replayed, as_it_is=True)
+    definition = language.definitions.Definition(body, function.opset, foreign=function)
+    return language.scripts.Script(definition)
+
+
+def _callee_of(node: ir.Node) -> Callable[..., Any] | None:
+    """onnxscript tells callees apart by name alone, but each node also holds its own."""
+    function = node.meta.get("callee")
+    if not isinstance(function, values.OnnxFunction) or function.op_signature is None:
+        return None
+    names = [parameter.name for parameter in function.op_signature.inputs]
+
+    def call(inputs: list[Any], attributes: dict[str, Any]) -> Any:
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return translate(function)(**dict(zip(names, inputs, strict=False)), **given)
+
+    return call
+
+
+class _Router:
+    """onnxscript's evaluator while any script of ours runs, for code that we did not rewrite.
+
+    Their evaluator is one global, so this one serves all threads and asks each for its engine.
+    """
+
+    def __init__(self) -> None:
+        self.previous: Any = None
+        self.users = 0
+        self.lock = threading.Lock()
+
+    def eval_op(self, op: values.Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if active_engine() is None:
+            if hasattr(self.previous, "eval"):  # torch's has the older method.
+                return self.previous.eval(op.op_schema, args, kwargs)
+            return self.previous.eval_op(op, args, kwargs)
+        schema = find_schema(op.domain, op.name, op.opset.version)
+        formals = schema.attributes if schema else {}
+        given = {  # The methods of an opset fill in every default.
+            name: value
+            for name, value in kwargs.items()
+            if name not in formals or not _is_default(value, formals[name].default)
+        }
+        caller = sys._getframe(2)
+        if caller.f_globals.get("__name__", "").startswith(_GENERATED) and caller.f_back:
+            caller = caller.f_back
+        return call_operator(op.domain, op.name, op.opset.version, args, given, caller=caller)
+
+    def eval_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if active_engine() is None:
+            return self.previous.eval_function(function, args, kwargs)
+        return _as_script(function)(*args, **kwargs)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
+
+
+_ROUTER = _Router()
+
+
+@contextlib.contextmanager
+def routing() -> Iterator[None]:
+    """Send onnxscript's operator calls to the current engine for a while."""
+    with _ROUTER.lock:
+        _ROUTER.users += 1
+        if evaluator.default() is not _ROUTER:
+            _ROUTER.previous = evaluator.default()
+            evaluator.set_default(_ROUTER)
+    try:
+        yield
+    finally:
+        with _ROUTER.lock:
+            _ROUTER.users -= 1
+            if _ROUTER.users == 0 and evaluator.default() is _ROUTER:
+                evaluator.set_default(_ROUTER.previous)
+
+
+# Our scripts, called from theirs
+
+
+def onnxscript_asks() -> bool:
+    """Whether our caller's caller is onnxscript's converter."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("onnxscript._internal.")
+
+
+def plain_array(value: Any) -> Any:
+    """The array in a tensor of onnxscript's eager mode; anything else as it is."""
+    return value.value if isinstance(value, onnxscript_tensor.Tensor) else value
+
+
+def like_arguments(result: Any, arguments: Sequence[Any]) -> Any:
+    """As onnxscript does, answer its tensors with its tensors, and arrays with arrays."""
+    theirs = any(isinstance(argument, onnxscript_tensor.Tensor) for argument in arguments)
+    if not theirs or any(isinstance(argument, np.ndarray) for argument in arguments):
+        return result
+    return trees.map_leaves(
+        lambda leaf: onnxscript_tensor.Tensor(leaf) if isinstance(leaf, np.ndarray) else leaf,
+        result,
+    )
+
+
+def signature_of(
+    opset: values.Opset, name: str, signature: inspect.Signature, hints: Mapping[str, Any]
+) -> ir.schemas.OpSignature | None:
+    """The signature that onnxscript derives from these parameters and annotations."""
+
+    def stub() -> None: ...
+
+    stub.__name__ = name
+    stub.__signature__ = signature  # type: ignore[attr-defined]
+    stub.__annotations__ = {
+        key: hint
+        for key, hint in hints.items()
+        if (key == "return" or key in signature.parameters) and trees.children(hint) is None
+    }
+    derived = values.TracedOnnxFunction(opset, stub).op_signature
+    return derived and dataclasses.replace(derived, domain=opset.domain)
+
+
+def record_call(
+    function: ir.Function, opset: values.Opset, inputs: Sequence[ir.Value]
+) -> list[Any]:
+    """Have the current evaluator, such as torch's, add a call of the function to its graph."""
+    results = _Recorded(function, opset)(*inputs)
+    return list(results) if isinstance(results, Sequence) else [results]
+
+
+class _Recorded(values.OnnxFunction[Any, Any]):
+    """A finished function, with what torch's evaluator reads from one of onnxscript's."""
+
+    def __init__(self, function: ir.Function, opset: values.Opset) -> None:
+        values.Op.__init__(self, opset, function.name)
+        self.function_ir: Any = function
+        self.traceable = False
+        self.__name__ = function.name
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        formals = [inspect.Parameter(f"input{k}", kind) for k in range(len(function.inputs))]
+        self.__signature__ = inspect.Signature(formals)
+        self.__annotations__ = {"return": tuple[*[Any] * len(function.outputs)]}  # type: ignore[misc]
+        self._signature = signature_of(
+            opset, function.name, self.__signature__, self.__annotations__
+        )
+
+    def to_function_proto(self) -> onnx.FunctionProto:
+        return ir.serde.serialize_function(self.function_ir)

@@ -1,0 +1,1 @@
+"""The decorators, and what can be done with a script: call, export and compile it."""

@@ -1,0 +1,117 @@
+"""A whole exported model behind a Python call."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import pathlib
+import tempfile
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext import trees
+from onnxscript_ext.errors import Error, Refusal
+from onnxscript_ext.files.saving import save
+from onnxscript_ext.language.scripts.annotations import Declared
+from onnxscript_ext.language.scripts.export_model import Exported
+from onnxscript_ext.runtime.sessions import Session
+from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
+from onnxscript_ext.tensors.eager import concrete
+from onnxscript_ext.tensors.operands import adapt, operand
+
+_MAX_BYTES_IN_MEMORY = 2**30  # Well under the 2 GB that one protobuf message can hold.
+
+_Digest = tuple[bytes, str] | None
+
+
+class Compiled:
+    """Takes the script's remaining arguments, nested as declared, and returns its nesting."""
+
+    def __init__(
+        self, exported: Exported, signature: inspect.Signature, session: Session, digest: _Digest
+    ) -> None:
+        self._inputs, self._outputs = exported.inputs, exported.outputs
+        formals = [formal for name, formal in signature.parameters.items() if name in self._inputs]
+        self.__signature__ = inspect.Signature(formals)
+        self._names = [str(value.name) for value in exported.model.graph.inputs]
+        self._shapes = [
+            [getattr(size, "value", size) for size in value.shape or ()]
+            for value in exported.model.graph.inputs
+        ]
+        self._session, self._digest = session, digest
+
+    @classmethod
+    def of(
+        cls, exported: Exported, signature: inspect.Signature, earlier: Compiled | None
+    ) -> Compiled:
+        """Loads the model, unless ``earlier`` is known to be the same, with the same nestings."""
+        if not _fits_in_memory(exported.model):
+            return cls(exported, signature, _load_from_file(exported.model), None)
+        proto = ir.serde.serialize_model(exported.model)
+        nestings = repr((exported.inputs, exported.outputs))
+        digest = hashlib.blake2b(proto.SerializeToString()).digest(), nestings
+        if earlier is not None and earlier._digest == digest:
+            return earlier
+        return cls(exported, signature, Session(proto), digest)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+            bound.apply_defaults()
+            feeds = [
+                feed
+                for name, declared in self._inputs.items()
+                for feed in _feeds(declared, bound.arguments[name], (name,))
+            ]
+            self._check_symbols(feeds)
+        except (TypeError, Refusal) as error:
+            raise Error(f"the compiled model is called wrongly: {error}") from None
+        results = self._session.run(dict(zip(self._names, feeds, strict=True)))
+        return trees.with_present(self._outputs, results)
+
+    def _check_symbols(self, feeds: list[Any]) -> None:
+        """The model takes sizes of one name to be equal, and onnxruntime does not check that."""
+        seen: dict[str, int] = {}
+        for name, shape, feed in zip(self._names, self._shapes, feeds, strict=True):
+            for symbol, size in zip(shape, getattr(feed, "shape", ()), strict=False):
+                if isinstance(symbol, str) and seen.setdefault(symbol, size) != size:
+                    raise Refusal(
+                        f"`{symbol}` is {size} in `{name}`, but was {seen[symbol]} before"
+                    )
+
+
+def _fits_in_memory(model: ir.Model) -> bool:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    return sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY
+
+
+def _load_from_file(model: ir.Model) -> Session:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save(model, pathlib.Path(folder, "model.onnx"))
+        return Session(pathlib.Path(folder, "model.onnx"))
+
+
+def _feeds(declared: Any, value: Any, path: trees.Path) -> list[Any]:
+    if isinstance(declared, Declared):
+        return [_feed(declared.type, value, path)]
+    if declared is None:
+        return []
+    parts = trees.matched(declared, value)
+    if parts is None:
+        wanted, given = trees.outline(declared), trees.outline(value)
+        raise Refusal(f"`{trees.label(path)}` must be {wanted}, but is {given}")
+    return [feed for key, part, item in parts for feed in _feeds(part, item, (*path, key))]
+
+
+def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:
+    """Python numbers take the input's dtype. An array must have it already."""
+    if isinstance(known, SequenceType):
+        return [_feed(known.element, item, (*path, index)) for index, item in enumerate(value)]
+    if not isinstance(known, TensorType):
+        return value if value is None or known is None else _feed(known.element, value, path)
+    tensor = operand(value)
+    if isinstance(value, np.ndarray | np.generic) and known.dtype not in (None, tensor.element):
+        raise Refusal(f"`{trees.label(path)}` must be {known}, but is {tensor.type}")
+    return concrete(adapt(tensor, known.dtype)).value

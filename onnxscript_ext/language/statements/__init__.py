@@ -1,0 +1,1 @@
+"""What rewritten code calls in place of Python's statements and built-in functions."""

@@ -1,0 +1,220 @@
+"""What rewritten code calls in place of Python's own syntax."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxscript_ext import _later as language
+from onnxscript_ext import trees
+from onnxscript_ext.control import conditions, interpreter
+from onnxscript_ext.control.stand_ins import Missing
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.language.interop import bridge
+from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.language.scripts.annotations import Declared, check_dtypes, read_annotation
+from onnxscript_ext.language.statements import builtins as overloads
+from onnxscript_ext.language.statements import handlers, helpers, lookups
+from onnxscript_ext.language.statements.if_statement import run_if
+from onnxscript_ext.language.statements.loop_statements import (
+    run_comprehension,
+    run_for,
+    run_helpers_for,
+    run_helpers_while,
+    run_while,
+)
+from onnxscript_ext.language.statements.updates import Updates
+from onnxscript_ext.language.statements.variables import named
+from onnxscript_ext.shapes.types import UNKNOWN
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.known import check_not_optional, python_value
+from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
+from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
+from onnxscript_ext.tensors.tracer import Tracer
+
+_CHANGING_METHODS = {
+    "add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem", "popleft",
+    "remove", "reverse", "setdefault", "sort", "update",
+}  # fmt: skip
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of ``function``."""
+    if isinstance(function, Tensor):
+        tracer = active_engine()
+        if isinstance(tracer, Tracer):
+            tracer.explain_unbound(function, "called")
+        raise Refusal(f"a tensor, {function.type}, is called as if it were a graph or function")
+    if isinstance(function, onnx.GraphProto | ir.Graph):
+        return interpreter.graph_as_function(function)
+    return overloads.BY_ID.get(id(function)) or helpers.converted(bridge.translate(function))
+
+
+def method(updates: Updates, owner: Any, name: str) -> Any:
+    """What to call in place of ``owner.name``."""
+    found = bridge.operator_of(owner, name)
+    if found is not None:
+        return found
+    if name in _CHANGING_METHODS and isinstance(owner, list | dict | set | np.ndarray):
+        updates.changed(owner, appends=name in ("append", "extend"))
+    found = callee(getattr(owner_of(owner, name), name))
+    is_keyed = name in lookups.KEYED_METHODS and isinstance(owner, lookups.HASHED)
+    return lookups.keyed(owner, found) if is_keyed else found
+
+
+def owner_of(owner: Any, name: str) -> Any:
+    """What to read the attribute from, so that a property of the user's runs converted."""
+    getter = helpers.property_getter(owner, name)
+    return owner if getter is None else SimpleNamespace(**{name: getter(owner)})
+
+
+def consumer(function: Any) -> Any:
+    """What to call with the two halves of a generator expression, and any other arguments.
+
+    A function that reads all the items at once gets a list, which a loop of the model can fill.
+    """
+    readers = (TrackedList, overloads.BY_ID[id(sum)], language.control.stack, np.stack, np.sum)
+
+    def call(iterable: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
+        reads_all = any(function is reader for reader in readers)
+        items = run_comprehension(iterable, generate) if reads_all else generate(iterable)
+        return function(items, *args, **kwargs)
+
+    return call
+
+
+def runs(function: Any) -> bool:
+    """Whether a statement that calls the function is carried out, with its arguments."""
+    is_for_debugging = function is builtins.print or function is builtins.breakpoint
+    return not (is_for_debugging and isinstance(active_engine(), Tracer))
+
+
+def bare_super(function: Any, implied: Callable[[], tuple[type, Any]]) -> Any:
+    """``super`` with no arguments, which would take a block's first parameter for `self`."""
+    return functools.partial(super, *implied()) if function is super else callee(function)
+
+
+def annotated(value: Any, hint: Callable[[], Any]) -> Any:
+    """``y: FLOAT[3] = value``. It gives a number its dtype, and an unknown operator its type."""
+    try:
+        declared = read_annotation(hint())
+    except Exception:  # Python does not evaluate these annotations, so they may be anything.
+        return value
+    check_dtypes(declared, value, ("the value assigned",))
+    if not isinstance(declared, Declared) or not isinstance(value, NUMERIC):
+        return value
+    tensor, tracer = operand(value), active_engine()
+    if tensor.kind is not Kind.TENSOR:
+        return adapt(tensor, declared.element) if declared.element else value
+    if isinstance(tracer, Tracer) and isinstance(tensor, Traced) and tensor.type == UNKNOWN:
+        return tracer.believe(tensor, declared.type, with_shape=not declared.is_bare)
+    return value
+
+
+class _ArrayTest(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return bool(callee(isinstance)(value, np.ndarray))
+
+
+class _Pattern:
+    """The class in a pattern. `case np.ndarray()` takes a tensor, as `isinstance` does."""
+
+    _ARRAY = _ArrayTest("ndarray", (), {})
+
+    def __init__(self, written: Callable[[], type]) -> None:
+        self._written = written
+
+    @property
+    def kind(self) -> type:
+        kind = self._written()
+        return self._ARRAY if kind is np.ndarray else kind
+
+
+def matched(subject: Any) -> Any:
+    """The subject of a `match`, whose patterns need the numbers in it as Python's."""
+    check_not_optional(subject)
+    if isinstance(subject, Tensor) and subject.kind is Kind.NUMBER:
+        return python_value(subject, "the subject of `match`").tolist()
+    parts = trees.children(subject)
+    return subject if parts is None else trees.updated(subject, [matched(p) for _, p in parts])
+
+
+def assertion(condition: Any) -> bool:
+    """The test of an `assert`."""
+    holds = conditions.decided(condition)
+    if holds is None:
+        raise Refusal(
+            "a model cannot assert what is known only at run time",
+            "Remove the `assert`, or return the condition as an output.",
+        )
+    return holds
+
+
+def refuse(reason: str, advice: str) -> None:
+    """Syntax that cannot be converted, refused when it is reached."""
+    raise Refusal(reason, advice)
+
+
+def _refuse_global() -> None:
+    raise Refusal("`global` cannot be converted", "Pass the value in, and return the new one.")
+
+
+def _hooks(*, in_helper: bool) -> ModuleType:
+    """The hooks as a module, which snapshots of Python's state do not look into."""
+    updates = Updates(in_helper)
+    hooks = {
+        "and": conditions.both,
+        "annotated": (lambda value, _: value) if in_helper else annotated,
+        "assertion": assertion,
+        "call": callee,
+        "chain": conditions.chain,
+        "changed": updates.changed,
+        "choose": conditions.choose,
+        "comprehension": run_comprehension,
+        "consumer": consumer,
+        "fatal": functools.partial(handlers.fatal, in_helper),
+        "for": run_helpers_for if in_helper else run_for,
+        "global": (lambda: None) if in_helper else _refuse_global,
+        "hiding": functools.partial(handlers.hiding, in_helper),
+        "if": run_if,
+        "in": conditions.contains,
+        "indexed": lookups.indexed,
+        "is": conditions.identical,
+        "list": TrackedList,
+        "matched": matched,
+        "method": functools.partial(method, updates),
+        "name": named,
+        "not": conditions.negate,
+        "or": conditions.either,
+        "owner": owner_of,
+        "pattern": _Pattern,
+        "refuse": refuse,
+        "revealing": handlers.revealing,
+        "runs": runs,
+        "super": bare_super,
+        "trying": handlers.trying,
+        "truth": conditions.truth,
+        "unset": Missing.UNSET,
+        "update": updates.variable,
+        "update_attribute": updates.attribute,
+        "update_item": updates.item,
+        "while": run_helpers_while if in_helper else run_while,
+    }
+    module = ModuleType(__name__)
+    vars(module).update({PREFIX + name: hook for name, hook in hooks.items()})
+    return module
+
+
+FOR_SCRIPTS = _hooks(in_helper=False)
+"""The hooks of a decorated function."""
+
+FOR_HELPERS = _hooks(in_helper=True)
+"""The hooks of an undecorated function, which leave to Python all that it can do."""

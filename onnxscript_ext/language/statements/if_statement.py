@@ -1,0 +1,111 @@
+"""The `if` statement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from onnxscript_ext.control import rehearsal
+from onnxscript_ext.control.branches import Branches, Later
+from onnxscript_ext.control.conditions import decided
+from onnxscript_ext.control.stand_ins import Missing
+from onnxscript_ext.effects.watch import Watch
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.language.rewrite.liveness import VariableRoles
+from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
+from onnxscript_ext.language.statements.variables import Block, Variables, without_lists
+from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.tensor import Concrete, Tensor
+from onnxscript_ext.tensors.tracer import Tracer, current_tracer
+
+Arm = Callable[[], Any]
+
+
+def run_if(condition: bool | Tensor, then: Block, otherwise: Block, summary: Any) -> None:
+    """Run the arm that is known to be taken, or else trace both."""
+    taken = decided(condition)
+    if taken is None:
+        assert isinstance(condition, Tensor)
+        facts = without_lists(then, VariableRoles(*summary))
+        trace_if(condition, (then, otherwise), Variables(then, facts.assigned), facts)
+    elif isinstance(condition, Concrete) and not isinstance(engine(), Tracer):
+        facts = without_lists(then, VariableRoles(*summary))
+        _run_eagerly(condition, then if taken else otherwise, (then, otherwise), facts)
+    else:
+        (then if taken else otherwise)()
+
+
+def _run_eagerly(
+    condition: Tensor, taken: Block, arms: tuple[Block, Block], facts: VariableRoles
+) -> None:
+    variables = Variables(taken, facts.assigned)
+    before = variables.read()
+    taken()
+    after, live = variables.read(), variables.read(facts.live)
+
+    def trace() -> dict[str, Any]:
+        variables.write(before)
+        trace_if(condition, arms, variables, facts)
+        return variables.read(facts.live)
+
+    if rehearsal.has_numbers(live) or rehearsal.has_empty_list(arms):
+        variables.write(after | rehearsal.learn(live, trace, arms, variables.cells.values()))
+
+
+def trace_if(
+    condition: Tensor, arms: tuple[Arm, Arm], variables: Variables, facts: VariableRoles
+) -> None:
+    """Leave each live variable with the value that the condition chooses."""
+    tracer = current_tracer()
+    branches = Branches(tracer, condition, Watch(tracer, arms, variables.cells.values()))
+    before = variables.read()
+    results = []
+    for arm in arms:
+        variables.write(before)
+        branches.trace(arm)
+        results.append(variables.read())
+
+    merged: dict[str, Later] = {}
+    for name in facts.assigned:
+        try:
+            merged[name] = _merge(branches, name, results, facts)
+        except Refusal as refusal:
+            tracer.unbound[name] = (refusal, tracer.here())
+            if name == RESULT:
+                raise
+    branches.finish()
+    variables.write({name: later() for name, later in merged.items()})
+    variables.freeze_shared(tracer, results)
+
+
+def _merge(
+    branches: Branches, name: str, results: list[dict[str, Any]], facts: VariableRoles
+) -> Later:
+    """A variable's value after the `if`. After a jump, some values no longer matter."""
+    values = [result[name] for result in results]
+    if values[0] is values[1] is not Missing.UNBOUND:
+        return lambda: values[0]
+    if name not in facts.live:
+        raise Refusal(
+            f"`{name}` is set under a tensor condition, and read later by a nested function",
+            "Pass it to that function as an argument.",
+        )
+    returned = [result.get(UNRETURNED) is False and name != RESULT for result in results]
+    for arm, result in enumerate(results):
+        skipped = result.get(facts.flag or "") is False and name not in facts.after_loop
+        if values[arm] is Missing.UNBOUND and (returned[arm] or skipped):
+            values[arm] = Missing.UNSET
+    if any(value is Missing.UNBOUND for value in values):
+        raise Refusal(
+            f"`{name}` is set in only one branch of a tensor condition",
+            "Set it before the `if`, or in both branches.",
+        )
+    path = ("the returned value" if name == RESULT else name,)
+    try:
+        return branches.merge(path, *values)
+    except Refusal:
+        if returned[0] == returned[1]:
+            raise
+    return branches.merge(
+        path, *(Missing.UNSET if r else v for r, v in zip(returned, values, strict=True))
+    )

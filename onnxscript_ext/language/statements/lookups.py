@@ -1,0 +1,79 @@
+"""Look-ups that Python would get wrong: a tensor as an array's index, and ``x.dtype`` as a key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext import _later as language
+from onnxscript_ext import trees
+from onnxscript_ext.language.statements.sharing import as_view
+from onnxscript_ext.tensors.operands import operand
+from onnxscript_ext.tensors.tensor import DType, Tensor
+
+HASHED = (dict, Mapping, Set)
+KEYED_METHODS = {"add", "discard", "get", "pop", "remove", "setdefault"}
+
+
+def key_in(table: Any, key: Any) -> Any:
+    """The form of the key that the table holds, or else the key itself.
+
+    ``x.dtype`` equals both ONNX's code and NumPy's dtype, but has the hash of the code alone.
+    """
+    if not isinstance(key, DType | np.dtype | tuple) or not isinstance(table, HASHED):
+        return key
+    if not any(isinstance(part, DType | np.dtype) for part in trees.flat(key)) or key in table:
+        return key
+    wanted = _with_numpy_dtypes(key)
+    return next((held for held in table if _same_key(_with_numpy_dtypes(held), wanted)), key)
+
+
+def _with_numpy_dtypes(key: Any) -> Any:
+    return trees.map_leaves(lambda part: part.dtype if isinstance(part, DType) else part, key)
+
+
+def _same_key(a: Any, b: Any) -> bool:
+    return hash(a) == hash(b) and bool(a == b)
+
+
+def keyed(table: Any, method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of a dict or set, such as ``get``, that finds each form of its key."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return method(*(key_in(table, key) for key in args[:1]), *args[1:], **kwargs)
+
+    return call
+
+
+class _Items:
+    """The items of an array, a mapping or an object of the user's."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __getitem__(self, index: Any) -> Any:
+        owner = self._owner
+        if isinstance(owner, np.ndarray) and _has_tensor(index):
+            return as_view(language.indexing.subscript(operand(owner), index), owner, index)
+        key = key_in(owner, index)
+        read = language.helpers.special_method(owner, "__getitem__")
+        return owner[key] if read is None else read(key)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._owner[key_in(self._owner, index)] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self._owner[key_in(self._owner, index)]
+
+
+def _has_tensor(index: Any) -> bool:
+    items = trees.flat(index)
+    parts = (p for i in items for p in ((i.start, i.stop, i.step) if type(i) is slice else (i,)))
+    return any(isinstance(part, Tensor) for part in parts)
+
+
+def indexed(owner: Any) -> Any:
+    """What to index in place of ``owner``."""
+    return owner if isinstance(owner, Tensor | list | tuple | str | type) else _Items(owner)

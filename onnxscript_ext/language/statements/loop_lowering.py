@@ -1,0 +1,168 @@
+"""`for` and `while` on tensors: a Scan wherever one can serve, else a Loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.control import conditions
+from onnxscript_ext.control.loop_node import Body, count_input, emit, loop_inputs, row_input
+from onnxscript_ext.control.loop_state import LoopState, State
+from onnxscript_ext.control.stand_ins import no_rows
+from onnxscript_ext.effects.collected import StackedItems
+from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.watch import Appended, Watch
+from onnxscript_ext.language.statements.iterables import Column, RunTimeIterable
+from onnxscript_ext.language.statements.sharing import as_view
+from onnxscript_ext.language.statements.unrolling import (
+    BetterUnrolled,
+    has_tensor_work,
+    may_outgrow,
+    tensor_can_end,
+)
+from onnxscript_ext.shapes.types import SequenceType, TensorType
+from onnxscript_ext.tensors.operands import INT64, operand
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
+from onnxscript_ext.tensors.tracer import Tracer
+
+Step = Callable[[State, Any], tuple[State, Any]]
+"""From the state and an item to the next state and whether to go on."""
+
+
+@dataclass
+class Loop:
+    """A loop that takes the items of ``walk``, if it has one, while its condition holds."""
+
+    tracer: Tracer
+    step: Step
+    watch: Watch
+    walk: RunTimeIterable | None = None
+    condition: Any = True
+    """Whether the first step runs."""
+    ends_early: bool = False
+    site: Hashable | None = None
+    """Set if Python could run the loop instead."""
+
+    def starts(self) -> Any:
+        """Whether there is at least one step."""
+        has_items = self.walk is None or self.walk.length > 0
+        return conditions.both(has_items, lambda: self.condition)
+
+    def trace(self, state: State, *, can_peel: bool = False) -> State:
+        """Add the loop to the model, and return the state after it."""
+        carried = LoopState(self.tracer, state, can_peel=can_peel)
+        python_only, maybe_whole = self.tracer.python_only, self.tracer.trials.maybe_whole
+        columns = () if self.walk is None else self.walk.columns
+        tensors = [column.tensor for column in columns if column.tensor is not None]
+        carried.needs_loop = self.ends_early or not tensors or any(t.dims is None for t in tensors)
+        while True:
+            scope, (body, appended) = carried.settle(lambda inner: self._trial(carried, inner))
+            if body.control is not None or all(_is_one_row(items) for _, items in appended):
+                break
+            carried.needs_loop = True
+        if self.site is not None:
+            is_counted = self.walk is not None  # A `while` is Python's, unless a tensor can end it.
+            useful = (is_counted and has_tensor_work(carried, appended)) or tensor_can_end(
+                carried, body
+            )
+            inexact = self.tracer.python_only > python_only or may_outgrow(carried)
+            may_change_dtype = self.tracer.trials.maybe_whole > maybe_whole
+            if not useful or (is_counted and inexact) or may_change_dtype:
+                raise BetterUnrolled
+
+        for _, items in appended:
+            with self.tracer.builder.inside(scope):
+                rows = operand(items[0]) if _is_one_row(items) else stacked(items, 0)
+            if _is_one_row(items):
+                body.stacked.append(rows)
+            else:
+                body.extra.append(self._collector(scope, rows))
+        finals, stacks = self._run(carried, scope, body)
+        count = len(carried.slots)
+        self._append(appended, stacks, finals[count:], body)
+        if self.site is not None:
+            made = (final.ir_value for final in finals if isinstance(final, Traced))
+            self.tracer.range_loops.update(dict.fromkeys(made, self.site))
+        return carried.rebuilt(finals[:count])
+
+    def _trial(self, carried: LoopState, state: State) -> tuple[State, tuple[Body, Appended]]:
+        body, item = Body(), None
+        if self.walk is not None and carried.fits_scan():
+            body.scanned = [self._scanned_input(column) for column in self.walk.columns]
+            item = self.walk.build(iter(body.scanned))
+        else:
+            body.control = loop_inputs(self.tracer)
+            if self.walk is not None:
+                item = self.walk.at(body.control[0].of_kind(Kind.NUMBER))
+        with self.watch.over(repeats=True) as appended:
+            state, body.going = self.step(state, item)
+        return state, (body, appended)
+
+    def _scanned_input(self, column: Column) -> Any:
+        if column.tensor is not None:
+            return as_view(row_input(self.tracer, "", column.tensor), column.tensor)
+        if (column.first >= 0) is True and (column.step > 0) is True:
+            return count_input(self.tracer, "index").of_kind(Kind.NUMBER)
+        return self.tracer.input("index", TensorType(INT64, ()), Kind.NUMBER)
+
+    def _collector(self, scope: Scope, rows: Tensor) -> tuple[Tensor, Traced, Tensor]:
+        """A sequence that takes any number of rows a step. Its first item gives their shape."""
+        start = apply("SequenceConstruct", no_rows(self.tracer, rows).of_kind(Kind.TENSOR))
+        with self.tracer.builder.inside(scope):
+            known = SequenceType(TensorType(rows.element, None))
+            inner = self.tracer.input("rows", known, rows.kind)
+            inserted = apply(
+                "SequenceInsert", inner.of_kind(Kind.TENSOR), rows.of_kind(Kind.TENSOR)
+            )
+        return start, inner, inserted
+
+    def _run(
+        self, carried: LoopState, scope: Scope, body: Body
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        def run() -> tuple[list[Tensor], list[Tensor]]:
+            if body.control is None:
+                assert self.walk is not None
+                scanned = [column.scanned(self.walk.length) for column in self.walk.columns]
+                backwards = [int(column.backwards) for column in self.walk.columns]
+                directions = [ir.AttrInt64s("scan_input_directions", backwards)] * any(backwards)
+                return emit(carried, scope, body, "step", scanned, directions)
+            trips = None if self.walk is None else operand(self.walk.length)
+            limited = self.condition is not True or body.going is not True or trips is None
+            return emit(
+                carried, scope, body, "step", [trips, operand(self.condition) if limited else None]
+            )
+
+        def skip() -> tuple[list[Tensor], list[Tensor]]:
+            starts = [slot.start for slot in carried.slots.values()] + [s for s, _, _ in body.extra]
+            empty = [no_rows(self.tracer, row, is_row=True) for row in body.stacked]
+            return [start.of_kind(Kind.TENSOR) for start in starts], empty
+
+        # A Scan fails on an empty axis. A Loop gives 0 for each size that is not a constant.
+        if body.control is not None:
+            is_typed = all(row.element and row.dims is not None for row in body.stacked)
+            is_fixed = all(isinstance(size, int) for row in body.stacked for size in row.dims or ())
+            if not is_typed or (is_fixed and self.starts() is not False):
+                return run()
+        result: tuple[list[Tensor], list[Tensor]] = conditions.choose(self.starts(), run, skip)
+        return result
+
+    def _append(
+        self, appended: Appended, stacks: list[Tensor], collected: list[Tensor], body: Body
+    ) -> None:
+        one_each, several = iter(stacks), zip(collected, body.extra, strict=True)
+        for rows, items in appended:
+            if _is_one_row(items):
+                run = next(one_each)
+            else:
+                sequence, (_, inner, _) = next(several)
+                run = apply("ConcatFromSequence", sequence, axis=0).of_kind(inner.kind)
+            rows.add_run(StackedItems(run, self.site))
+
+
+def _is_one_row(items: list[Any]) -> bool:
+    return len(items) == 1 and not isinstance(items[0], StackedItems)

@@ -1,0 +1,326 @@
+"""The `for` and `while` statements, and list comprehensions.
+
+A loop over Python values is Python's to run, and a loop over tensors is the model's. In between,
+`range(1000)` and `while True` are tried as one Loop, and unrolled if that cannot be.
+In an undecorated helper, Python runs every loop that it can.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext import trees
+from onnxscript_ext.control import conditions
+from onnxscript_ext.control.loop_state import FirstStepDiffers, State
+from onnxscript_ext.control.rehearsal import has_empty_list, has_numbers, learn
+from onnxscript_ext.control.stand_ins import Missing
+from onnxscript_ext.effects import aliases
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.snapshots import Snapshot
+from onnxscript_ext.effects.watch import Watch, check_change
+from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.language.rewrite.liveness import VariableRoles
+from onnxscript_ext.language.statements import swallowed
+from onnxscript_ext.language.statements.if_statement import trace_if
+from onnxscript_ext.language.statements.iterables import (
+    RunTimeIterable,
+    as_walk,
+    is_counting,
+    is_for_python,
+    is_run_time,
+    known_length,
+    taken,
+)
+from onnxscript_ext.language.statements.loop_lowering import Loop
+from onnxscript_ext.language.statements.sharing import as_view
+from onnxscript_ext.language.statements.unrolling import BetterUnrolled, allows_unrolling
+from onnxscript_ext.language.statements.updates import warn_if_seen
+from onnxscript_ext.language.statements.variables import Block, Variables, without_lists
+from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tracer import Tracer, current_tracer
+
+Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
+
+
+def run_for(iterable: Any, body: Block, summary: Any) -> None:
+    """``for item in iterable: body(item)``."""
+    statement = _Statement(body, None, VariableRoles(*summary))
+    current = engine()
+    if isinstance(current, Tracer) and isinstance(iterable, Iterator):
+        check_change(current, iterable)
+    if is_for_python(iterable):
+        statement.unroll(iterable)
+        return
+    iterable = taken(iterable)
+    is_range = is_counting(iterable)
+    walk = as_walk(iterable) if is_range or is_run_time(iterable) else None
+    if walk is None:
+        statement.unroll(iterable)
+    elif not isinstance(current, Tracer):
+        if not is_range or not iterable:
+            statement.learn_dtypes(walk, True)
+        statement.unroll(iterable if is_range else walk)
+        statement.learn_empty_stacks(walk)
+    elif not is_range:
+        statement.trace(walk, True)
+    elif not statement.attempt(walk, len(iterable), on_tensor=len(iterable) > MAX_UNROLL):
+        statement.unroll(iterable)
+
+
+def run_while(test: Block, body: Block, summary: Any) -> None:
+    """``while test(): body()``."""
+    statement = _Statement(body, test, VariableRoles(*summary))
+    condition = test()
+    on_tensor = isinstance(condition, Tensor)
+    may_be_loop = on_tensor or statement.facts.flag is not None
+    if not isinstance(engine(), Tracer):
+        if may_be_loop:
+            statement.learn_dtypes(None, condition)
+        while condition:
+            body()
+            condition = statement.going()
+        statement.learn_empty_stacks(None)
+        return
+
+    # A tensor whose value happens to be known is no reason to unroll.
+    starts = conditions.decided(condition)
+    if starts and may_be_loop and statement.attempt(None, 1, on_tensor=on_tensor):
+        return
+    steps = itertools.count(1)
+    while conditions.decided(condition):
+        check_unrolling(next(steps))
+        body()
+        condition = statement.going()
+    if conditions.decided(condition) is None:
+        statement.trace(None, condition)
+    elif starts is False and has_empty_list((body,)):
+        statement.attempt(None, 0, on_tensor=True)  # For the shape of an empty stack.
+
+
+def run_helpers_for(iterable: Any, body: Block, summary: Any) -> None:
+    """`run_for` in an undecorated helper."""
+    if is_run_time(iterable):
+        steps = known_length(iterable)
+        # With no step to show them, eager mode must learn the types that a model would give.
+        if steps is None or (steps == 0 and not isinstance(engine(), Tracer)):
+            run_for(iterable, body, summary)
+            return
+    _Statement(body, None, VariableRoles(*summary)).unroll(iterable, is_limited=False)
+
+
+def run_helpers_while(test: Block, body: Block, summary: Any) -> None:
+    """`run_while` in an undecorated helper."""
+    statement = _Statement(body, test, VariableRoles(*summary))
+    condition = test()
+    on_tensor = isinstance(condition, Tensor)
+    if on_tensor and not isinstance(engine(), Tracer):
+        statement.learn_dtypes(None, condition)
+    while going := conditions.decided(condition):
+        body()
+        condition = statement.going()
+    if going is None:
+        statement.trace(None, condition)
+    elif on_tensor and not isinstance(engine(), Tracer):
+        statement.learn_empty_stacks(None)
+
+
+def run_comprehension(iterable: Any, compute: Comprehension) -> TrackedList:
+    """``[... for item in iterable]``, which is a loop of the model only if it must be."""
+    walk = as_walk(iterable) if is_run_time(iterable) else None
+    if walk is None or (isinstance(walk.length, int) and walk.length > 0):
+        return TrackedList(compute(iterable if walk is None else walk))
+    rows = TrackedList()
+    statement = _Statement(_appender(rows, compute), None, VariableRoles())
+    if isinstance(engine(), Tracer):
+        statement.trace(walk, True)
+    else:
+        statement.learn_empty_stacks(walk)
+    return rows
+
+
+def _appender(rows: TrackedList, compute: Comprehension) -> Block:
+    def append(item: Any) -> None:
+        rows.extend(compute([item]))
+
+    append.__module__ = compute.__module__  # So that a watch looks into it, as into the user's.
+    return append
+
+
+class _Statement:
+    """One execution of a loop statement."""
+
+    def __init__(self, body: Block, test: Block | None, facts: VariableRoles) -> None:
+        self.facts = facts = without_lists(body, facts)
+        self._body = body
+        self._test = test
+        self._blocks = (body,) if test is None else (body, test)
+        self._variables = Variables(body, facts.assigned)
+        self._last_step: tuple[Container[Any], bool, State] = ((), False, {})
+        """The last trace: the copies that were its state, whether it changed them, its result."""
+
+    def going(self) -> Any:
+        """After a step, whether there may be another."""
+        unbroken = True if self.facts.flag is None else self._variables[self.facts.flag]
+        if self._test is None:
+            return unbroken
+        return self._test() if unbroken is True else conditions.both(unbroken, self._test)
+
+    def unroll(self, items: Iterable[Any], *, is_limited: bool = True) -> None:
+        """Let Python run the loop. Once a tensor may have ended it, each step is under an If."""
+        facts = self.facts
+        guarded = facts._replace(live=(*facts.live, facts.flag or ""), flag=None)
+        going: Any = True
+        for steps, item in enumerate(items, 1):
+            if is_limited or going is not True:
+                check_unrolling(steps)
+            if conditions.decided(going):
+                self._body(item)
+            else:
+                arms = (functools.partial(self._body, item), tuple)
+                trace_if(going, arms, self._variables, guarded)
+            going = self.going()
+            if conditions.decided(going) is False:
+                return
+
+    def attempt(self, walk: RunTimeIterable | None, steps: int, *, on_tensor: bool = False) -> bool:
+        """Trace a loop that Python could also run. False, with nothing changed, if it should."""
+        tracer = current_tracer()
+        site = tracer.site()
+        if site in tracer.plan.unrolled and steps <= MAX_UNROLL:
+            return False
+        before = self._variables.read()
+        rewind = Snapshot(self._blocks, self._variables.cells.values()).rewind
+        noted = len(swallowed.noted())
+        try:
+            self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
+        except Exception as error:
+            if steps > MAX_UNROLL or not allows_unrolling(error):
+                raise
+            self._variables.write(before)
+            del swallowed.noted()[noted:]
+            rewind()  # A first step may have run on its own.
+            return False
+        return True
+
+    def trace(
+        self,
+        walk: RunTimeIterable | None,
+        condition: Any,
+        site: Hashable | None = None,
+        *,
+        on_tensor: bool = False,
+    ) -> None:
+        """Add the loop to the model, and leave its variables as they are after it."""
+        tracer = current_tracer()
+        before = self._variables.read()
+        try:
+            self._trace(tracer, walk, condition, site, can_peel=True, on_tensor=on_tensor)
+        except FirstStepDiffers:
+            self._variables.write(before)
+            tracer.trials.peeled += 1
+            self._body(None if walk is None else walk.at(0))
+            rest = None if walk is None else walk.rest()
+            self._trace(tracer, rest, self.going(), site, can_peel=False, on_tensor=on_tensor)
+        except TypeMismatch as mismatch:
+            # A name that is used again for something else need not be carried.
+            spare = [
+                name for name in self.facts.for_closures if before[name] is not Missing.UNBOUND
+            ]
+            if not spare or site is not None:
+                raise
+            live = tuple(name for name in self.facts.live if name not in spare)
+            self.facts = self.facts._replace(live=live, for_closures=())
+            self._variables.write(before)
+            try:
+                self.trace(walk, condition)
+            except (Refusal, NameError):
+                raise mismatch from None
+
+    def _trace(
+        self,
+        tracer: Tracer,
+        walk: RunTimeIterable | None,
+        condition: Any,
+        site: Hashable | None,
+        *,
+        can_peel: bool,
+        on_tensor: bool,
+    ) -> None:
+        facts, variables = self.facts, self._variables
+        watch = Watch(tracer, self._blocks, variables.cells.values())
+        if site is not None and watch.has_iterator and not on_tensor:
+            raise BetterUnrolled
+        ends_early = facts.flag is not None or walk is None
+        step = functools.partial(self._step, variables.read())
+        loop = Loop(tracer, step, watch, walk, condition, ends_early, None if on_tensor else site)
+        certain = conditions.decided(conditions.truth(loop.starts())) is True
+        state = {
+            name: value
+            for name, value in variables.read(facts.live).items()
+            if value is not Missing.UNBOUND or (certain and name in facts.after_loop)
+        }
+        why = "is set inside a loop over tensors, and has no value from before that loop"
+        for name in facts.assigned:
+            advice = "Set it before the loop, to a value of the same dtype."
+            tracer.unbound[name] = (Refusal(f"`{name}` {why}", advice), tracer.here())
+        variables.write(loop.trace(state, can_peel=can_peel and certain))
+        copies, is_changed, last = self._last_step
+        is_kept = is_changed or any(
+            part in copies or part in tracer.aliases for _, part in trees.mutables(last)
+        )
+        shared = variables.freeze_shared(
+            tracer, [last, state] if is_kept or not certain else [last]
+        )
+        if shared and is_changed:
+            raise aliases.refusal(shared[0], tracer.here())
+
+    def _step(self, start: State, state: State, item: Any) -> tuple[State, Any]:
+        self._variables.write(state)
+        for name, value in state.items():
+            if isinstance(start[name], Tensor | np.ndarray):
+                as_view(value, start[name])  # In the first step, it is that very array.
+        tracer, noted = current_tracer(), len(swallowed.noted())
+        copies = Snapshot(state.values())
+        tracer.watches.append(copies)
+        try:
+            self._body(item)
+            going = self.going()
+        finally:
+            tracer.watches.pop()
+        tracer.python_only += any(refusal.catcher for refusal in swallowed.noted()[noted:])
+        after = self._variables.read(state)
+        for name, value in state.items():
+            if rebound := tracer.rebound.get(id(value)):  # The next step does so to the result.
+                warn_if_seen(after[name], rebound[1], name)
+        self._last_step = copies, not copies.is_unchanged(), after
+        return after, going
+
+    def learn_dtypes(self, walk: RunTimeIterable | None, condition: Any) -> None:
+        """Before an eager run, give the numbers that it carries the dtypes they have in a model."""
+        if has_numbers(self._variables.read(self.facts.live)):
+            self._variables.write(self._variables.read() | self._rehearse(walk, condition))
+
+    def learn_empty_stacks(self, walk: RunTimeIterable | None) -> None:
+        """After an eager run, find the shape of the rows for a list that got none."""
+        if has_empty_list(self._blocks):
+            self._rehearse(walk, walk is not None)
+
+    def _rehearse(self, walk: RunTimeIterable | None, condition: Any) -> State:
+        variables = self._variables
+        before = variables.read()
+
+        def trace() -> State:
+            self.trace(walk, condition)
+            return variables.read(self.facts.live)
+
+        live = variables.read(self.facts.live)
+        learned: State = learn(live, trace, self._blocks, variables.cells.values())
+        variables.write(before)
+        return learned

@@ -1,0 +1,91 @@
+"""The variables that a branch or loop assigns, reached through its blocks' cells."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+from onnxscript_ext import trees
+from onnxscript_ext.control.stand_ins import Missing
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.snapshots import Snapshot, read_cell, write_cell
+from onnxscript_ext.language.rewrite.liveness import VariableRoles
+from onnxscript_ext.language.rewrite.names import PREFIX
+from onnxscript_ext.tensors.tensor import Traced
+from onnxscript_ext.tensors.tracer import Tracer
+
+Block = Any
+"""A branch or loop body, as a function of the loop's item."""
+
+
+def named(value: Any, variable: str) -> Any:
+    """Name a value of the model after the variable that it is first assigned to."""
+    if isinstance(value, Traced) and not value.ir_value.name:
+        value.ir_value.name = variable
+    return value
+
+
+class Variables:
+    """Reads and writes the variables from outside their frame."""
+
+    def __init__(self, block: Block, names: Iterable[str]) -> None:
+        cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
+        self.cells = {  # In a class, Python has put the class's name before one like `__total`.
+            name: cells.get(name) or next(cells[key] for key in cells if key.endswith(name))
+            for name in names
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return read_cell(self.cells[name], Missing.UNBOUND)
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        return {name: self[name] for name in (self.cells if names is None else names)}
+
+    def write(self, values: dict[str, Any]) -> None:
+        """Set these variables, and unbind the others."""
+        for name, cell in self.cells.items():
+            write_cell(cell, values.get(name, Missing.UNBOUND), Missing.UNBOUND)
+            if not name.startswith(PREFIX):
+                named(values.get(name), name)
+
+    def freeze_shared(self, tracer: Tracer, sources: Iterable[dict[str, Any]]) -> list[Any]:
+        """The variables now hold copies of the containers in one of ``sources``.
+
+        Freeze the originals that can still be reached or occur twice, which this returns, and
+        their copies.
+        """
+        now = _containers(self.read())
+        originals = [
+            (now[path], original, count[id(original)])
+            for found in map(_containers, sources)
+            for count in [collections.Counter(map(id, found.values()))]
+            for path, original in found.items()
+            if now.get(path, original) is not original
+        ]
+        holders = [
+            tracer.aliases,
+            *tracer.watches,
+            Snapshot(tracer.variables()) if originals else (),
+        ]
+        shared = [
+            (copy, old)
+            for copy, old, count in originals
+            if count > 1 or any(old in holder for holder in holders)
+        ]
+        for pair in shared:
+            tracer.aliases.freeze(pair, tracer.here())
+        return [old for _, old in shared]
+
+
+def _containers(values: dict[str, Any]) -> dict[trees.Path, Any]:
+    return {path: container for path, container in trees.mutables(values) if path}
+
+
+def without_lists(block: Block, facts: VariableRoles) -> VariableRoles:
+    """`ys += [y]` appends to a list, and gives the variable no other value."""
+    if not facts.added_to:
+        return facts
+    held = Variables(block, facts.added_to).read()
+    kept = [name for name in facts.assigned if not isinstance(held.get(name), TrackedList)]
+    return facts._replace(assigned=tuple(kept), live=tuple(n for n in facts.live if n in kept))

@@ -1,0 +1,200 @@
+"""NumPy's element-wise functions on tensors, with NumPy's values and dtypes."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext import trees
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.tensors.arithmetic import as_in_python
+from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.operands import (
+    BOOL,
+    DOUBLE,
+    INT64,
+    adapt,
+    cast,
+    common_dtype,
+    holds_exactly,
+    is_float,
+    is_integer,
+    operand,
+)
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
+
+_OPERATOR_INSTRUCTIONS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP")
+
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.divmod: "__rdivmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
+"""NumPy turns ``array / tensor`` into a call of a ufunc. This is the tensor's method for each."""
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return as_in_python("/", a, b)
+
+
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    return as_in_python("%", a, b if is_float(b.element) else _harmless_divisor(b))
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    if is_float(a.element):
+        return apply("Mod", a, b, fmod=1)
+    b = _harmless_divisor(b)
+    result: Tensor = a - apply("Div", a, b) * b  # onnxruntime's fmod rounds large integers.
+    return result
+
+
+def _harmless_divisor(b: Tensor) -> Tensor:
+    """Replace 0 and -1, on which a processor may trap, by 1. NumPy's remainder is 0 for all."""
+    known, element = engine().known(b), b.element or INT64
+    for trap in (0, -1) if element.is_signed() else (0,):
+        if known is None or np.any(known == trap):
+            b = b + cast(b == trap, element) * (1 - trap)
+    return b
+
+
+_TRANSLATIONS: dict[np.ufunc, Callable[..., Tensor]] = {
+    np.divide: _divide,
+    np.fmod: _fmod,
+    np.remainder: _remainder,
+}
+"""Each is given tensors of the dtype in which NumPy would compute."""
+
+
+def dispatch(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any], caller: FrameType
+) -> Any:
+    """Answer NumPy, which calls a ufunc both for the user and for an operator of an array."""
+    if method != "__call__":
+        raise _unsupported(f"{ufunc.__name__}.{method}")
+    array_first = isinstance(inputs[0], np.ndarray | np.generic) and isinstance(inputs[-1], Tensor)
+    if array_first and not options and ufunc in _REFLECTED and not _calls_by_name(caller, ufunc):
+        return getattr(inputs[1], _REFLECTED[ufunc])(inputs[0])
+    return _translate(ufunc, inputs, options)
+
+
+def _calls_by_name(frame: FrameType, ufunc: np.ufunc) -> bool:
+    """Whether code that was not rewritten is at ``np.divide(a, b)``, and not at ``a / b``.
+
+    A call may also be of ``operator.truediv`` or ``sum``, so the code must name the ufunc.
+    """
+    code = frame.f_code
+    if dis.opname[code.co_code[frame.f_lasti]] in _OPERATOR_INSTRUCTIONS:
+        return False
+    named = {id(frame.f_globals.get(name)) for name in code.co_names}
+    if id(np) in named:
+        named.update(id(vars(np).get(name)) for name in code.co_names)
+    return id(ufunc) in named and id(operator) not in named
+
+
+def _translate(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
+    if ufunc not in _TRANSLATIONS or "out" in options:
+        raise _unsupported(ufunc.__name__)
+    if options:
+        raise Refusal(f"np.{ufunc.__name__} of a tensor takes no `{next(iter(options))}`")
+    tensors = [_operand(value) for value in inputs]
+    element, kind = _promotion(ufunc, tensors)
+    # onnxruntime has few kernels for small integers, and none of these results overflows.
+    wide = INT64 if is_integer(element) and element.bitwidth < INT64.bitwidth else element
+    result = _TRANSLATIONS[ufunc](*(_converted(tensor, wide) for tensor in tensors))
+    return cast(result, element).of_kind(kind)
+
+
+def _operand(value: Any) -> Tensor:
+    tensor = operand(value)
+    if tensor.element is None:
+        raise Refusal(
+            "a NumPy function needs to know the dtype of a tensor",
+            "Give the script's inputs types.",
+        )
+    return tensor
+
+
+def _converted(tensor: Tensor, element: ir.DataType) -> Tensor:
+    return cast(tensor, element) if tensor.kind is Kind.TENSOR else adapt(tensor, element)
+
+
+def _promotion(ufunc: np.ufunc, tensors: list[Tensor]) -> tuple[ir.DataType, Kind]:
+    """The dtype and kind of a result. Tensors promote as in NumPy, and arrays adapt if they can."""
+    settled = [tensor.of_kind(Kind.ARRAY) for tensor in tensors if tensor.kind is Kind.TENSOR]
+    element = common_dtype(settled) if settled else None
+    is_firm = is_float(element)
+    if not is_firm:
+        wider = [t for t in tensors if t.kind is not Kind.TENSOR and not _fits(t, element)]
+        element = common_dtype([*settled, *wider])
+    assert element is not None
+    if not is_float(element) and ufunc is np.divide:
+        element = DOUBLE
+    element = ir.DataType.INT8 if element == BOOL else element
+    if is_float(element):
+        return element, Kind.TENSOR if is_firm else Kind.FRACTION
+    for number in tensors:
+        if number.kind in PYTHON_KINDS and isinstance(number, Concrete):
+            adapt(number, element)  # As in NumPy, one that the dtype cannot hold is refused.
+    return element, Kind.TENSOR if settled else Kind.ARRAY
+
+
+def _fits(array: Tensor, element: ir.DataType | None) -> bool:
+    """Whether an array of integers can take the dtype of an integer tensor."""
+    if element is None or not (is_integer(element) and is_integer(array.element)):
+        return False
+    is_captured = isinstance(array, Concrete) and array.source is not None
+    return is_captured and isinstance(array, Concrete) and holds_exactly(element, array.value)
+
+
+def _unsupported(name: str) -> TypeError:
+    """What NumPy raises for an object that takes no part in a ufunc."""
+    return TypeError(f"a tensor does not support np.{name} (__array_ufunc__)")
+
+
+def astype(tensor: Tensor, dtype: Any) -> Tensor:
+    """``tensor.astype(dtype)``, for NumPy's dtypes and for ONNX's."""
+    code = getattr(dtype, "dtype", dtype)  # onnxscript's FLOAT holds its code there.
+    element = ir.DataType(code) if isinstance(code, int) else element_of(np.dtype(dtype))
+    if ir.DataType.STRING in (element, tensor.element) and element != tensor.element:
+        raise Refusal("`astype` does not convert text, which ONNX spells otherwise than NumPy")
+    return cast(tensor, element).of_kind(Kind.ARRAY if tensor.kind is Kind.ARRAY else Kind.TENSOR)
+
+
+def _called(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    """A call in rewritten code, which is known to be no operator."""
+    if not any(isinstance(leaf, Tensor) for leaf in trees.flat(inputs)):
+        return ufunc(*inputs, **options)
+    if len(inputs) != ufunc.nin:
+        raise _unsupported(ufunc.__name__)
+    return _translate(ufunc, inputs, options)
+
+
+OVERLOADS: dict[Any, Callable[..., Any]] = {
+    ufunc: functools.partial(_called, ufunc) for ufunc in (*_REFLECTED, *_TRANSLATIONS)
+}

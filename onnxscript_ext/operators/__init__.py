@@ -1,0 +1,1 @@
+"""What ONNX's operators are: their schemas, dtypes, attributes, versions and traits."""

@@ -1,0 +1,181 @@
+"""``optimize``: simplify, rewrite each loop from the innermost outwards, and simplify again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
+from onnxscript_ext.dims.assumptions import listed
+from onnxscript_ext.errors import Error, ShapeError
+from onnxscript_ext.graphs.collector import collector_paused
+from onnxscript_ext.graphs.models import Model, same_kind, working_copy
+from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.purity import Purity
+from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.optimizer.context import FINISHED, Context, Declined, holds_loop, is_loop
+from onnxscript_ext.optimizer.expand_calls import inline_around_loops
+from onnxscript_ext.optimizer.normalize.equal_sizes import (
+    SizeClaims,
+    guard_sizes,
+    merge_with_inner_guard,
+)
+from onnxscript_ext.optimizer.one_loop import Settings, require_rewritable, rewrite_loop
+from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
+from onnxscript_ext.shapes.findings import Failure
+from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.inputs import InputShapes
+from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
+from onnxscript_ext.simplifier.driver import simplify_in_place
+from onnxscript_ext.simplifier.premises import Axis, read_premises
+from onnxscript_ext.simplifier.report import Report, checked_report, subject_of
+from onnxscript_ext.spelling import offer
+from onnxscript_ext.targets.onnxruntime_packing import bring_weights_near
+
+_MAX_THREADS = 1024
+
+
+@collector_paused()
+def optimize(
+    model: Model,
+    *,
+    inputs: InputShapes | None = None,
+    assume: Iterable[str] = (),
+    typical: Mapping[str, int] | None = None,
+    tune: bool = False,
+    threads: int = 1,
+    native: bool = True,
+    report: Report | None = None,
+) -> Model:
+    """Simplify a model and make its loops faster. The argument is left as it was.
+
+    Args:
+        model: An ``onnx.ModelProto`` or an ``onnx_ir.Model``. The result has the same type.
+        inputs: Types that replace those of the model's inputs, as in ``simplify``.
+        assume: Facts about symbols, as in ``simplify``.
+        typical: The sizes that matter most, such as ``{"T": 200, "B": 1}``. They are not fixed:
+            the result is right at every size.
+        tune: Time the candidates in onnxruntime at the typical sizes, and keep the fastest.
+            Without it the result is the same on every run and on every machine.
+        threads: How many threads ``tune`` times the candidates on; 0 for onnxruntime's default.
+        native: Whether loops may become LSTM, GRU, RNN and CumSum operators.
+        report: A list that gets a note for each rewrite, and for each that did not apply.
+    """
+    if not _is_whole(threads, 0, _MAX_THREADS):
+        raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
+    assume = listed(assume)
+    notes = checked_report(report)
+    copy = working_copy(model)
+    inline_around_loops(copy, notes)
+    has_loops = holds_loop(copy.graph)
+    assume += read_premises(copy, inputs, assume).ties if has_loops else []
+    simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
+
+    context, claims = _context(copy, inputs, assume, notes)
+    sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
+    settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
+    for node, depth in list(_outermost_loops(copy.graph)):
+        _rewrite_guarded(context, node, depth, settings, claims.behind(node))
+
+    if has_loops:
+        make_names_unique(copy.graph)
+        copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
+        # Its notes would be of nodes that the user never saw.
+        simplify_in_place(copy, inputs=inputs, assume=assume)
+        bring_weights_near(_context(copy, inputs, assume, notes)[0], copy.graph)
+    return same_kind(copy, model)
+
+
+def _context(
+    model: ir.Model, inputs: InputShapes | None, assume: list[str], report: Report
+) -> tuple[Context, SizeClaims]:
+    """The types where axes of one name have one size, and the claims that need a guard for that."""
+    premises = read_premises(model, inputs, assume)
+    names: dict[str, Dim] = {
+        own: symbol(name)
+        for name, axes in premises.shared.items()
+        for size in axes.values()
+        for own in symbols_of(size)
+    }
+    tied = [map_dims(type_, lambda dim: substitute(dim, names)) for type_ in premises.types]
+    inferencer, failure = _infer(model, tied, assume)
+    shared = premises.shared
+    if failure is not None:  # The model may run only where the claims are false.
+        inferencer, failure = _infer(model, premises.types, premises.assume)
+        shared = {}
+    if failure is not None:
+        raise failure.error()
+    purity = Purity(model.opset_imports, model.functions)
+    context = Context(inferencer, purity, opset_version(model.opset_imports) or 0, report)
+    return context, SizeClaims(model.graph, shared)
+
+
+def _infer(
+    model: ir.Model, types: list[Type], assume: list[str]
+) -> tuple[Inferencer, Failure | None]:
+    inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=True)
+    inferencer.reserve(name for type_ in types for name in symbols_in(type_))
+    return inferencer, inferencer.infer_graph(model.graph, types).failure
+
+
+def _rewrite_guarded(
+    context: Context, loop: ir.Node, depth: int, settings: Settings, pairs: list[tuple[Axis, Axis]]
+) -> None:
+    """Rewrite a loop and those in it, for the runs in which the axes of each pair are equal."""
+    if not pairs:
+        _rewrite_nest(context, loop, depth, settings)
+        return
+    context.subject = subject_of(loop)
+    try:
+        require_rewritable(context, loop, depth + 1)
+        guard = guard_sizes(context, loop, pairs)
+    except (Declined, ShapeError) as reason:
+        context.declined("optimize-loop", reason)
+        return
+    _rewrite_nest(context, guard.attributes["then_branch"].as_graph()[0], depth + 1, settings)
+    merge_with_inner_guard(context, guard)
+
+
+def _rewrite_nest(context: Context, loop: ir.Node, depth: int, settings: Settings) -> None:
+    """Rewrite the loops in a loop's body, and then the loop."""
+    for body in bodies(loop):
+        for inner, inner_depth in list(_outermost_loops(body, depth + 1)):
+            _rewrite_nest(context, inner, inner_depth, settings)
+    context.subject = subject_of(loop)
+    try:
+        rewrite_loop(context, loop, depth, settings)
+    except (Declined, ShapeError) as reason:
+        context.declined("optimize-loop", reason)
+
+
+def _is_whole(number: object, least: int, most: int) -> bool:
+    if isinstance(number, bool) or not isinstance(number, int | np.integer):
+        return False
+    return least <= int(number) <= most
+
+
+def _checked_sizes(typical: Mapping[str, int] | None, symbols: set[str]) -> dict[str, int]:
+    if not isinstance(typical, Mapping | None):
+        raise Error(f'`typical` must map symbols to sizes, as in {{"T": 200}}, got {typical!r}')
+    for name, size in (typical or {}).items():
+        if name not in symbols:
+            advice = offer(str(name), symbols, "symbols")
+            raise Error(f"`typical` names {name!r}, which is no symbol of the inputs; {advice}")
+        if not _is_whole(size, 1, 2**31):
+            raise Error(f"the typical {name} must be a whole number from 1 to 2**31, got {size!r}")
+    return {name: int(size) for name, size in (typical or {}).items()}
+
+
+def _outermost_loops(graph: ir.Graph, depth: int = 0) -> Iterator[tuple[ir.Node, int]]:
+    """Each loop that is in no other, and how many bodies are around it."""
+    for node in graph:
+        if FINISHED in node.metadata_props:
+            continue
+        if is_loop(node):
+            yield node, depth
+        else:
+            for body in bodies(node):
+                yield from _outermost_loops(body, depth + 1)

@@ -1,0 +1,1 @@
+"""Bringing a loop into the one form that the later rewrites expect."""

@@ -1,0 +1,111 @@
+"""A guard under which a loop may count on it that input axes of one name have one size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.graphs.walk import all_graphs, bodies, is_standard, reads
+from onnxscript_ext.optimizer.context import FINISHED, Context
+from onnxscript_ext.optimizer.emit import Emitter
+from onnxscript_ext.optimizer.fragments import Fragment, ends
+from onnxscript_ext.simplifier.premises import Axis
+
+_INFALLIBLE = ("Constant", "Identity", "Shape", "Size")
+
+
+class SizeClaims:
+    """Tells which claims of equal sizes the types in each loop rest on."""
+
+    def __init__(self, root: ir.Graph, shared: Mapping[str, Mapping[Axis, Dim]]) -> None:
+        self._shared = shared
+        sources = {value: frozenset([value]) for value in root.inputs}
+        self._sources: dict[ir.Node, frozenset[ir.Value]] = {}
+        # In a body, types also rest on the conditions around it. So a whole node counts as one.
+        for node in root if shared else ():
+            behind = frozenset[ir.Value]().union(*(sources.get(v, ()) for v in reads(node)))
+            sources.update(dict.fromkeys(node.outputs, behind))
+            inner = (n for body in bodies(node) for graph in all_graphs(body) for n in graph)
+            self._sources.update(dict.fromkeys([node, *inner], behind))
+
+    def behind(self, loop: ir.Node) -> list[tuple[Axis, Axis]]:
+        """The pairs of axes that must be equal for the loop's types to hold."""
+        pairs: list[tuple[Axis, Axis]] = []
+        for axes in self._shared.values():
+            found = {size: axis for axis, size in axes.items() if axis.value in self._sources[loop]}
+            distinct = list(found.values())
+            pairs += [(distinct[0], other) for other in distinct[1:]]
+        return pairs
+
+
+def guard_sizes(context: Context, loop: ir.Node, pairs: list[tuple[Axis, Axis]]) -> ir.Node:
+    """Replace the loop by an If with a copy of it in each branch. The first may be rewritten."""
+    emit = Emitter(context)
+    # With its join beside it, a sequence can become a stacked output.
+    joins = [
+        user
+        for value in loop.outputs
+        if len(value.uses()) == 1 and not value.is_graph_output()
+        for user in value.consumers()
+        if is_standard(user, "ConcatFromSequence") and user.graph is loop.graph
+    ]
+
+    def copied(into: Emitter) -> Fragment:
+        renamed: dict[ir.Value, ir.Value] = {}
+        for node in (loop, *joins):
+            into.copy(node, renamed)
+        return Fragment(into, [renamed[value] for value in ends(loop, joins)])
+
+    def size(axis: Axis) -> ir.Value:
+        return emit.op("Gather", emit.op("Shape", axis.value), axis.position)
+
+    conditions = [emit.op("Equal", size(a), size(b)) for a, b in pairs]
+    equal = copied(emit)
+    equal.conditions = conditions
+    guarded = equal.otherwise(copied(Emitter(context)))
+    guard = guarded.emitter.nodes[-1]
+    guard.metadata_props[FINISHED] = "equal sizes"
+    guarded.replace(loop, joins)
+    return guard
+
+
+def merge_with_inner_guard(context: Context, guard: ir.Node) -> None:
+    """Let the fastest way pass one If and not two, if the first branch is only another guard.
+
+    The result is ``fast if equal and suited else (slow if equal else plain)``.
+    """
+    graph, branch = guard.graph, guard.attributes["then_branch"].as_graph()
+    *before, inner = branch
+    is_guard = is_standard(inner, "If") and list(inner.outputs) == list(branch.outputs)
+    if graph is None or not is_guard or not all(_is_harmless(context, node) for node in before):
+        return
+    branch.remove(before)
+    graph.insert_before(guard, before)
+
+    def branch_of(node: ir.Node, side: str) -> Fragment:
+        body, emit = node.attributes[f"{side}_branch"].as_graph(), Emitter(context)
+        emit.nodes, outputs = list(body), list(body.outputs)
+        body.outputs.clear()
+        body.remove(emit.nodes)
+        return Fragment(emit, outputs)
+
+    fast, slow, plain = branch_of(inner, "then"), branch_of(inner, "else"), branch_of(guard, "else")
+    slow.conditions = [*filter(None, guard.inputs)]
+    fast.conditions = [*slow.conditions, *filter(None, inner.inputs)]
+    merged = fast.otherwise(slow.otherwise(plain))
+    merged.emitter.nodes[-1].metadata_props[FINISHED] = "guard"
+    merged.replace(guard)
+
+
+def _is_harmless(context: Context, node: ir.Node) -> bool:
+    """Whether the node is free and cannot fail, whatever the sizes are."""
+    if is_standard(node, *_INFALLIBLE) or all(map(context.is_foldable, node.outputs)):
+        return True
+    if is_standard(node, "Gather"):
+        shape, index = node.inputs
+        maker = shape and shape.producer()
+        return bool(maker and is_standard(maker, "Shape") and index and context.is_foldable(index))
+    on_scalars = all(context.tensor(value).rank == 0 for value in reads(node))
+    return on_scalars and is_standard(node, "And", "Equal", "Greater", "Less", "Mul")

@@ -1,0 +1,1 @@
+"""Finding out what a loop's body computes, however it is written."""

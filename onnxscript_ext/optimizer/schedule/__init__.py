@@ -1,0 +1,1 @@
+"""The ways to compute a Scan, and the choice among them."""

@@ -1,0 +1,124 @@
+"""What is known about the steps of one Scan: how many, how large, and what can be batched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+
+import onnx_ir as ir
+
+from onnxscript_ext.dims.algebra import Dim, evaluate, product
+from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.graphs.loops import LoopView
+from onnxscript_ext.graphs.walk import defined_values, reads
+from onnxscript_ext.optimizer.context import Context, Declined, Shape, operands, require
+from onnxscript_ext.optimizer.emit import Emitter
+from onnxscript_ext.simplifier.evaluation import NUMPY_TYPES
+from onnxscript_ext.transforms.vmap.rules import batch
+
+NARROW = 4
+"""A value is narrow if it is at most this many times the largest that a step reads or stacks."""
+
+
+class SizeSources:
+    """Finds dimensions in the shapes of some values, in order to compute them at run time."""
+
+    def __init__(self, context: Context, values: Iterable[ir.Value]) -> None:
+        self._places: dict[Dim, tuple[ir.Value, int]] = {}
+        for value in values:
+            for axis, dim in enumerate(context.known_shape(value) or ()):
+                self._places.setdefault(dim, (value, axis))
+
+    def knows(self, dims: Iterable[Dim]) -> bool:
+        return all(isinstance(dim, int) or dim in self._places for dim in dims)
+
+    def size(self, emit: Emitter, *dims: Dim) -> ir.Value:
+        """The product of the dimensions, as a scalar."""
+        require(self.knows(dims), "a size that it depends on is not known before the loop")
+        places = [self._places[dim] for dim in dims if not isinstance(dim, int)]
+        factors = [emit.op("Gather", emit.op("Shape", value), axis) for value, axis in places]
+        fixed = product(dim for dim in dims if isinstance(dim, int))
+        if isinstance(fixed, int) and (fixed != 1 or not factors):
+            factors.append(emit.value(fixed))
+        return reduce(lambda a, b: emit.op("Mul", a, b), factors)
+
+
+class Steps:
+    """A Scan along first axes, whose body holds no invariant work."""
+
+    def __init__(self, context: Context, view: LoopView) -> None:
+        self.context, self.view = context, view
+        self.nodes = list(view.body)
+        self.varying = set(defined_values(view.body))
+        outer = reads(view.node)
+        self.witnesses = SizeSources(context, [*(part.outer for part in view.scanned), *outer])
+        self._outer_symbols = context.symbols(outer)
+        shapes = [context.shape(part.outer) for part in view.scanned]
+        require(all(shapes), "it scans a scalar")
+        self.length = shapes[0][0]
+        self.reverse = view.scanned[0].reverse
+        """Whether tensors over time hold the last step first."""
+        ends = [part.inner for part in view.scanned] + [part.inner for part in view.stacked]
+        self._end_sizes = [product(context.shape(v)) for v in ends if self.is_steady(v)]
+        self._obstacles: dict[ir.Node, str] = {}
+        self._narrow: dict[Shape, bool] = {}
+
+    def is_steady(self, value: ir.Value) -> bool:
+        return self.context.is_steady(value, self._outer_symbols)
+
+    def is_narrow(self, shape: Shape) -> bool:
+        """Whether a value for all steps takes about the memory that the loop needs anyway."""
+        if shape not in self._narrow:
+            names = sorted(self._outer_symbols)
+            grown = [names, [], *([name] for name in names)]
+            trials = [{name: 2**12 if name in big else 1 for name in names} for big in grown]
+            self._narrow[shape] = all(self._is_narrow_at(shape, sizes) for sizes in trials)
+        return self._narrow[shape]
+
+    def _is_narrow_at(self, shape: Shape, sizes: dict[str, int]) -> bool:
+        ends = [evaluate(size, sizes) for size in self._end_sizes]
+        return evaluate(product(shape), sizes) <= NARROW * max(ends, default=0)
+
+    def obstacle(self, node: ir.Node) -> str:
+        """Why the node cannot run on all steps at once. Empty if it can."""
+        if node not in self._obstacles:
+            emit = Emitter(self.context)
+            try:
+                self._try_batching(node, emit)
+                self._obstacles[node] = ""
+            except (Declined, ShapeError) as reason:
+                self._obstacles[node] = str(reason)
+            emit.keep([])
+        return self._obstacles[node]
+
+    def _try_batching(self, node: ir.Node, emit: Emitter) -> None:
+        require(self.context.is_pure(node), "it is random or unknown")
+        values = [*operands(node), *node.outputs]
+        require(all(map(self.is_steady, values)), "its shapes are not known to stay the same")
+        # Expand lacks bfloat16, Scan cannot cut 4-bit numbers, and Gather garbles rows of strings.
+        usual = all(self.context.tensor(value).dtype in NUMPY_TYPES for value in values)
+        require(usual, "onnxruntime cannot batch its element type")
+        stand_ins = {value: ir.Value() for value in operands(node) if value in self.varying}
+        for value, stand_in in stand_ins.items():
+            self.context.set_shape(stand_in, value, (self.length, *self.context.shape(value)))
+        if stand_ins or node.op_type != "Identity":
+            batch(emit, node, stand_ins)
+
+    def can_batch(self, node: ir.Node, wide: bool) -> bool:
+        """Whether the node can run on all steps at once; with ``wide``, at any width."""
+        if self.obstacle(node):
+            return False
+        values = [value for value in (*operands(node), *node.outputs) if value in self.varying]
+        return all(
+            self.is_narrow(shape) or (wide and self.witnesses.knows(shape))
+            for shape in map(self.context.shape, values)
+        )
+
+    def closure(self, given: Iterable[ir.Value], wide: bool) -> set[ir.Value]:
+        """The given values, and all that batched nodes can compute from them."""
+        known = set(given)
+        for node in self.nodes:
+            ready = all(value in known or value not in self.varying for value in reads(node))
+            if ready and self.can_batch(node, wide):
+                known.update(node.outputs)
+        return known

@@ -1,1 +1,0 @@
-"""Rewriting models: `simplify`, `optimize`, and `verify` to check either."""

@@ -1,1 +1,0 @@
-"""The parts of `verify`: running models, comparing values, and explaining a difference."""

@@ -1,0 +1,1 @@
+"""`profile`: what a model costs, counted and timed."""

@@ -1,0 +1,1 @@
+"""Running models in onnxruntime, which no other package imports."""

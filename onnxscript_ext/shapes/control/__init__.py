@@ -1,0 +1,1 @@
+"""The shape rules of If, Loop, Scan and calls of local functions."""

@@ -1,0 +1,135 @@
+"""Leave only annotations that are true, and add none but those that runtimes need."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import onnx_ir as ir
+
+from onnxscript_ext.dims.algebra import Dim, symbols_of
+from onnxscript_ext.graphs.walk import defined_values
+from onnxscript_ext.shapes.annotate import SYM_DATA
+from onnxscript_ext.shapes.types import (
+    Dims,
+    declared_type,
+    dims_of,
+    innermost,
+    symbols_in,
+)
+from onnxscript_ext.simplifier.workspace import Workspace
+
+
+def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
+    """The body outputs whose declared shape is what a Loop returns if it runs zero times."""
+    if node.op_type != "Loop":
+        return ()
+    body = node.attributes["body"].as_graph()
+    return body.outputs[len(body.inputs) - 1 :]
+
+
+def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
+    """Replace each annotation by what is proved.
+
+    The model's outputs, and what a Loop stacks, keep what they declare unless it is refuted.
+    """
+    is_main = work.root is work.model.graph
+    inputs = work.root.inputs if is_main else []
+    symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
+    outputs = set(work.root.outputs if is_main else ())
+    untouched = set(inputs)
+    stacked, carried, scanned = set[ir.Value](), set[ir.Value](), set[ir.Value]()
+    for graph in work.graphs():
+        for node in graph:
+            for body in work.open_bodies(node):
+                if node.op_type == "Loop":
+                    untouched.update(body.inputs[:2])  # They give the counter its rank, 0 or 1.
+                    stacked.update(stacked_outputs(node))
+                    carried.update(body.inputs[2:] if stacked_outputs(node) else ())
+                elif node.op_type == "Scan":
+                    scanned.update(body.outputs)  # onnxruntime fails if it finds no rank for one.
+        for value in defined_values(graph):
+            if value in untouched:
+                continue
+            value.metadata_props.pop(SYM_DATA, None)
+            if value in outputs:
+                _correct_output(value, work, symbols, refine_outputs)
+            elif value.is_initializer() and (tensor := value.const_value) is not None:
+                value.type = ir.TensorType(tensor.dtype)
+                value.shape = ir.Shape(tensor.shape.numpy())
+            elif value in stacked or value in carried:
+                _correct_in_loop(value, work, symbols, keep_claims=value in stacked)
+            elif value in scanned:
+                _declare_rank(value, work, symbols)
+            else:
+                _correct(value, work, symbols)
+
+
+def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
+    if value.type is not None and (dtype := work.type_of(value).dtype) is not None:
+        value.type = ir.TensorType(dtype)
+    proved = innermost(work.inferencer.type_of(value)).shape
+    if value.type is None or value.shape is None or proved is None:
+        value.shape = None
+    else:
+        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, proved))
+
+
+def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
+    known = work.type_of(value)
+    if known.dtype is not None and known.shape is not None:
+        value.type = ir.TensorType(known.dtype)
+        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, known.shape))
+    elif value.shape is not None:
+        value.shape = ir.Shape([None] * len(value.shape))
+
+
+def _correct_in_loop(
+    value: ir.Value, work: Workspace, symbols: Collection[str], *, keep_claims: bool
+) -> None:
+    """No symbol becomes a number here, or what the Loop stacks in zero trips would change."""
+    proved = work.shape_of(value)
+    if value.shape is None or (proved is None and not keep_claims):
+        value.shape = None
+        return
+    pairs = _paired(value, (None,) * len(value.shape) if proved is None else proved)
+    sizes: list[int | str | None] = []
+    for claimed, dim in pairs:
+        if isinstance(dim, int):
+            sizes.append(dim if isinstance(claimed, int) else None)
+        elif isinstance(claimed, int) and keep_claims:
+            sizes.append(claimed)
+        else:
+            sizes.append(_written(claimed, dim, symbols))
+    value.shape = ir.Shape(sizes)
+
+
+def _correct_output(
+    value: ir.Value, work: Workspace, symbols: Collection[str], refine: bool
+) -> None:
+    proved = work.shape_of(value)
+    if proved is None or value.shape is None:
+        return
+    if len(proved) != len(value.shape):
+        value.shape = ir.Shape(_written(None, dim, symbols) for dim in proved)
+        return
+    value.shape = value.shape.copy()
+    for axis, (claimed, dim) in enumerate(_paired(value, proved)):
+        is_number = isinstance(claimed, int), isinstance(dim, int)
+        if all(is_number) or (refine and any(is_number)):
+            value.shape[axis] = _written(None, dim, symbols)
+
+
+def _paired(value: ir.Value, proved: Dims) -> list[tuple[Dim | None, Dim | None]]:
+    """Each size that the value claims, with the one that is proved."""
+    claimed = list(dims_of(declared_type(value)))
+    if len(claimed) != len(proved):
+        claimed = [None] * len(proved)
+    return list(zip(claimed, proved, strict=True))
+
+
+def _written(claimed: Dim | None, proved: Dim | None, symbols: Collection[str]) -> int | str | None:
+    """A number, a symbol of the inputs, or a formula over them that was there already."""
+    if proved is None or isinstance(proved, int):
+        return proved
+    is_short = proved == claimed or str(proved) in symbols
+    return str(proved) if is_short and all(name in symbols for name in symbols_of(proved)) else None

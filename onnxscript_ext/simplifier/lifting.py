@@ -1,0 +1,45 @@
+"""Constants become initializers of the root while passes run, so that they meet one form only."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.constants import constant_of
+from onnxscript_ext.graphs.tensors import SMALL_BYTES
+from onnxscript_ext.simplifier.workspace import Workspace
+
+
+def lift_constants(work: Workspace) -> None:
+    """Move Constant nodes and the initializers of bodies to the root, and load the small ones."""
+    for graph in list(work.graphs()):
+        for value in list(graph.initializers.values()):
+            if graph is not work.root and not value.is_graph_input():
+                del graph.initializers[value.name or ""]
+                work.root.initializers.add(value)
+        for node in graph:
+            is_sound = work.is_plain(node, "Constant") and len(node.attributes) == 1
+            if is_sound and (tensor := constant_of(node.outputs[0])) is not None:
+                work.replace(node, [work.constant(tensor)])
+    for value in work.root.initializers.values():
+        tensor = work.tensor_of(value)
+        if isinstance(tensor, ir.ExternalTensor) and tensor.nbytes <= SMALL_BYTES:
+            value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
+
+
+def lower_constants(work: Workspace) -> None:
+    """Go back to Constant nodes where initializers are not allowed.
+
+    A function has none, and before IR version 4 each must also be an input.
+    """
+    root = work.root
+    if root is work.model.graph and work.model.ir_version >= 4:
+        return
+    first = root[0] if len(root) else None
+    for value in list(root.initializers.values()):
+        if first is not None and not value.is_graph_input() and not value.is_graph_output():
+            node = ir.node("Constant", [], {"value": value.const_value}, name="")
+            node.outputs[0].name = value.name
+            root.insert_before(first, node)
+            value.replace_all_uses_with(node.outputs[0])
+            del root.initializers[value.name or ""]
+            value.name = None  # And with it the tensor's, which the node does not need.

@@ -1,0 +1,116 @@
+"""If and Loop nodes whose course is known."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.equality import of_attribute
+from onnxscript_ext.graphs.loops import StackedOutput, view_loop
+from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
+from onnxscript_ext.simplifier.sweep import Replacement, Rule
+from onnxscript_ext.simplifier.workspace import Workspace, is_used
+
+
+def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
+    condition = work.type_of(node.inputs[0]).scalar
+    if not isinstance(condition, int):
+        if not _are_twins(node):
+            return None
+        work.inferencer.forget_bodies(node)  # Those types hold only under a branch's condition.
+    branch = node.attributes["then_branch" if condition else "else_branch"].as_graph()
+    nodes, results = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.remove(nodes)
+    work.emitted += nodes
+    return results
+
+
+def _are_twins(node: ir.Node) -> bool:
+    """Whether the branches do the same."""
+    then, otherwise = node.attributes["then_branch"], node.attributes["else_branch"]
+    if len(then.value) != len(otherwise.value):
+        return False
+    return of_attribute(then, {}) == of_attribute(otherwise, {})
+
+
+def _condition_inside(node: ir.Node, work: Workspace) -> None:
+    """In a branch the condition is known, which decides an inner If on the same one."""
+    condition = node.inputs[0]
+    if condition is None or (shape := work.shape_of(condition)) is None:
+        return
+    for side, truth in (("then_branch", True), ("else_branch", False)):
+        for graph in work.graphs(node.attributes[side].as_graph()):
+            for inner in graph:
+                if work.is_plain(inner, "If", "Not", "Where") and inner.inputs[0] is condition:
+                    work.note("known-condition", inner)
+                    inner.replace_input_with(0, work.constant(np.full([1] * len(shape), truth)))
+
+
+def _same_in_both_branches(node: ir.Node, work: Workspace) -> None:
+    """Readers of an output that both branches copy from one outer value read that value."""
+    for index, output in enumerate(node.outputs):
+        copies = [work.producer_of(branch.outputs[index], "Identity") for branch in bodies(node)]
+        sources = {copy.inputs[0] if copy else None for copy in copies}
+        if len(sources) == 1 and (source := sources.pop()) is not None and is_used(output):
+            work.note("same-in-both-branches", node, output.name or "")
+            node.append(work.redirect(output, source))
+
+
+def _negated_condition(node: ir.Node, work: Workspace) -> None:
+    if (negation := work.feeder_of(node, 0, "Not")) is not None:
+        work.note("swap-branches", node)
+        then, otherwise = (node.attributes[f"{side}_branch"].value for side in ("then", "else"))
+        node.attributes.add(ir.AttrGraph("then_branch", otherwise))
+        node.attributes.add(ir.AttrGraph("else_branch", then))
+        node.replace_input_with(0, negation.inputs[0])
+        work.remove(negation)
+
+
+def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
+    view = view_loop(node)
+    if view is None or view.control is None:
+        return None
+    no_trips = work.inferencer.less_equal(work.type_of(view.control.trips).scalar, 0)
+    if not no_trips and work.type_of(view.control.condition).scalar != 0:
+        return None
+    if any(isinstance(work.inferencer.type_of(s.initial), OptionalType) for s in view.states):
+        return None
+    empties = {s.outer: _no_rows(s, work) for s in view.stacked if is_used(s.outer)}
+    if any(array is None for array in empties.values()):
+        work.decline("idle-loop", node, "the shape of what it stacks is not declared")
+        return None
+    stacks = [empties.get(stacked.outer) for stacked in view.stacked]
+    constants = [None if array is None else work.constant(array) for array in stacks]
+    return [*(state.initial for state in view.states), *constants]
+
+
+def _no_rows(stacked: StackedOutput, work: Workspace) -> np.ndarray | None:
+    """What onnxruntime returns: the declared shape of a row, with 0 for each symbol.
+
+    None if more can be inferred than is declared, as there is no telling whether it does.
+    """
+    declared, proved = declared_type(stacked.inner), work.type_of(stacked.inner)
+    if not isinstance(declared, TensorType) or declared.shape is None:
+        return None
+    sizes = [dim if isinstance(dim, int) else 0 for dim in declared.shape]
+    inferred = declared.shape if proved.shape is None else proved.shape
+    pairs = zip(inferred, sizes, strict=False)
+    if len(inferred) != len(sizes) or any(isinstance(a, int) and a != b for a, b in pairs):
+        return None
+    dtype = proved.dtype or declared.dtype
+    if dtype is None or dtype == ir.DataType.STRING or math.prod(filter(None, sizes)) >= 2**48:
+        return None
+    return np.zeros([0, *sizes], dtype.numpy())
+
+
+RULES = (
+    Rule("decided-branch", ("If",), _inline_branch),
+    Rule("same-in-both-branches", ("If",), _same_in_both_branches),
+    Rule("known-condition", ("If",), _condition_inside),
+    Rule("swap-branches", ("If",), _negated_condition),
+    Rule("idle-loop", ("Loop",), _skip_idle_loop),
+)

@@ -1,0 +1,1 @@
+"""What is known of the runtimes that models are made for."""

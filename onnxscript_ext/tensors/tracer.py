@@ -1,0 +1,313 @@
+"""Conversion: each operator becomes a node of the model that is being built."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.builder.large_arrays import LargeArrays, memory_key
+from onnxscript_ext.builder.local_functions import LocalFunctions
+from onnxscript_ext.builder.scopes import Builder
+from onnxscript_ext.builder.weights import LARGEST_CONSTANT, Array, Weights
+from onnxscript_ext.control.remembered_state import RememberedState
+from onnxscript_ext.dims.algebra import symbol
+from onnxscript_ext.effects.aliases import Aliases
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.source_lines import Frames, SourceLine, origin_of
+from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.language.rewrite.source import global_names
+from onnxscript_ext.shapes.types import (
+    Dims,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    as_tensor,
+    constants,
+    symbols_in,
+    without_shape,
+)
+from onnxscript_ext.tensors.attribute_values import Reference
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.locations import current_frames, user_frames
+from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
+from onnxscript_ext.tensors.weight_names import WeightNames
+
+if TYPE_CHECKING:
+    from onnxscript_ext.effects.snapshots import Snapshot
+
+EMPTY = "empty"
+"""In a rehearsal, the symbol for the sizes that are 0."""
+
+_TAKE_OPTIONALS = ("Identity", "Loop", "OptionalGetElement", "OptionalHasElement")
+_CONSTANT_ATTRIBUTES = {
+    (ir.AttributeType.FLOAT, ir.DataType.FLOAT): "value_float",
+    (ir.AttributeType.FLOATS, ir.DataType.FLOAT): "value_floats",
+    (ir.AttributeType.INT, ir.DataType.INT64): "value_int",
+    (ir.AttributeType.INTS, ir.DataType.INT64): "value_ints",
+}
+
+
+@dataclass
+class Plan:
+    """What a conversion is to do. It may learn better, and start again."""
+
+    opset: int
+    inline: bool = False
+    """Whether calls of scripts are expanded."""
+    generic_calls: bool = False
+    """Whether calls of scripts name them as they are, without a variant for each use."""
+    unrolled: set[Hashable] = field(default_factory=set)
+    """Loops over Python ranges that must be unrolled."""
+    large_arrays: LargeArrays = field(default_factory=LargeArrays)
+
+
+class Restart(BaseException):
+    """The plan has changed. Not an Exception, so that no handler of the user's catches it."""
+
+
+class Tracer:
+    """The engine of one attempt at a conversion."""
+
+    def __init__(self, plan: Plan, entry: FrameType, *, rehearsal: bool = False) -> None:
+        self.plan = plan
+        self.builder = Builder(plan.opset, self.require_opset)
+        self.builder.weights = Weights(plan.large_arrays)
+        self.functions = LocalFunctions(self.builder)
+        self.weight_names = WeightNames()
+        self.unbound: dict[str, tuple[Refusal, Frames]] = {}
+        """Why a variable has no value after a branch or loop."""
+        self.untyped_inputs: set[ir.Value] = set()
+        """Parameters that are taken to be tensors only because nothing else was said."""
+        self.attribute_inputs: dict[ir.Value, ir.Attr] = {}
+        """Attribute parameters with no value, by the tensors that stand for them."""
+        self.range_loops: dict[ir.Value, Hashable] = {}
+        """The loop over a Python range that made a value."""
+        self.calling: object = None
+        """The call of a model-local function whose body is being traced."""
+        self.without_source: list[str] = []
+        """The running functions that could not be rewritten."""
+        self.calls: dict[Hashable, Any] = {}
+        """The calls of scripts so far, by the script and the types of its arguments."""
+        self.watches: list[Container[Any]] = []
+        """For each tensor-controlled block that is open, what it must not change."""
+        self.outside: Snapshot | None = None
+        """The state that the script can reach from outside, which other snapshots build on."""
+        self.changed_at: dict[int, Frames] = {}
+        """Where the user's code first changed an object, by the object's id."""
+        self.aliases = Aliases()
+        self.python_only = 0
+        """Counts what works on Python's numbers, but may not on those of a Loop."""
+        self.divided: dict[ir.Value, str] = {}
+        """The results of a `/` or `%` between numbers, which on tensors could be another."""
+        self.rebound: dict[int, tuple[Any, SourceLine]] = {}
+        """By its id, each value that a `+=` in a block has replaced, with that line."""
+        self.trials = RememberedState()
+        self._entry = entry
+        self._rehearsal = rehearsal
+
+    def version_for(self, domain: str, version: int | None) -> int:
+        used = self.builder.opsets.setdefault(domain, version or self.plan.opset)
+        if domain and version not in (None, used):
+            raise Refusal(f"the domain {domain!r} is used at versions {used} and {version}")
+        return used
+
+    def require_opset(self, version: int) -> None:
+        """Start again at a later opset."""
+        self.plan.opset = version
+        raise Restart
+
+    def shape_of_empty(self, tensor: Concrete) -> Dims:
+        """A rehearsed body never runs on an empty axis, so it may index that and divide by it."""
+        opaque = self._is_opaque(tensor)
+        return tuple(size or (symbol(EMPTY) if opaque else 0) for size in tensor.value.shape)
+
+    def known(self, tensor: Tensor) -> Array | None:
+        if isinstance(tensor, Concrete):
+            hidden = not isinstance(tensor.value, np.ndarray) or self._is_opaque(tensor)
+            return None if hidden else tensor.value
+        known = as_tensor(tensor.type)
+        data = constants(known.data)
+        if data is None or known.dtype is None or (shape := constants(known.shape)) is None:
+            return None
+        return np.array(data, known.dtype.numpy()).reshape(shape)
+
+    def run(
+        self,
+        operator: tuple[str, str, int],
+        inputs: Sequence[Tensor | None],
+        attributes: Sequence[ir.Attr],
+        outputs: int,
+    ) -> list[Tensor]:
+        if operator[1] == "Constant" and (large := _large_array(attributes)) is not None:
+            return [self.tensor_for(self._weight(large, large))]
+        opens = operator[0] == "" and operator[1] not in _TAKE_OPTIONALS
+        read = self._content_of if opens else self.value_of
+        values = [None if tensor is None else read(tensor) for tensor in inputs]
+        node = self.builder.emit(operator[0], operator[1], values, attributes, outputs, self.here())
+        return [self.tensor_for(value) for value in node.outputs]
+
+    def here(self) -> Frames:
+        """Where the user's code is now."""
+        return current_frames(self._entry)
+
+    def variables(self) -> list[Any]:
+        """What the variables of the user's running functions hold, global ones included."""
+        held: list[Any] = []
+        for frame in user_frames(self._entry):
+            held += frame.f_locals.values()
+            held += map(frame.f_globals.get, global_names(frame.f_code))
+        return held
+
+    def site(self) -> Hashable:
+        """The same each time that the user's code gets here by the same calls."""
+        return tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames(self._entry))
+
+    def tensor_for(self, value: ir.Value, kind: Kind = Kind.TENSOR) -> Traced:
+        """A value that is in scope, as the user's code handles it."""
+        return Traced(value, self.builder.inferencer.type_of(value), self.builder.scope, kind)
+
+    def input(self, name: str, known: Type, kind: Kind = Kind.TENSOR) -> Traced:
+        """A new input of the current scope."""
+        return self.tensor_for(self.builder.input(name, known), kind)
+
+    def believe(self, tensor: Traced, claimed: Type, *, with_shape: bool) -> Traced:
+        """Take the user's word for the type of a value that inference knows nothing of."""
+        known = claimed if with_shape else without_shape(claimed)
+        self.builder.inferencer.reserve(symbols_in(known))
+        self.builder.inferencer.types[tensor.ir_value] = known
+        if isinstance(known, TensorType) and known.dtype is not None:
+            tensor.ir_value.dtype = known.dtype  # Inference reads it there, in a body.
+        return Traced(tensor.ir_value, known, tensor.scope)
+
+    def value_of(self, tensor: Tensor) -> ir.Value:
+        """The value that nodes of the current scope can read for this tensor."""
+        if isinstance(tensor, Concrete):
+            return self._store(tensor)
+        assert isinstance(tensor, Traced)
+        scope = tensor.scope
+        if scope is self.builder.scope or scope in self.builder.scope.outwards():
+            return tensor.ir_value
+        producer = tensor.ir_value.producer()
+        lines = origin_of(producer) if producer else ()
+        raise Refusal(
+            "a value that was computed inside a body has escaped from it",
+            *(f"It was computed at {line.file}:{line.line}." for line in lines[:1]),
+            "Return it from the body as an output.",
+        )
+
+    def explain_unbound(self, tensor: Tensor, misuse: str) -> None:
+        """Refuse with advice if the tensor is a parameter that the user may have meant to bind."""
+        if isinstance(tensor, Traced) and tensor.ir_value in self.untyped_inputs:
+            name = tensor.ir_value.name
+            raise Refusal(
+                f"the parameter `{name}` is {misuse}, but is not bound and so counts as a tensor",
+                f"Bind it with .specialize({name}=...) or .to_model_proto({name}=...).",
+            )
+
+    def unroll_maker_of(self, value: ir.Value) -> None:
+        """Start again with a loop unrolled, if the value might then be known."""
+        pending, seen = collections.deque([value] if self.range_loops else []), {value}
+        while pending:
+            current = pending.popleft()
+            if current in self.range_loops:
+                self.unroll(self.range_loops[current])
+            node = current.producer()
+            if node is not None and node.op_type not in ("Shape", "Size"):
+                fresh = [source for source in reads(node) if source not in seen]
+                seen.update(fresh)
+                pending += fresh
+
+    def unroll(self, site: Hashable) -> None:
+        """Start again with this loop unrolled."""
+        if not self._rehearsal and site not in self.plan.unrolled:
+            self.plan.unrolled.add(site)
+            raise Restart
+
+    def missing_source(self) -> list[str]:
+        """Advice for a function that Python had to run as it is."""
+        return [
+            f"The source of `{name}` is not available, and `if`, `for` and `while` on tensors "
+            "need it. Define it in a file, or use `cond`, `scan` and `while_loop`."
+            for name in self.without_source[-1:]
+        ]
+
+    def _content_of(self, tensor: Tensor) -> ir.Value:
+        """As in Python, an optional input that is there is used as it is."""
+        if tensor.element is None and isinstance(tensor.type, OptionalType):
+            tensor = self.run(("", "OptionalGetElement", self.plan.opset), [tensor], (), 1)[0]
+        return self.value_of(tensor)
+
+    def _is_opaque(self, tensor: Concrete) -> bool:
+        """A rehearsal stands for every run, so of this run's values it sees only shapes."""
+        is_shape = (
+            tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1 and tensor.value.size
+        )
+        is_literal = tensor.source is not None and not isinstance(tensor.source, np.ndarray)
+        return self._rehearsal and tensor.kind is Kind.TENSOR and not (is_shape or is_literal)
+
+    def _store(self, tensor: Concrete) -> ir.Value:
+        source, array = tensor.source, tensor.value
+        if self._is_opaque(tensor):
+            with self.builder.inside(self.builder.root):
+                return self.builder.input("value", tensor.type)
+        if isinstance(tensor.type, SequenceType) and array:
+            items = [self._store(Concrete(item)) for item in array]
+            return self.builder.emit("", "SequenceConstruct", items).outputs[0]
+        if tensor.element is None:
+            raise Refusal("a sequence or optional from an eager call is used in a conversion")
+        if isinstance(source, Reference) and source.holds_in(self.calling):
+            referred = self._refer(source.attribute, tensor.element)
+            if referred is not None:
+                return referred
+        if isinstance(source, np.ndarray):
+            return self._weight(source, array)
+        if array.size > LARGEST_CONSTANT:
+            return self.builder.weights.value_for(array, array, None)
+        return self.builder.constant(array)
+
+    def _weight(self, source: Array, array: Array) -> ir.Value:
+        frames = user_frames(self._entry)[::-1]
+        base = source.base
+        if (  # `W.T` should not store W a second time.
+            isinstance(base, np.ndarray)
+            and not source.flags.c_contiguous
+            and memory_key(base.T) == memory_key(source)
+            and self.weight_names.find(base, frames)
+        ):
+            return self.builder.emit("", "Transpose", [self._weight(base, array.T)]).outputs[0]
+        name = self.weight_names.find(source, frames)
+        if name is None and isinstance(base, np.ndarray):
+            name = self.weight_names.find(base, frames)  # A part of that, such as `W[0]`.
+        return self.builder.weights.value_for(source, array, name)
+
+    def _refer(self, attribute: ir.Attr, element: ir.DataType) -> ir.Value | None:
+        """The attribute parameter as a tensor, if it has that dtype without loss."""
+        is_integer = attribute.type in (ir.AttributeType.INT, ir.AttributeType.INTS)
+        stored = ir.DataType.INT64 if is_integer else element
+        name = _CONSTANT_ATTRIBUTES.get((attribute.type, stored))
+        if name is None:
+            return None
+        reference = ir.RefAttr(name, attribute.name, attribute.type)
+        value = self.builder.emit("", "Constant", [], [reference]).outputs[0]
+        if stored != element:
+            value = self.builder.emit("", "Cast", [value], [ir.AttrInt64("to", element)]).outputs[0]
+        return value
+
+
+def current_tracer() -> Tracer:
+    """The engine, in code that runs only during a conversion."""
+    tracer = active_engine()
+    assert isinstance(tracer, Tracer)
+    return tracer
+
+
+def _large_array(attributes: Sequence[ir.Attr]) -> Array | None:
+    tensor = attributes[0].value if attributes and attributes[0].name == "value" else None
+    return tensor.numpy() if tensor is not None and tensor.size > LARGEST_CONSTANT else None

@@ -1,0 +1,1 @@
+"""Functions of functions, written as interpreters that compute on tensors."""

@@ -1,0 +1,1 @@
+"""Running an operator on a whole batch of samples at once."""

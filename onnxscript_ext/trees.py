@@ -1,0 +1,163 @@
+"""Nestings of tuples, named tuples, lists and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.errors import TypeMismatch
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.tensor import Tensor
+
+Path = tuple[Any, ...]
+
+
+class Field(str):
+    """The name of a named tuple's item, as a step of a path."""
+
+
+def children(tree: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and parts of a container, or None for a leaf."""
+    if isinstance(tree, dict):
+        return list(tree.items())
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return list(zip(map(Field, tree._fields), tree, strict=True))
+    return list(enumerate(tree)) if isinstance(tree, list | tuple) else None
+
+
+def rebuilt(tree: Any, parts: list[Any]) -> Any:
+    """A container like ``tree`` with other parts."""
+    if isinstance(tree, dict):
+        copy = tree.copy()
+        copy.update(zip(tree, parts, strict=True))
+        return copy
+    if isinstance(tree, list):
+        return TrackedList(parts) if isinstance(tree, TrackedList) and active_engine() else parts
+    return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
+
+
+def updated(tree: Any, parts: list[Any]) -> Any:
+    """`rebuilt`, but the container itself if these are its parts, so that it stays shared."""
+    is_same = all(new is old for new, (_, old) in zip(parts, children(tree) or (), strict=True))
+    return tree if is_same else rebuilt(tree, parts)
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf with the keys that lead to it."""
+    parts = children(tree)
+    if parts is None:
+        yield path, tree
+    for key, part in parts or ():
+        yield from leaves(part, (*path, key))
+
+
+def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each list and dict, with the keys that lead to it."""
+    if isinstance(tree, list | dict):
+        yield path, tree
+    if isinstance(tree, TrackedList):  # Looking is not reading.
+        tree = tree.raw()
+    for key, part in children(tree) or ():
+        yield from mutables(part, (*path, key))
+
+
+def flat(tree: Any) -> list[Any]:
+    """The leaves, in order."""
+    return [leaf for _, leaf in leaves(tree)]
+
+
+def present(tree: Any) -> list[Any]:
+    """The leaves that are not None."""
+    return [leaf for _, leaf in leaves(tree) if leaf is not None]
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nesting with each leaf changed."""
+    parts = children(tree)
+    return (
+        change(tree) if parts is None else rebuilt(tree, [map_leaves(change, p) for _, p in parts])
+    )
+
+
+def copied(tree: Any) -> Any:
+    """The same leaves in new containers."""
+    return map_leaves(lambda leaf: leaf, tree)
+
+
+def refilled(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The same nesting with other leaves, in order."""
+    supply = iter(new_leaves)
+    return map_leaves(lambda _: next(supply), tree)
+
+
+def with_present(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The same nesting with other leaves for those that are not None."""
+    supply = iter(new_leaves)
+    return map_leaves(lambda leaf: None if leaf is None else next(supply), tree)
+
+
+def same_nesting(a: Any, b: Any) -> bool:
+    """Whether two containers have the same keys, and are not a dict and a sequence."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys()
+    both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
+    fields = {getattr(side, "_fields", None) for side in (a, b)} - {None}
+    return both_sequences and len(a) == len(b) and len(fields) < 2
+
+
+def matched(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
+    """Each key with its part in ``a`` and in ``b``, if they are containers with the same keys."""
+    parts = children(a)
+    if parts is None or not same_nesting(a, b):
+        return None
+    others = [b[key] for key, _ in parts] if isinstance(b, dict) else b
+    return [(key, part, other) for (key, part), other in zip(parts, others, strict=True)]
+
+
+def aligned(
+    model: Any, tree: Any, path: Path, complain: Callable[[str, str, str], str]
+) -> list[Any]:
+    """The leaves of ``tree`` in the order of those of ``model``, which must be nested alike."""
+    if children(model) is None and children(tree) is None:
+        return [tree]
+    parts = matched(model, tree)
+    if parts is None:
+        grew = isinstance(model, list) and isinstance(tree, list)
+        advice = ["To collect an item a step, use `append` and `stack`."] * grew
+        raise TypeMismatch(complain(label(path), outline(model), outline(tree)), *advice)
+    return [leaf for key, a, b in parts for leaf in aligned(a, b, (*path, key), complain)]
+
+
+def label(path: Path) -> str:
+    """As in ``state["cache"][1]``."""
+    return str(path[0]) + "".join(map(_step, path[1:]))
+
+
+def _step(key: Any) -> str:
+    if isinstance(key, Field):
+        return f".{key}"
+    return f'["{key}"]' if isinstance(key, str) else f"[{key}]"
+
+
+def quoted(path: Path) -> str:
+    """The label as the subject of a message: a variable in backticks, a description as it is."""
+    return label(path) if " " in str(path[0]) else f"`{label(path)}`"
+
+
+def flat_name(path: Path) -> str:
+    """As in ``state_cache_1``."""
+    return "_".join(map(str, path))
+
+
+def outline(value: Any) -> str:
+    """A few words on what a value is, for messages."""
+    if isinstance(value, Tensor):
+        return str(value.type)
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)}"
+    if isinstance(value, list | tuple):
+        return f"a {'list' if isinstance(value, list) else type(value).__name__} of {len(value)}"
+    if callable(value):
+        return f"the function `{getattr(value, '__name__', type(value).__name__)}`"
+    return f"an array of shape {value.shape}" if hasattr(value, "shape") else f"{value!r:.60}"

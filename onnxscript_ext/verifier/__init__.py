@@ -1,0 +1,1 @@
+"""`verify`: running models, comparing values, and explaining a difference."""

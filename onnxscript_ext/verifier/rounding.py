@@ -1,0 +1,144 @@
+"""Other ways in which a model could rightly round: with noise, and with float16 kept wide."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.names import make_names_unique, name_of
+from onnxscript_ext.graphs.tensors import tensor_slots
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, is_standard
+from onnxscript_ext.shapes.inferencer import attempt_model
+from onnxscript_ext.verifier.differences import Tolerance
+from onnxscript_ext.verifier.divergence import StepResult
+from onnxscript_ext.verifier.sessions import Feeds, session_of
+from onnxscript_ext.verifier.traces import Trace, flattened, name
+
+_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_SAMPLES = 4
+_REACH = 16.0  # A few samples of noise can all fall well short of a real error of the same size.
+_ROUNDING = """
+    Add Sub Mul Div Pow Sum Mean Reciprocal Sqrt Exp Log Erf Sin Cos Tan Tanh Sigmoid Softplus Gelu
+    MatMul Gemm Einsum Conv ConvTranspose Det DFT CumSum ReduceSum ReduceMean ReduceProd ReduceL2
+    ReduceSumSquare ReduceLogSumExp Softmax LogSoftmax AveragePool GlobalAveragePool RNN GRU LSTM
+    BatchNormalization InstanceNormalization LayerNormalization RMSNormalization Attention
+""".split()  # noqa: SIM905
+
+
+class Noise:
+    """Runs of a model in which the operands of arithmetic are off in their last two bits."""
+
+    def __init__(self, model: ir.Model, feeds: Feeds, tolerance: Tolerance) -> None:
+        self._plain, self._model, self._feeds = model, _with_noise(model), feeds
+        self._tolerance = dataclasses.replace(tolerance, reach=_REACH)
+
+    def explains_outputs(
+        self, wanted: dict[int, Any], actual: Sequence[Any], seconds: float
+    ) -> bool:
+        """Whether noise moves the outputs at these positions about as far as ``actual`` is off."""
+        with session_of(self._plain) as session:
+            plain = session.run(self._feeds, seconds=seconds)
+        with session_of(self._model) as session:
+            samples = [session.run(self._feeds, seconds=seconds) for _ in range(_SAMPLES)]
+        return all(
+            self._tolerance.allows(want, actual[k], [_moved(want, plain[k], s[k]) for s in samples])
+            for k, want in wanted.items()
+        )
+
+    def explains_step(self, result: StepResult) -> bool:
+        """The same for a step of a loop. By its end, noise and a fault may have grown alike."""
+        samples = []
+        for _ in range(_SAMPLES):
+            trace = Trace.of(self._model, self._feeds)
+            for loop, number in result.path:
+                twin = next(node for node in trace.graph if name_of(node) == name_of(loop))
+                step = next(itertools.islice(trace.steps(twin), number, None), None)
+                if step is None:
+                    return True  # Noise even changes how often the loop runs.
+                trace = step
+            samples.append(trace.computed.get(name(result.value)))
+        return any(self._tolerance.allows(result.want, got, samples) for got in result.candidates)
+
+
+def _moved(want: Any, plain: Any, noisy: Any) -> Any:
+    """``want``, moved as noise moves the model's result. Eager mode's may not be that result."""
+    if Tolerance(0, 0).allows(want, plain):
+        return noisy
+    values = want, plain, noisy
+    if not all(isinstance(v, np.ndarray) and v.shape == want.shape for v in values):
+        return want
+    if want.dtype.kind != "f":
+        return want
+    with np.errstate(all="ignore"):
+        return np.asarray(want + (noisy.astype(np.float64) - plain))
+
+
+def _with_noise(model: ir.Model) -> ir.Model:
+    model = flattened(model)
+    inferencer, _ = attempt_model(model)
+    for node in list(all_nodes(model.graph)):
+        count = 2 if node.op_type in ("Add", "Sub") else 1
+        for index, operand in enumerate(node.inputs[: count * is_standard(node, *_ROUNDING)]):
+            dtype = operand and inferencer.tensor_of(operand).dtype
+            if operand and dtype in (_HALF, _FLOAT, ir.DataType.DOUBLE):
+                assert node.graph is not None and dtype is not None
+                node.graph.insert_before(node, added := _perturbed(operand, dtype))
+                node.replace_input_with(index, added[-1].outputs[0])
+    make_names_unique(model.graph)
+    return model
+
+
+def _perturbed(value: ir.Value, dtype: ir.DataType) -> list[ir.Node]:
+    """Nodes whose last gives the value times a random factor that is nearly 1."""
+    size = 2 * float(np.finfo(dtype.numpy()).eps)
+    nodes: list[ir.Node] = []
+
+    def add(operator: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        nodes.append(ir.node(operator, inputs, attributes, outputs=[ir.Value(name=" noise")]))
+        return nodes[-1].outputs[0]
+
+    noise = add("RandomUniformLike", value, dtype=int(_FLOAT), low=-size, high=size)
+    one = add("Constant", value=ir.tensor(np.ones((), dtype.numpy())))
+    add("Mul", value, add("Add", one, add("Cast", noise, to=int(dtype))))
+    return nodes
+
+
+def has_float16(model: ir.Model) -> bool:
+    """Whether the `flattened` model takes, holds or casts to float16."""
+    return (
+        any(value.dtype == _HALF for value in model.graph.inputs)
+        or any(tensor.dtype == _HALF for tensor, _ in tensor_slots(model))
+        or any(_half_attributes(node) for node in all_nodes(model.graph))
+    )
+
+
+def _half_attributes(node: ir.Node) -> list[str]:
+    typed = (node.attributes.get(key) for key in ("to", "dtype"))
+    return [a.name for a in typed if a and a.type == ir.AttributeType.INT and a.value == _HALF]
+
+
+def run_wide(model: ir.Model, feeds: Feeds, seconds: float) -> list[Any]:
+    """The outputs if nothing is rounded to float16, as onnxruntime may do between any operators."""
+    model = flattened(model)
+    for tensor, replace in tensor_slots(model):
+        if tensor.dtype == _HALF:
+            replace(ir.tensor(_widened(tensor.numpy()), name=tensor.name))
+    for graph in all_graphs(model.graph):
+        for value in defined_values(graph):
+            if value.dtype == _HALF and isinstance(value.type, ir.TensorType):
+                value.type = ir.TensorType(_FLOAT)
+        for node in graph:
+            for key in _half_attributes(node):
+                node.attributes.add(ir.AttrInt64(key, _FLOAT))
+    with session_of(model) as session:
+        return session.run({key: _widened(value) for key, value in feeds.items()}, seconds=seconds)
+
+
+def _widened(value: Any) -> Any:
+    is_half = isinstance(value, np.ndarray) and value.dtype == np.float16
+    return value.astype(np.float32) if is_half else value

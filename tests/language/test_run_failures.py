@@ -10,7 +10,7 @@ from onnxscript import FLOAT, INT32, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import Error, ModelWarning, script
-from onnxscript_ext.runtime import Session
+from onnxscript_ext.runtime.sessions import Session
 
 MODES = {
     "eager": lambda fn: fn,

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
 class Error(Exception):
@@ -47,3 +50,14 @@ class TypeMismatch(Refusal, ShapeError):
 
 class LimitReached(Refusal):
     """A refusal that no other way of converting the same code would avoid."""
+
+
+class Declined(Exception):
+    """A rewrite or a rule does not apply, for the reason in the message. Its caller catches it."""
+
+
+def require(fact: _T | None, reason: str) -> _T:
+    """The fact, unless it is None or False: then the rewrite is declined for this reason."""
+    if fact is None or fact is False:
+        raise Declined(reason)
+    return fact

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.outputs import owned, take_over
-from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
+
+FINISHED = "onnxscript_ext.optimized"
+"""In the metadata of a loop's guard or fallback, which rewriting again must leave alone."""
 
 
 @dataclass
@@ -192,3 +195,13 @@ def rebuild_loop(view: LoopView) -> ir.Node:
 def _layout(side: str, parts: Sequence[ScannedInput | StackedOutput]) -> list[ir.Attr]:
     lists = {"axes": [p.axis for p in parts], "directions": [int(p.reverse) for p in parts]}
     return [ir.AttrInt64s(f"scan_{side}_{name}", ints) for name, ints in lists.items() if any(ints)]
+
+
+def is_loop(node: ir.Node) -> bool:
+    """Whether the node is a Scan or a Loop."""
+    return is_standard(node, "Scan", "Loop")
+
+
+def holds_loop(graph: ir.Graph) -> bool:
+    """Whether the graph has a Scan or a Loop at any depth."""
+    return any(map(is_loop, all_nodes(graph)))

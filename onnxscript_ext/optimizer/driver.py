@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.assumptions import listed
-from onnxscript_ext.errors import Error, ShapeError
+from onnxscript_ext.errors import Declined, Error, ShapeError
 from onnxscript_ext.graphs.collector import collector_paused
+from onnxscript_ext.graphs.loops import holds_loop
 from onnxscript_ext.graphs.models import Model, same_kind, working_copy
 from onnxscript_ext.graphs.names import make_names_unique
-from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.operators.definitions import opset_version
-from onnxscript_ext.optimizer.context import FINISHED, Context, Declined, holds_loop, is_loop
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.expand_calls import inline_around_loops
 from onnxscript_ext.optimizer.normalize.equal_sizes import (
     SizeClaims,
@@ -34,6 +33,7 @@ from onnxscript_ext.simplifier.premises import Axis, read_premises
 from onnxscript_ext.simplifier.report import Report, checked_report, subject_of
 from onnxscript_ext.spelling import offer
 from onnxscript_ext.targets.onnxruntime_packing import bring_weights_near
+from onnxscript_ext.transforms.loops.driver import outermost_loops
 
 _MAX_THREADS = 1024
 
@@ -77,7 +77,7 @@ def optimize(
     context, claims = _context(copy, inputs, assume, notes)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
     settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
-    for node, depth in list(_outermost_loops(copy.graph)):
+    for node, depth in list(outermost_loops(copy.graph)):
         _rewrite_guarded(context, node, depth, settings, claims.behind(node))
 
     if has_loops:
@@ -85,7 +85,8 @@ def optimize(
         copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
         # Its notes would be of nodes that the user never saw.
         simplify_in_place(copy, inputs=inputs, assume=assume)
-        bring_weights_near(_context(copy, inputs, assume, notes)[0], copy.graph)
+        context, _ = _context(copy, inputs, assume, notes)
+        bring_weights_near(copy.graph, context.inferencer, context.is_foldable)
     return same_kind(copy, model)
 
 
@@ -108,9 +109,7 @@ def _context(
         shared = {}
     if failure is not None:
         raise failure.error()
-    purity = Purity(model.opset_imports, model.functions)
-    context = Context(inferencer, purity, opset_version(model.opset_imports) or 0, report)
-    return context, SizeClaims(model.graph, shared)
+    return Context(inferencer, report), SizeClaims(model.graph, shared)
 
 
 def _infer(
@@ -142,7 +141,7 @@ def _rewrite_guarded(
 def _rewrite_nest(context: Context, loop: ir.Node, depth: int, settings: Settings) -> None:
     """Rewrite the loops in a loop's body, and then the loop."""
     for body in bodies(loop):
-        for inner, inner_depth in list(_outermost_loops(body, depth + 1)):
+        for inner, inner_depth in list(outermost_loops(body, depth + 1)):
             _rewrite_nest(context, inner, inner_depth, settings)
     context.subject = subject_of(loop)
     try:
@@ -167,15 +166,3 @@ def _checked_sizes(typical: Mapping[str, int] | None, symbols: set[str]) -> dict
         if not _is_whole(size, 1, 2**31):
             raise Error(f"the typical {name} must be a whole number from 1 to 2**31, got {size!r}")
     return {name: int(size) for name, size in (typical or {}).items()}
-
-
-def _outermost_loops(graph: ir.Graph, depth: int = 0) -> Iterator[tuple[ir.Node, int]]:
-    """Each loop that is in no other, and how many bodies are around it."""
-    for node in graph:
-        if FINISHED in node.metadata_props:
-            continue
-        if is_loop(node):
-            yield node, depth
-        else:
-            for body in bodies(node):
-                yield from _outermost_loops(body, depth + 1)

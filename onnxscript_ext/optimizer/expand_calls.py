@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.inlining import MAX_EXPANDED_NODES, common_opsets, expand_in_main_graph
+from onnxscript_ext.graphs.loops import holds_loop, is_loop
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, all_nodes, bodies, root_graphs
 from onnxscript_ext.operators.definitions import schema_of
-from onnxscript_ext.optimizer.context import holds_loop, is_loop
 from onnxscript_ext.simplifier.report import Note, Report
 
 

@@ -11,15 +11,14 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.outputs import take_over
-from onnxscript_ext.graphs.purity import Purity
-from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
-from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach, is_standard
-from onnxscript_ext.operators.definitions import is_studied, opset_version, schema_of
+from onnxscript_ext.graphs.producers import input_of as input_of
+from onnxscript_ext.graphs.tensors import SMALL_BYTES
+from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach
+from onnxscript_ext.operators.definitions import opset_version
 from onnxscript_ext.shapes.inferencer import Inferencer
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import (
-    Dims,
     SequenceType,
-    TensorType,
     Type,
     map_dims,
     type_of_tensor,
@@ -27,19 +26,17 @@ from onnxscript_ext.shapes.types import (
 from onnxscript_ext.simplifier.report import Note, Report, subject_of
 
 
-class Workspace:
+class Workspace(Proofs):
     """The main graph or a local function, while it is simplified.
 
     All its constants, at any depth, are initializers of ``root`` meanwhile.
     """
 
     def __init__(self, model: ir.Model, root: ir.Graph, notes: Report) -> None:
+        opsets = {**model.opset_imports, **root.opset_imports}
+        super().__init__(Inferencer(opsets, model.functions, strict=True))
         self.model = model
         self.root = root
-        self.opsets = {**model.opset_imports, **root.opset_imports}
-        self.opset = opset_version(self.opsets) or 0
-        self.purity = Purity(self.opsets, model.functions)
-        self.inferencer = Inferencer(self.opsets, model.functions, strict=True)
         self.notes = notes
         self.declined: dict[ir.Node, Note] = {}
         self.emitted: list[ir.Node] = []
@@ -54,8 +51,7 @@ class Workspace:
     def restart(self, inputs: Sequence[Type], assume: Sequence[str] = ()) -> None:
         """Forget all types but those of the constants, and start from these of the inputs."""
         known = self.inferencer
-        self.purity = Purity(self.opsets, self.model.functions)
-        self.inferencer = Inferencer(self.opsets, self.model.functions, assume, strict=True)
+        super().__init__(Inferencer(self.opsets, self.model.functions, assume, strict=True))
         types = self.inferencer.types
         types.update({value: known.type_of(value) for value in self.root.initializers.values()})
         known.types.clear()  # It is part of a cycle, and the collector is paused.
@@ -63,68 +59,7 @@ class Workspace:
         for type_ in inputs:
             map_dims(type_, lambda dim: self.inferencer.reserve(symbols_of(dim)))
 
-    # Questions
-
-    def type_of(self, value: ir.Value | None) -> TensorType:
-        """What is proved of a tensor. Nothing, for any other value."""
-        return self.inferencer.tensor_of(value)
-
-    def shape_of(self, value: ir.Value | None) -> Dims | None:
-        return self.type_of(value).shape
-
-    def same_shape(self, a: ir.Value | None, b: ir.Value | None) -> bool:
-        first, second = self.shape_of(a), self.shape_of(b)
-        if first is None or second is None or len(first) != len(second):
-            return False
-        return all(map(self.inferencer.equal, first, second))
-
-    def tensor_of(self, value: ir.Value | None) -> ir.TensorProtocol | None:
-        """The tensor of a constant. An initializer that callers can override is not one."""
-        if value is None or not value.is_initializer() or value.is_graph_input():
-            return None
-        tensor = value.const_value
-        usable = tensor is not None and is_readable(tensor) and tensor.dtype != ir.DataType.STRING
-        return tensor if usable else None
-
-    def array_of(self, value: ir.Value | None) -> np.ndarray | None:
-        """The contents of a small constant. Never reads a weight."""
-        tensor = self.tensor_of(value)
-        return None if tensor is None or tensor.nbytes > SMALL_BYTES else tensor.numpy()
-
-    def ints_of(
-        self, node: ir.Node, name: str, index: int, default: Sequence[int] | None = None
-    ) -> list[int] | None:
-        """An operand that is an attribute in older opsets and an input in newer ones."""
-        attribute, value = node.attributes.get(name), input_of(node, index)
-        if attribute is not None:
-            return list(attribute.value) if attribute.type == ir.AttributeType.INTS else None
-        if value is None:
-            return None if default is None else list(default)
-        array = self.array_of(value)
-        return None if array is None or array.dtype.kind != "i" else array.ravel().tolist()
-
-    def producer_of(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-        """The node that makes the value, if it is one of these standard operators."""
-        node = None if value is None else value.producer()
-        return node if node is not None and self.is_plain(node, *op_types) else None
-
-    def feeder_of(self, node: ir.Node, index: int, *op_types: str) -> ir.Node | None:
-        """The producer of an input, if it works for this node alone and can be merged into it."""
-        value = node.inputs[index]
-        feeder = self.producer_of(value, *op_types)
-        if value is None or feeder is None or feeder.graph is not node.graph:
-            return None
-        return feeder if len(value.uses()) == 1 and not value.is_graph_output() else None
-
-    def is_plain(self, node: ir.Node, *op_types: str) -> bool:
-        """Whether ONNX defines the node at this opset, and all its attributes are known."""
-        return (
-            is_standard(node, *op_types)
-            and (schema := schema_of(node, self.opsets)) is not None
-            and is_studied(schema)
-            and node.op_identifier() not in self.model.functions
-            and not any(attribute.is_ref() for attribute in node.attributes.values())
-        )
+    # What may be edited
 
     def open_bodies(self, node: ir.Node) -> list[ir.Graph]:
         """The bodies that passes may edit: those of operators whose meaning we know."""
@@ -246,11 +181,6 @@ class Workspace:
 
     def _is_weight(self, value: ir.Value) -> bool:
         return (tensor := self.tensor_of(value)) is not None and tensor.nbytes > SMALL_BYTES
-
-
-def input_of(node: ir.Node, index: int) -> ir.Value | None:
-    """An optional input."""
-    return node.inputs[index] if index < len(node.inputs) else None
 
 
 def is_used(value: ir.Value) -> bool:

@@ -7,14 +7,15 @@ ratios matter: the estimate ranks the ways to compute one loop.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, evaluate
 from onnxscript_ext.graphs.loops import view_loop
+from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.optimizer.context import Context, operands
+from onnxscript_ext.shapes.inferencer import Inferencer
 
 _CALL = 10_000  # Nothing runs faster, so small differences do not count for much.
 _NODE = 480
@@ -38,10 +39,12 @@ _SLOW_ELEMENTS = {
 
 
 class Estimate:
-    """Times at given values of the symbols."""
+    """Estimates how long nodes take, at given values of the symbols."""
 
-    def __init__(self, context: Context, sizes: dict[str, int]) -> None:
-        self._context, self._sizes = context, sizes
+    def __init__(
+        self, inferencer: Inferencer, is_foldable: Callable[[ir.Value], bool], sizes: dict[str, int]
+    ) -> None:
+        self._inferencer, self._is_foldable, self._sizes = inferencer, is_foldable, sizes
         self._dims: dict[Dim | None, int] = {None: 1}
 
     def size(self, dims: Iterable[Dim | None]) -> int:
@@ -54,14 +57,14 @@ class Estimate:
         return self._dims[dim]
 
     def _shape(self, value: ir.Value) -> list[int]:
-        return list(map(self._dim, self._context.tensor(value).shape or ()))
+        return list(map(self._dim, self._inferencer.tensor_of(value).shape or ()))
 
     def time(self, nodes: Iterable[ir.Node]) -> float:
         """How long a model of these nodes takes."""
         return _CALL + self._time(nodes)
 
     def _time(self, nodes: Iterable[ir.Node]) -> float:
-        running = [n for n in nodes if not all(map(self._context.is_foldable, n.outputs))]
+        running = [n for n in nodes if not all(map(self._is_foldable, n.outputs))]
         return sum(_NODE + self._work(node) for node in running)
 
     def _work(self, node: ir.Node) -> float:
@@ -69,7 +72,9 @@ class Estimate:
             return 0
         if (view := view_loop(node)) and view.scanned:
             first = view.scanned[0]
-            steps = self.size((self._context.tensor(first.outer).shape or ())[first.axis :][:1])
+            steps = self.size(
+                (self._inferencer.tensor_of(first.outer).shape or ())[first.axis :][:1]
+            )
             slices = _SLICE * (len(view.scanned) + len(view.stacked))
             ends = [part.outer for part in view.scanned] + [part.outer for part in view.stacked]
             return _SCAN + steps * (_STEP + slices + self._time(view.body)) + self._traffic(ends)

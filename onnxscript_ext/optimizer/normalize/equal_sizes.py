@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.graphs.loops import FINISHED
 from onnxscript_ext.graphs.walk import all_graphs, bodies, is_standard, reads
-from onnxscript_ext.optimizer.context import FINISHED, Context
-from onnxscript_ext.optimizer.emit import Emitter
-from onnxscript_ext.optimizer.fragments import Fragment, ends
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.simplifier.premises import Axis
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.fragments import Fragment, ends
 
 _INFALLIBLE = ("Constant", "Identity", "Shape", "Size")
 
@@ -107,5 +108,5 @@ def _is_harmless(context: Context, node: ir.Node) -> bool:
         shape, index = node.inputs
         maker = shape and shape.producer()
         return bool(maker and is_standard(maker, "Shape") and index and context.is_foldable(index))
-    on_scalars = all(context.tensor(value).rank == 0 for value in reads(node))
+    on_scalars = all(context.type_of(value).rank == 0 for value in reads(node))
     return on_scalars and is_standard(node, "And", "Equal", "Greater", "Less", "Mul")

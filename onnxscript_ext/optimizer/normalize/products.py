@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import is_standard, reads
-from onnxscript_ext.optimizer.context import Context, made_by, operands
-from onnxscript_ext.optimizer.emit import Emitter
-from onnxscript_ext.optimizer.fragments import Fragment
+from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.fragments import Fragment
 
 _EXACT_ENOUGH = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SHORT_ROW = 64
@@ -57,7 +58,7 @@ class _Chains:
         """Rewrite the sum that ends in this node, if any, and return how many nodes that saves."""
         if root.graph is None or not is_standard(root, "Add", "Sum", "Gemm"):
             return 0
-        if self._context.tensor(root.outputs[0]).dtype not in _EXACT_ENOUGH:
+        if self._context.type_of(root.outputs[0]).dtype not in _EXACT_ENOUGH:
             return 0
         terms, absorbed = self._terms(root)
         # The order of other sums may matter to their author, as in compensated summation.
@@ -104,7 +105,7 @@ class _Chains:
 
     def _is_plain_product(self, node: ir.Node) -> bool:
         if is_standard(node, "MatMul"):
-            return all(self._context.tensor(value).rank == 2 for value in operands(node))
+            return all(self._context.type_of(value).rank == 2 for value in operands(node))
         if not is_standard(node, "Gemm"):
             return False
         attributes = node.attributes
@@ -124,16 +125,16 @@ class _Chains:
 
     def _fits(self, addend: ir.Value, result: ir.Value) -> bool:
         """Whether ``addend`` surely broadcasts to the shape of ``result``, as Gemm needs."""
-        shapes = (self._context.tensor(value).shape for value in (addend, result))
+        shapes = (self._context.type_of(value).shape for value in (addend, result))
         return self._context.inferencer.broadcasts_into(*shapes)
 
 
 def _outer_product(context: Context, node: ir.Node) -> bool:
     """A column times a row. Mul broadcasts short rows up to five times as slowly as MatMul."""
-    if not is_standard(node, "Mul") or context.tensor(node.outputs[0]).dtype not in _EXACT_ENOUGH:
+    if not is_standard(node, "Mul") or context.type_of(node.outputs[0]).dtype not in _EXACT_ENOUGH:
         return False
     for column, row in (operands(node), operands(node)[::-1]):
-        left, right = context.tensor(column).shape or (), context.tensor(row).shape or ()
+        left, right = context.type_of(column).shape or (), context.type_of(row).shape or ()
         if len(left) < 3 or left[:-2] != right[:-2] or None in left[:-2]:
             return False
         width = right[-1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import StateValue
-from onnxscript_ext.optimizer.context import made_by, operands
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.optimizer.recognize.ranges import ONE, ZERO, Range, range_of
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
@@ -91,12 +91,12 @@ class AffineUpdate:
         With ``less_one``, the slope of an increment's change, computed without ever adding 1.
         """
         emit, context, like = timeline.emit, timeline.context, self.state.inner
-        rank = len(context.shape(like))
+        rank = len(context.required_shape(like))
 
         def known(value: ir.Value) -> ir.Value:
             if value not in self._steps.varying:
                 return value
-            missing = rank - len(context.shape(value))
+            missing = rank - len(context.required_shape(value))
             return emit.unsqueeze(timeline.get(value), range(1, 1 + missing))
 
         # None is 0. The offset is the update of a state of 0; the slope, that of 1 with none added.

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.loops import StateValue
-from onnxscript_ext.optimizer.context import Declined, original, require
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.optimizer.recognize.masks import Mask, choices
 from onnxscript_ext.optimizer.recognize.polynomials import (
     Activation,

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import product
-from onnxscript_ext.optimizer.context import Context, made_by, operands, original, require
+from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.producers import made_by, operands, original
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.recognize.reader import RESHAPES
 
 
@@ -68,14 +70,14 @@ def _flag(context: Context, factor: ir.Value) -> tuple[ir.Value, bool] | None:
     while node := made_by(factor, "Cast", "Sub", "Not", *RESHAPES):
         factor, *rest = operands(node)
         if node.op_type == "Sub":
-            if context.uniform(factor) != 1 or product(context.shape(factor)) != 1:
+            if context.uniform(factor) != 1 or product(context.required_shape(factor)) != 1:
                 return None
             (factor,) = rest
         truth ^= node.op_type in ("Sub", "Not")
-        if node.op_type == "Cast" and context.tensor(node.outputs[0]).dtype == ir.DataType.BOOL:
+        if node.op_type == "Cast" and context.type_of(node.outputs[0]).dtype == ir.DataType.BOOL:
             return node.outputs[0], truth
-    return (factor, truth) if context.tensor(factor).dtype == ir.DataType.BOOL else None
+    return (factor, truth) if context.type_of(factor).dtype == ir.DataType.BOOL else None
 
 
 def _is_column(context: Context, value: ir.Value) -> bool:
-    return (1, *context.shape(value))[-1] == 1
+    return (1, *context.required_shape(value))[-1] == 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxscript_ext.optimizer.context import require
+from onnxscript_ext.errors import require
 
 _MAX_TERMS = 64
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.tensors import is_readable
-from onnxscript_ext.optimizer.context import Context, made_by, operands
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.recognize.reader import RESHAPES
 
 _MAX_DEPTH = 10
@@ -76,7 +77,7 @@ def range_of(context: Context, value: ir.Value, depth: int = _MAX_DEPTH) -> Rang
             return -of(0)
         case "Exp" if of(0).high <= 0:
             return Range(0, 1)
-        case "Cast" if context.tensor(operands(node)[0]).dtype == ir.DataType.BOOL:
+        case "Cast" if context.type_of(operands(node)[0]).dtype == ir.DataType.BOOL:
             return Range(0, 1)
         case op_type if op_type in (*RESHAPES, "Expand", "Slice", "Split", "Transpose"):
             return of(0)

@@ -14,8 +14,9 @@ from functools import reduce
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.optimizer.context import Declined, made_by, operands, require
 from onnxscript_ext.optimizer.recognize.polynomials import (
     Activation,
     Columns,
@@ -48,12 +49,12 @@ class Reader:
 
     def rows(self, value: ir.Value) -> Dim:
         """The size of the batch: the one leading dimension that is not 1."""
-        leading = [dim for dim in self._context.shape(value)[:-1] if dim != 1]
+        leading = [dim for dim in self._context.required_shape(value)[:-1] if dim != 1]
         require(len(leading) <= 1, f"`{value.name}` is neither a vector nor a matrix")
         return leading[0] if leading else 1
 
     def width(self, value: ir.Value) -> int:
-        last = (1, *self._context.shape(value))[-1]
+        last = (1, *self._context.required_shape(value))[-1]
         if not isinstance(last, int) or last == 0:
             raise Declined(f"the width of `{value.name}` is not a fixed number")
         return last
@@ -136,7 +137,7 @@ class Reader:
         return self.read(source, columns)
 
     def _require_last_axis(self, axes: list[int], value: ir.Value) -> None:
-        last = len(self._context.shape(value)) - 1
+        last = len(self._context.required_shape(value)) - 1
         require(axes in ([-1], [last]), "it cuts or joins along the batch")
 
     def _split(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
@@ -147,11 +148,13 @@ class Reader:
     def _slice(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
         source, starts, _, axes, strides = (*node.inputs, None, None)[:5]
         assert source is not None
-        rank, width = len(self._context.shape(source)), self.width(source)
-        first = self._context.ints(starts)
-        require(strides is None or set(self._context.ints(strides)) == {1}, "it takes strides")
+        rank, width = len(self._context.required_shape(source)), self.width(source)
+        first = self._context.required_ints(starts)
+        require(
+            strides is None or set(self._context.required_ints(strides)) == {1}, "it takes strides"
+        )
         require(self.rows(source) == self.rows(value), "it cuts along the batch")
-        cut = range(len(first)) if axes is None else self._context.ints(axes)
+        cut = range(len(first)) if axes is None else self._context.required_ints(axes)
         start = dict(zip((axis % rank for axis in cut), first, strict=False)).get(rank - 1, 0)
         return self.read(source, _moved(columns, slice(start, None).indices(width)[0]))
 
@@ -185,10 +188,10 @@ class Reader:
 
     def _matmul(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
         source, weight = operands(node)
-        outputs_first = len(self._context.shape(weight)) == 1
+        outputs_first = len(self._context.required_shape(weight)) == 1
         if outputs_first:
             source, weight = weight, source
-        require(len(self._context.shape(weight)) == 2, "a weight is not a matrix")
+        require(len(self._context.required_shape(weight)) == 2, "a weight is not a matrix")
         return self._project(source, WeightBlock(weight, outputs_first, self._all(source), columns))
 
     def _gemm(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
@@ -213,7 +216,7 @@ class Reader:
             plain = letters.isalpha() and len(set(letters)) == len(letters)
             if not plain or result != batch + outer or axes not in (inner + outer, outer + inner):
                 continue
-            sizes = dict(zip(axes, self._context.shape(weight), strict=True))
+            sizes = dict(zip(axes, self._context.required_shape(weight), strict=True))
             if weight not in self._steps.varying and sizes.get(inner) == self.width(source):
                 block = WeightBlock(weight, axes[0] == outer, self._all(source), columns)
                 return self._project(source, block)
@@ -229,7 +232,9 @@ class Reader:
         usual = all(a.value == plain.get(name, 0) for name, a in node.attributes.items())
         if not (x and w and r and h and c) or lengths or peepholes or not usual:
             raise Declined("it uses an LSTM operator with options")
-        require(self._context.shape(x)[0] == 1, "it uses an LSTM operator over several steps")
+        require(
+            self._context.required_shape(x)[0] == 1, "it uses an LSTM operator over several steps"
+        )
 
         def gate(index: int, op_type: str) -> Polynomial:
             outputs = _moved(columns, index * self.width(value))

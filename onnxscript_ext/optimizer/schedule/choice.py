@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
+from onnxscript_ext.errors import Declined
+from onnxscript_ext.graphs.loops import FINISHED, holds_loop
 from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.optimizer.context import FINISHED, Declined, holds_loop
-from onnxscript_ext.optimizer.fragments import Fragment
 from onnxscript_ext.optimizer.schedule.schedule import (
     Candidate,
     Schedule,
@@ -23,6 +23,7 @@ from onnxscript_ext.optimizer.schedule.schedule import (
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
 from onnxscript_ext.targets.onnxruntime_cost import Estimate
+from onnxscript_ext.transforms.fragments import Fragment
 
 _USUAL_STEPS, _USUAL_BATCH, _USUAL_SIZE = 100, 1, 64
 _BATCH_FACTORS = tuple(2**power for power in range(12))
@@ -61,7 +62,7 @@ class Choice:
         # The batch is whatever is not fixed in the shape of a state, or else of an input.
         shapes = (self._context.known_shape(value) or () for value in view.body.inputs)
         open_dims = (tuple(d for d in shape if not isinstance(d, int)) for shape in shapes)
-        batches = [dims for dims in open_dims if dims and steps.witnesses.knows(dims)]
+        batches = [dims for dims in open_dims if dims and steps.size_sources.knows(dims)]
         self._batch = batches[0] if batches else ()
         scaled = sorted({name for dims in batches for name in symbols_of(dims[0])})
         self.sizes = {
@@ -71,7 +72,11 @@ class Choice:
             **typical,
         }
         self._estimates = [
-            Estimate(self._context, self.sizes | {n: self.sizes[n] * factor for n in scaled})
+            Estimate(
+                self._context.inferencer,
+                self._context.is_foldable,
+                self.sizes | {name: self.sizes[name] * factor for name in scaled},
+            )
             for factor in (_BATCH_FACTORS if scaled else (1,))
         ]
         self._plain = self._way(None, lambda: unchanged(steps, view.node))
@@ -175,7 +180,7 @@ class Choice:
         for branch in reversed(guarded):
             fragment = branch.way.build().fragment
             if branch.below is not None:
-                size = self._steps.witnesses.size(fragment.emitter, *self._batch)
+                size = self._steps.size_sources.size(fragment.emitter, *self._batch)
                 fragment.conditions.append(fragment.emitter.op("Less", size, branch.below))
             result = fragment.otherwise(result)
             result.emitter.nodes[-1].metadata_props[FINISHED] = "guard"

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, StateValue
-from onnxscript_ext.optimizer.context import original, require
-from onnxscript_ext.optimizer.emit import Emitter
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.optimizer.recognize.affine import AffineUpdate
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
+from onnxscript_ext.transforms.emitter import Emitter
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _BLOCK = 8
@@ -41,15 +42,18 @@ class RunningSum:
 
     def __init__(self, steps: Steps, affine: AffineUpdate) -> None:
         state, self._affine = affine.state, affine
-        dtype = steps.context.tensor(state.inner).dtype
+        dtype = steps.context.type_of(state.inner).dtype
         summable = dtype in (*_FLOATS, ir.DataType.INT32, ir.DataType.INT64)
         require(summable, f"CumSum lacks {dtype}, or rounds it in another way")
         self.states, self.provides = [state], [state.inner, original(state.updated)]
 
     def emit(self, timeline: Timeline) -> None:
         (state,), emit = self.states, timeline.emit
-        added, rank = self._affine.emit(timeline, slope=False), len(emit.context.shape(state.inner))
-        if len(emit.context.shape(added)) <= rank:
+        added, rank = (
+            self._affine.emit(timeline, slope=False),
+            len(emit.proofs.required_shape(state.inner)),
+        )
+        if len(emit.proofs.required_shape(added)) <= rank:
             added = timeline.repeated(added, rank)
         direction = {"reverse": 1} if timeline.steps.reverse else {}
         timeline.solve(
@@ -70,7 +74,7 @@ class Blocks:
 
     def __init__(self, steps: Steps, affine: AffineUpdate) -> None:
         state, self._affine = affine.state, affine
-        require(steps.context.tensor(state.inner).dtype in _FLOATS, "blocks would round too much")
+        require(steps.context.type_of(state.inner).dtype in _FLOATS, "blocks would round too much")
         require(steps.context.opset >= 14, "blocks need opset 14")
         self._adds = affine.would_drift
         require(affine.is_increment or not self._adds, "in blocks it would drift by rounding")
@@ -78,13 +82,15 @@ class Blocks:
 
     def emit(self, timeline: Timeline) -> None:
         (state,), emit, steps = self.states, timeline.emit, timeline.steps
-        context, shape = steps.context, (steps.length, *steps.context.shape(state.inner))
+        context, shape = steps.context, (steps.length, *steps.context.required_shape(state.inner))
         long = context.inferencer.less_equal(_MIN_STEPS, steps.length)
         timeline.demand(long, "Less", (_MIN_STEPS - 1,), (steps.length,))
         slope = self._affine.emit(timeline, slope=True, less_one=self._adds)
         offset = self._affine.emit(timeline, slope=False)
-        require(context.shape(offset) == shape, "what it adds is not as large as the state")
-        varies = len(context.shape(slope)) == len(shape)
+        require(
+            context.required_shape(offset) == shape, "what it adds is not as large as the state"
+        )
+        varies = len(context.required_shape(slope)) == len(shape)
 
         places, order = _block_indices(timeline)
         blocks = [emit.op("Gather", value, places) for value in (offset, slope)[: 1 + varies]]
@@ -125,7 +131,7 @@ class Blocks:
 def _block_indices(timeline: Timeline) -> tuple[ir.Value, ir.Value]:
     """Where step k of block c lies in time, at [k, c]; and the way back, from the flat blocks."""
     emit, steps = timeline.emit, timeline.steps
-    length = steps.witnesses.size(emit, steps.length)
+    length = steps.size_sources.size(emit, steps.length)
     last, starts = emit.op("Sub", length, 1), emit.op("Range", 0, length, _BLOCK)
     within = emit.constant(np.arange(_BLOCK, dtype=np.int64)[:, None])
     places = emit.op("Min", emit.op("Add", within, starts), last)  # The last step pads its block.
@@ -141,7 +147,7 @@ def _block_indices(timeline: Timeline) -> tuple[ir.Value, ir.Value]:
 def _filled(emit: Emitter, number: int, stack: ir.Value) -> ir.Value:
     """A number, in the shape of a slice of ``stack``."""
     result = emit.op("Expand", emit.number(number, stack), emit.dims(stack, 1))
-    emit.context.set_shape(result, stack, emit.context.shape(stack)[1:])
+    emit.proofs.set_shape(result, stack, emit.proofs.required_shape(stack)[1:])
     return result
 
 
@@ -152,10 +158,10 @@ def _scan(
     stacks: Sequence[ir.Value],
 ) -> Sequence[ir.Value]:
     """A Scan of ``step(body, *states, *slices)``, which gives the states and then what to stack."""
-    context, body = emit.context, Emitter(emit.context)
+    context, body = emit.proofs, Emitter(emit.proofs)
     inner = [ir.Value(name=value.name) for value in (*initial, *stacks)]
     for index, (new, value) in enumerate(zip(inner, (*initial, *stacks), strict=True)):
-        context.set_shape(new, value, context.shape(value)[index >= len(initial) :])
+        context.set_shape(new, value, context.required_shape(value)[index >= len(initial) :])
     results = step(body, *inner)
     states = [
         StateValue(*parts, ir.Value()) for parts in zip(initial, inner, results, strict=False)

@@ -9,16 +9,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import StateValue
-from onnxscript_ext.optimizer.context import Declined, original, require
-from onnxscript_ext.optimizer.emit import Emitter
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.optimizer.recognize.cells import Gate, RecognizedCell, Recognizer
 from onnxscript_ext.optimizer.recognize.masks import Mask, choices
 from onnxscript_ext.optimizer.recognize.polynomials import Columns, WeightBlock
 from onnxscript_ext.optimizer.recognize.reader import Reader
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
+from onnxscript_ext.transforms.emitter import Emitter
 
 
 class NativeCell:
@@ -31,20 +32,20 @@ class NativeCell:
         self._steps, self._context, self._reader = steps, steps.context, recognizer.reader
         cell = self._cell = recognizer.cell(state)
         self.name, self.states = cell.op_type, cell.states
-        dtype = self._context.tensor(state.inner).dtype
+        dtype = self._context.type_of(state.inner).dtype
         require(dtype == ir.DataType.FLOAT, f"onnxruntime has no {cell.op_type} for {dtype}")
         require(any(gate.recurrent for gate in cell.gates), "no gate reads the state")
         self._hidden, self._rows = self._reader.width(state.inner), self._reader.rows(state.inner)
         self._sources = _sources(cell)
         require(bool(self._sources), "no gate reads an input")
         per_row = [*(part.inner for part in cell.states), *self._sources]
-        require(all(map(self._context.shape, per_row)), "it works on scalars")
+        require(all(map(self._context.required_shape, per_row)), "it works on scalars")
         self._all_rows = list(map(self._reader.rows, per_row))
         if cell.mask is not None:
             # The lengths are checked before the operator runs, so they cannot depend on a cell.
             inputs = steps.closure((part.inner for part in steps.view.scanned), wide=True)
             require(cell.mask.condition in inputs, "its mask does not follow from the inputs")
-            self._all_rows.append(product(self._context.shape(cell.mask.condition)))
+            self._all_rows.append(product(self._context.required_shape(cell.mask.condition)))
         self._copies = [v for node in steps.nodes for v in node.outputs if self._is_output(v)]
         self.provides = [state.inner, original(state.updated), *self._copies]
 
@@ -108,7 +109,7 @@ class NativeCell:
 
     def _shaped(self, emit: Emitter, matrices: ir.Value, like: ir.Value) -> ir.Value:
         """Give each matrix of a stack the shape of ``like``."""
-        leading = self._context.shape(like)[:-1]
+        leading = self._context.required_shape(like)[:-1]
         if not leading:
             return emit.squeeze(matrices, [1])
         return emit.unsqueeze(matrices, _unit_axes(leading))
@@ -122,7 +123,7 @@ def _unit_axes(leading: Sequence[Dim | None]) -> list[int]:
 
 def _as_matrices(emit: Emitter, stack: ir.Value) -> ir.Value:
     """Give a stack the shape [count, batch, width]."""
-    leading = emit.context.shape(stack)[1:-1]
+    leading = emit.proofs.required_shape(stack)[1:-1]
     return emit.squeeze(stack, _unit_axes(leading)) if leading else emit.unsqueeze(stack, [1])
 
 
@@ -143,7 +144,7 @@ def _lengths(timeline: Timeline, mask: Mask) -> tuple[ir.Value, ir.Value]:
 
     The operators can only skip the end of a row, so it becomes a condition that none restarts.
     """
-    emit, shape = timeline.emit, timeline.context.shape(mask.condition)
+    emit, shape = timeline.emit, timeline.context.required_shape(mask.condition)
     running = timeline.get(mask.condition)
     require(sum(dim != 1 for dim in shape) <= 1, "its mask is not a vector")
     running = emit.squeeze(running, _unit_axes(shape)) if shape else emit.unsqueeze(running, [1])
@@ -199,7 +200,7 @@ class _Packer:
     def _matrix(self, block: WeightBlock) -> ir.Value:
         """The block, with a row for each output."""
         emit, weight = self._emit, block.weight
-        weight = emit.squeeze(weight, range(len(emit.context.shape(weight)) - 2))
+        weight = emit.squeeze(weight, range(len(emit.proofs.required_shape(weight)) - 2))
         axis = 0 if block.outputs_first else 1
         weight = emit.cut(weight, axis, block.outputs.start, block.outputs.stop)
         weight = emit.cut(weight, 1 - axis, block.inputs.start, block.inputs.stop)
@@ -212,7 +213,7 @@ class _Packer:
         if columns is None:
             return self._filled(1, self._hidden)
         flat = columns.value
-        if len(self._emit.context.shape(flat)) != 1:
+        if len(self._emit.proofs.required_shape(flat)) != 1:
             flat = self._emit.op("Reshape", flat, [self._reader.width(flat)])
         return self._emit.cut(flat, 0, columns.start, columns.stop)
 

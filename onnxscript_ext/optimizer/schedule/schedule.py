@@ -9,12 +9,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import product
-from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, StateValue
+from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import is_standard, reads
-from onnxscript_ext.optimizer.context import Declined, Shape, operands, require
-from onnxscript_ext.optimizer.emit import Emitter, needed, twin
-from onnxscript_ext.optimizer.fragments import Fragment
 from onnxscript_ext.optimizer.recognize.affine import AffineUpdate
 from onnxscript_ext.optimizer.recognize.cells import Recognizer
 from onnxscript_ext.optimizer.recognize.ranges import ONE
@@ -22,7 +20,10 @@ from onnxscript_ext.optimizer.schedule.linear import Blocks, RunningSum, Shift
 from onnxscript_ext.optimizer.schedule.native import NativeCell
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Solution, Timeline
+from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.simplifier.half_precision import may_be_wider
+from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.transforms.fragments import Fragment
 
 MAX_WIDE_ELEMENTS = 2**22
 """The largest tensor over time that may be made of a value that is not narrow."""

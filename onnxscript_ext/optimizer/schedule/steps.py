@@ -3,44 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
 
 import onnx_ir as ir
 
-from onnxscript_ext.dims.algebra import Dim, evaluate, product
-from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.dims.algebra import evaluate, product
+from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import LoopView
+from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import defined_values, reads
-from onnxscript_ext.optimizer.context import Context, Declined, Shape, operands, require
-from onnxscript_ext.optimizer.emit import Emitter
+from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.simplifier.evaluation import NUMPY_TYPES
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.size_sources import SizeSources
 from onnxscript_ext.transforms.vmap.rules import batch
 
 NARROW = 4
 """A value is narrow if it is at most this many times the largest that a step reads or stacks."""
-
-
-class SizeSources:
-    """Finds dimensions in the shapes of some values, in order to compute them at run time."""
-
-    def __init__(self, context: Context, values: Iterable[ir.Value]) -> None:
-        self._places: dict[Dim, tuple[ir.Value, int]] = {}
-        for value in values:
-            for axis, dim in enumerate(context.known_shape(value) or ()):
-                self._places.setdefault(dim, (value, axis))
-
-    def knows(self, dims: Iterable[Dim]) -> bool:
-        return all(isinstance(dim, int) or dim in self._places for dim in dims)
-
-    def size(self, emit: Emitter, *dims: Dim) -> ir.Value:
-        """The product of the dimensions, as a scalar."""
-        require(self.knows(dims), "a size that it depends on is not known before the loop")
-        places = [self._places[dim] for dim in dims if not isinstance(dim, int)]
-        factors = [emit.op("Gather", emit.op("Shape", value), axis) for value, axis in places]
-        fixed = product(dim for dim in dims if isinstance(dim, int))
-        if isinstance(fixed, int) and (fixed != 1 or not factors):
-            factors.append(emit.value(fixed))
-        return reduce(lambda a, b: emit.op("Mul", a, b), factors)
 
 
 class Steps:
@@ -51,15 +30,15 @@ class Steps:
         self.nodes = list(view.body)
         self.varying = set(defined_values(view.body))
         outer = reads(view.node)
-        self.witnesses = SizeSources(context, [*(part.outer for part in view.scanned), *outer])
+        self.size_sources = SizeSources(context, [*(part.outer for part in view.scanned), *outer])
         self._outer_symbols = context.symbols(outer)
-        shapes = [context.shape(part.outer) for part in view.scanned]
+        shapes = [context.required_shape(part.outer) for part in view.scanned]
         require(all(shapes), "it scans a scalar")
         self.length = shapes[0][0]
         self.reverse = view.scanned[0].reverse
         """Whether tensors over time hold the last step first."""
         ends = [part.inner for part in view.scanned] + [part.inner for part in view.stacked]
-        self._end_sizes = [product(context.shape(v)) for v in ends if self.is_steady(v)]
+        self._end_sizes = [product(context.required_shape(v)) for v in ends if self.is_steady(v)]
         self._obstacles: dict[ir.Node, str] = {}
         self._narrow: dict[Shape, bool] = {}
 
@@ -96,11 +75,13 @@ class Steps:
         values = [*operands(node), *node.outputs]
         require(all(map(self.is_steady, values)), "its shapes are not known to stay the same")
         # Expand lacks bfloat16, Scan cannot cut 4-bit numbers, and Gather garbles rows of strings.
-        usual = all(self.context.tensor(value).dtype in NUMPY_TYPES for value in values)
+        usual = all(self.context.type_of(value).dtype in NUMPY_TYPES for value in values)
         require(usual, "onnxruntime cannot batch its element type")
         stand_ins = {value: ir.Value() for value in operands(node) if value in self.varying}
         for value, stand_in in stand_ins.items():
-            self.context.set_shape(stand_in, value, (self.length, *self.context.shape(value)))
+            self.context.set_shape(
+                stand_in, value, (self.length, *self.context.required_shape(value))
+            )
         if stand_ins or node.op_type != "Identity":
             batch(emit, node, stand_ins)
 
@@ -110,8 +91,8 @@ class Steps:
             return False
         values = [value for value in (*operands(node), *node.outputs) if value in self.varying]
         return all(
-            self.is_narrow(shape) or (wide and self.witnesses.knows(shape))
-            for shape in map(self.context.shape, values)
+            self.is_narrow(shape) or (wide and self.size_sources.knows(shape))
+            for shape in map(self.context.required_shape, values)
         )
 
     def closure(self, given: Iterable[ir.Value], wide: bool) -> set[ir.Value]:

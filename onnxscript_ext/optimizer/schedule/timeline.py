@@ -7,11 +7,13 @@ from typing import Protocol
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import StateValue
-from onnxscript_ext.optimizer.context import Shape, operands, original, require
-from onnxscript_ext.optimizer.emit import Emitter, needed
+from onnxscript_ext.graphs.producers import operands, original
 from onnxscript_ext.optimizer.schedule.steps import Steps
+from onnxscript_ext.shapes.proofs import Shape
+from onnxscript_ext.transforms.emitter import Emitter, needed
 from onnxscript_ext.transforms.vmap.rules import batch
 
 
@@ -65,14 +67,14 @@ class Timeline:
         if is_new:
             whole.name = f"{value.name}_all"
         if is_new and self.steps.is_steady(value):
-            shape = self.context.shape(value)
+            shape = self.context.required_shape(value)
             self.context.set_shape(whole, value, (self.steps.length, *shape))
             self.held.append((whole, shape))
 
     def get(self, value: ir.Value) -> ir.Value:
         """The tensor over time of a value, which must follow from the known ones by batching."""
         if value not in self.steps.varying:
-            return self.repeated(value, len(self.context.shape(value)))
+            return self.repeated(value, len(self.context.required_shape(value)))
         if value not in self._known:
             for node in needed(self.steps.nodes, [value], self._known):
                 varying = {v: self._known[v] for v in operands(node) if v in self.steps.varying}
@@ -86,8 +88,8 @@ class Timeline:
 
     def repeated(self, value: ir.Value, rank: int) -> ir.Value:
         """An outer value once for each step, in front of ``rank`` axes."""
-        emit, shape = self.emit, self.context.shape(value)
-        length = emit.unsqueeze(self.steps.witnesses.size(emit, self.steps.length), [0])
+        emit, shape = self.emit, self.context.required_shape(value)
+        length = emit.unsqueeze(self.steps.size_sources.size(emit, self.steps.length), [0])
         whole = emit.op("Expand", value, emit.concat([length, emit.value([1] * rank)], 0))
         self.context.set_shape(
             whole, value, (self.steps.length, *[1] * (rank - len(shape)), *shape)
@@ -111,7 +113,7 @@ class Timeline:
         """Make a comparison of two products of sizes a condition, unless it is decided."""
         require(proved is not False, "its sizes rule it out")
         if not proved:
-            sizes = [self.steps.witnesses.size(self.emit, *dims) for dims in (a, b)]
+            sizes = [self.steps.size_sources.size(self.emit, *dims) for dims in (a, b)]
             self.conditions.append(self.emit.op(op_type, *sizes))
             if op_type == "Less":
                 self.limits.append((a, b))

@@ -13,15 +13,15 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import evaluate, substitute
-from onnxscript_ext.errors import Error
+from onnxscript_ext.errors import Declined, Error, require
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.optimizer.context import Context, Declined, require
-from onnxscript_ext.optimizer.emit import Emitter
-from onnxscript_ext.optimizer.fragments import Fragment
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.targets.onnxruntime_packing import bring_weights_near
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.fragments import Fragment
 
 _SECONDS_EACH = 0.15
 _MIN_ROUNDS = 11
@@ -72,7 +72,7 @@ class Stopwatch:
         copies = {value: ir.Value(name=f"input{index}") for index, value in enumerate(leaves)}
         feeds, inputs, weights = {}, [], []
         for value, copy in copies.items():
-            found = context.inferencer.types[copy] = context.tensor(value)
+            found = context.inferencer.types[copy] = context.type_of(value)
             if value.const_value is not None and context.is_foldable(value):
                 copy.const_value = ir.tensor(value.const_value.numpy())
                 weights.append(copy)
@@ -96,7 +96,7 @@ class Stopwatch:
             opset_imports=dict(self._model.opset_imports),
             name="trial",
         )
-        bring_weights_near(context, graph)
+        bring_weights_near(graph, context.inferencer, context.is_foldable)
         functions = list(self._model.functions.values())
         model = ir.Model(graph, ir_version=self._model.ir_version, functions=functions)
         return Session(to_proto(model), threads=self._threads), feeds
@@ -126,9 +126,9 @@ def _example(context: Context, value: ir.Value, sizes: dict[str, int]) -> np.nda
     """Random floats, true masks, and the integers that are known, else zeros: a valid index."""
     if value.const_value is not None:
         return value.const_value.numpy()
-    found = context.tensor(value)
+    found = context.type_of(value)
     dtype = require(found.dtype, f"the type of `{value.name}` is not known")
-    shape = [evaluate(dim, sizes) for dim in context.shape(value)]
+    shape = [evaluate(dim, sizes) for dim in context.required_shape(value)]
     require(math.prod(shape) <= _MAX_INPUT_ELEMENTS, f"`{value.name}` is too large at these sizes")
     if found.data is not None:
         data = [1 if item is None else substitute(item, sizes) for item in found.data]

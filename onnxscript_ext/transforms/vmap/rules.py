@@ -14,9 +14,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.optimizer.context import Declined, Shape, require
-from onnxscript_ext.optimizer.emit import Emitter, Operand
+from onnxscript_ext.shapes.proofs import Shape
+from onnxscript_ext.transforms.emitter import Emitter, Operand
 
 
 @dataclass
@@ -28,7 +29,7 @@ class BatchedNode:
     over_time: dict[ir.Value, ir.Value]
 
     def __post_init__(self) -> None:
-        self.context = self.emit.context
+        self.proofs = self.emit.proofs
         self.inputs = [value and self.over_time.get(value, value) for value in self.node.inputs]
 
     def input(self, index: int) -> ir.Value:
@@ -46,14 +47,14 @@ class BatchedNode:
 
     def shape(self, index: int = 0) -> Shape:
         """The shape of an input at one step."""
-        return self.context.shape(require(self.node.inputs[index], "an input is missing"))
+        return self.proofs.required_shape(require(self.node.inputs[index], "an input is missing"))
 
     def rank(self, index: int = 0) -> int:
         return len(self.shape(index))
 
     @property
     def result_rank(self) -> int:
-        return len(self.context.shape(self.node.outputs[0]))
+        return len(self.proofs.required_shape(self.node.outputs[0]))
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = self.node.attributes.get(name)
@@ -141,7 +142,7 @@ def _along_an_axis(call: BatchedNode) -> Sequence[ir.Value]:
     call.only_first_varies()
     op_type = call.node.op_type
     default = 0 if op_type in ("ArgMax", "ArgMin", "Split") else -1
-    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.context.opset < 13:
+    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.proofs.opset < 13:
         default = 1
     axis = call.attribute("axis", default)
     require(-call.rank() <= axis < call.rank(), "its axis is out of range")
@@ -157,7 +158,7 @@ def _along_an_axis_of_all_inputs(call: BatchedNode) -> Sequence[ir.Value]:
 @rule("CumSum")
 def _cumulative(call: BatchedNode) -> Sequence[ir.Value]:
     call.only_first_varies()
-    return call.again([call.input(0), _shifted(call.context.ints(call.inputs[1])[0])])
+    return call.again([call.input(0), _shifted(call.proofs.required_ints(call.inputs[1])[0])])
 
 
 @rule("OneHot")
@@ -168,7 +169,11 @@ def _one_hot(call: BatchedNode) -> Sequence[ir.Value]:
 
 
 def _axes(call: BatchedNode) -> list[int]:
-    return call.context.ints(call.inputs[1]) if call.has(1) else list(call.attribute("axes", ()))
+    return (
+        call.proofs.required_ints(call.inputs[1])
+        if call.has(1)
+        else list(call.attribute("axes", ()))
+    )
 
 
 @rule("Unsqueeze")
@@ -200,7 +205,7 @@ def _reduce(call: BatchedNode) -> Sequence[ir.Value]:
     # onnxruntime ignores a negative axis of an empty tensor, so the sign of each axis is kept.
     axes = [_shifted(axis) for axis in axes or range(call.rank())]
     require(bool(axes), "it reduces a scalar")
-    if call.context.opset < (13 if call.node.op_type == "ReduceSum" else 18):
+    if call.proofs.opset < (13 if call.node.op_type == "ReduceSum" else 18):
         return call.again(axes=axes)
     return call.again([call.input(0), axes])
 
@@ -217,9 +222,9 @@ def _slice(call: BatchedNode) -> Sequence[ir.Value]:
     count = call.shape(1)[0]
     if not isinstance(count, int):
         raise Declined("the number of its axes is not known")
-    axes = call.context.ints(call.inputs[3]) if call.has(3) else range(count)
+    axes = call.proofs.required_ints(call.inputs[3]) if call.has(3) else range(count)
     shifted = call.emit.value([_shifted(axis) for axis in axes])
-    if (dtype := call.context.tensor(call.input(1)).dtype) == ir.DataType.INT32:
+    if (dtype := call.proofs.type_of(call.input(1)).dtype) == ir.DataType.INT32:
         shifted = call.emit.op("Cast", shifted, to=dtype)
     return call.again([*call.inputs[:3], shifted, *call.inputs[4:]])
 
@@ -228,9 +233,9 @@ def _slice(call: BatchedNode) -> Sequence[ir.Value]:
 def _pad(call: BatchedNode) -> Sequence[ir.Value]:
     call.only_first_varies()
     if call.has(3):
-        axes = [_shifted(axis) for axis in call.context.ints(call.inputs[3])]
+        axes = [_shifted(axis) for axis in call.proofs.required_ints(call.inputs[3])]
         return call.again([*call.inputs[:3], axes])
-    pads, rank = call.context.ints(call.inputs[1]), call.rank()
+    pads, rank = call.proofs.required_ints(call.inputs[1]), call.rank()
     return call.again([call.input(0), [0, *pads[:rank], 0, *pads[rank:]], *call.inputs[2:]])
 
 
@@ -244,7 +249,7 @@ def _reshape(call: BatchedNode) -> Sequence[ir.Value]:
 @rule("Flatten")
 def _flatten(call: BatchedNode) -> Sequence[ir.Value]:
     require(call.attribute("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
-    width = call.context.shape(call.node.outputs[0])[1]
+    width = call.proofs.required_shape(call.node.outputs[0])[1]
     if not isinstance(width, int) or width == 0:
         raise Declined("its width is not a fixed number")
     return [call.emit.op("Reshape", call.input(0), [0, 0, width])]
@@ -298,7 +303,7 @@ def _gemm(call: BatchedNode) -> Sequence[ir.Value]:
         return value if factor == 1 else emit.op("Mul", value, emit.number(factor, value))
 
     require(call.rank(0) == 2, "its first input is no matrix")  # Opset 29 allows any rank.
-    dtype = call.context.tensor(call.input(0)).dtype
+    dtype = call.proofs.type_of(call.input(0)).dtype
     require(dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE), "MatMul and Add would round twice")
     require(call.attribute("alpha", 1.0) != 0, "its product is ignored")
     terms = [scaled(emit.op("MatMul", side(0, "transA"), side(1, "transB")), "alpha")]
@@ -328,7 +333,7 @@ def _per_sample(call: BatchedNode) -> Sequence[ir.Value]:
     call.only_first_varies()
     require(len(call.node.outputs) == 1, "it has several outputs")
     require(not call.attribute("training_mode"), "it mixes samples")
-    require(call.context.opset >= 14, "Reshape cannot make an empty batch before opset 14")
+    require(call.proofs.opset >= 14, "Reshape cannot make an empty batch before opset 14")
     emit, whole = call.emit, call.input(0)
     (result,) = call.again([emit.merge_axes(whole, 0), *call.inputs[1:]])
     return [emit.reshape(result, emit.dims(whole, 0, 2), emit.dims(result, 1))]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, Expr
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.optimizer.context import Context, Declined, made_by, operands, require
+from onnxscript_ext.shapes.proofs import Proofs
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class RowSource:
 class RowFinder:
     """``step`` is the symbol by which the body's types know the counter."""
 
-    context: Context
+    proofs: Proofs
     step: Expr
     trips: Dim | None
 
@@ -45,7 +47,7 @@ class RowFinder:
         return None
 
     def _contents(self, value: ir.Value) -> list[Dim]:
-        data = require(self.context.tensor(value).data, "an index is not known")
+        data = require(self.proofs.type_of(value).data, "an index is not known")
         return [require(item, "an index is not known") for item in data]
 
     def _index(self, value: ir.Value) -> Dim:
@@ -54,27 +56,29 @@ class RowFinder:
         return data[0]
 
     def _length(self, tensor: ir.Value, axis: int) -> Dim:
-        shape = self.context.shape(tensor)
+        shape = self.proofs.required_shape(tensor)
         require(-len(shape) <= axis < len(shape), "the axis is out of range")
         return shape[axis]
 
     def _rows(self, tensor: ir.Value, axis: int, index: Dim) -> RowSource:
         length = self._length(tensor, axis)
-        require(self.context.inferencer.equal(length, self.trips), "some rows are left over")
+        require(self.proofs.inferencer.equal(length, self.trips), "some rows are left over")
         orders = {self.step: False, length - 1 - self.step: True, -1 - self.step: True}
         reverse = orders.get(index)
         require(reverse is not None, "the rows are read out of order")
-        return RowSource(tensor, axis % len(self.context.shape(tensor)), bool(reverse))
+        return RowSource(tensor, axis % len(self.proofs.required_shape(tensor)), bool(reverse))
 
     def _sliced(self, tensor: ir.Value, *bounds: ir.Value) -> RowSource:
         """``tensor[i : i + 1]`` along one axis, with all the others whole."""
-        context = self.context
+        proofs = self.proofs
         starts, stops = map(self._contents, bounds[:2])
-        axes = context.ints(bounds[2]) if len(bounds) > 2 else range(len(starts))
-        require(all(set(context.ints(strides)) == {1} for strides in bounds[3:]), "it strides")
+        axes = proofs.required_ints(bounds[2]) if len(bounds) > 2 else range(len(starts))
+        require(
+            all(set(proofs.required_ints(strides)) == {1} for strides in bounds[3:]), "it strides"
+        )
 
         def is_whole(axis: int, start: Dim, stop: Dim) -> bool:
-            to_end = stop == TO_THE_END or context.inferencer.less_equal(
+            to_end = stop == TO_THE_END or proofs.inferencer.less_equal(
                 self._length(tensor, axis), stop
             )
             return start == 0 and bool(to_end)
@@ -90,6 +94,6 @@ class RowFinder:
         node = require(made_by(sequence, "SplitToSequence"), "the sequence is not a split tensor")
         tensor, *size = operands(node)
         # TorchScript also gives a size of 1, for which onnxruntime still drops the axis.
-        singly = all(self.context.shape(v) == () and self._index(v) == 1 for v in size)
+        singly = all(self.proofs.required_shape(v) == () and self._index(v) == 1 for v in size)
         require(singly and not node.attributes.get_int("keepdims", 1), "the slices keep their axis")
         return tensor, node.attributes.get_int("axis", 0)

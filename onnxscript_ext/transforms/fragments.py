@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.walk import detach
-from onnxscript_ext.optimizer.emit import Emitter, declare_ends, needed
+from onnxscript_ext.transforms.emitter import Emitter, declare_ends, needed
 
 
 def ends(node: ir.Node, readers: Sequence[ir.Node]) -> list[ir.Value]:
@@ -41,7 +41,7 @@ class Fragment:
         }
         node = ir.node("If", [condition], branches, num_outputs=len(self.outputs), name="")
         emitter.nodes.append(node)
-        inferencer = emitter.context.inferencer
+        inferencer = emitter.proofs.inferencer
         for output, inner in zip(node.outputs, self.outputs, strict=True):
             output.name, inferencer.types[output] = inner.name, inferencer.type_of(inner)
         return Fragment(emitter, list(node.outputs))
@@ -49,13 +49,13 @@ class Fragment:
     def _branch(self, nodes: list[ir.Node], name: str) -> ir.Graph:
         outputs = self._own_outputs(nodes)
         graph = ir.Graph([], outputs, nodes=nodes, name=name)
-        declare_ends(self.emitter.context, graph)
+        declare_ends(self.emitter.proofs, graph)
         return graph
 
     def _own_outputs(self, nodes: list[ir.Node]) -> list[ir.Value]:
         """The outputs, each made by one of ``nodes`` for it alone. Adds the copies this takes."""
         unclaimed = {value for node in nodes for value in node.outputs}
-        copies, outputs = Emitter(self.emitter.context), []
+        copies, outputs = Emitter(self.emitter.proofs), []
         for value in self.outputs:
             outputs.append(value if value in unclaimed else copies.op("Identity", value))
             unclaimed.discard(value)
@@ -67,7 +67,7 @@ class Fragment:
 
         Each of ``readers`` is the only reader of one output, and is replaced along with it.
         """
-        graph, inferencer = old.graph, self.emitter.context.inferencer
+        graph, inferencer = old.graph, self.emitter.proofs.inferencer
         assert graph is not None
         results = self._own_outputs(self.emitter.nodes)
         graph.insert_before(old, self.emitter.keep(results))

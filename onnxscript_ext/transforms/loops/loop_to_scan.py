@@ -8,26 +8,27 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, maximum
-from onnxscript_ext.errors import ShapeError
+from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import Control, LoopView, ScannedInput, StackedOutput, StateValue
+from onnxscript_ext.graphs.producers import made_by, operands, original
 from onnxscript_ext.graphs.walk import is_standard, reads
-from onnxscript_ext.optimizer.context import Context, Declined, made_by, operands, original, require
-from onnxscript_ext.optimizer.emit import Emitter, needed, twin
-from onnxscript_ext.optimizer.fragments import Fragment
-from onnxscript_ext.optimizer.normalize.equal_batches import keeps_shape
-from onnxscript_ext.optimizer.normalize.invariants import invariant_nodes
-from onnxscript_ext.optimizer.normalize.row_reads import RowFinder, RowSource
-from onnxscript_ext.optimizer.normalize.zero_steps import entry_conditions, scalar, without_steps
-from onnxscript_ext.optimizer.schedule.steps import SizeSources
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.simplifier.evaluation import FLOATS
+from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.loops.equal_batches import keeps_shape
+from onnxscript_ext.transforms.loops.invariants import invariant_nodes
+from onnxscript_ext.transforms.loops.row_reads import RowFinder, RowSource
+from onnxscript_ext.transforms.loops.zero_steps import entry_conditions, scalar, without_steps
+from onnxscript_ext.transforms.size_sources import SizeSources
 
 _SPLITTABLE = (*FLOATS, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL)
 
 
-def loop_to_scan(context: Context, view: LoopView) -> LoopView:
+def loop_to_scan(proofs: Proofs, view: LoopView) -> LoopView:
     """Replace the Loop, guarded if it may not run, and return the Scan. Raises ``Declined``."""
-    conversion = _Conversion(context, view)
+    conversion = _Conversion(proofs, view)
     try:
         return conversion.run()
     except (Declined, ShapeError) as reason:
@@ -37,22 +38,22 @@ def loop_to_scan(context: Context, view: LoopView) -> LoopView:
 
 
 class _Conversion:
-    def __init__(self, context: Context, view: LoopView) -> None:
-        self._context, self._view = context, view
+    def __init__(self, proofs: Proofs, view: LoopView) -> None:
+        self._proofs, self._view = proofs, view
         self._control = require(view.control, "it is no Loop")
-        self._facts = require(context.inferencer.loops.get(view.node), "its types are not known")
-        self.outer, self.inner = Emitter(context), Emitter(context)
+        self._facts = require(proofs.inferencer.loops.get(view.node), "its types are not known")
+        self.outer, self.inner = Emitter(proofs), Emitter(proofs)
         self._renamed: dict[ir.Value, ir.Value] = {}
-        self._invariant = invariant_nodes(context, view)
+        self._invariant = invariant_nodes(proofs, view)
         self._fixed = [*reads(view.node), *(v for node in self._invariant for v in node.outputs)]
         self._scanned: dict[RowSource, ScannedInput] = {}
 
     def run(self) -> LoopView:
-        context, view = self._context, self._view
-        items = {state.final: item for state in view.states if (item := _appended(context, state))}
+        proofs, view = self._proofs, self._view
+        items = {state.final: item for state in view.states if (item := _appended(proofs, state))}
         carried = [state for state in view.states if state.final not in items]
         listed = list(items.values())
-        for dtype in (context.tensor(item).dtype for item in listed):
+        for dtype in (proofs.type_of(item).dtype for item in listed):
             require(dtype in _SPLITTABLE, f"onnxruntime has no SplitToSequence for {dtype}")
         items.update((part.outer, part.inner) for part in view.stacked)
         self._require_steady(carried, list(items.values()))
@@ -60,59 +61,59 @@ class _Conversion:
 
         fragment = Fragment(self.outer, list(scan.node.outputs), entry_conditions(self.outer, view))
         if fragment.conditions:
-            fragment = fragment.otherwise(without_steps(context, view, carried, listed))
+            fragment = fragment.otherwise(without_steps(proofs, view, carried, listed))
         results = {state.final: state.initial for state in view.states}  # For those nobody reads.
         results.update(zip([*(s.final for s in carried), *items], fragment.outputs, strict=True))
         for final in (state.final for state in view.states if state.final in items):
             results[final] = self.outer.op("SplitToSequence", results[final], keepdims=0)
         outputs = [results[value] for value in view.node.outputs]
         for value in Fragment(self.outer, outputs).replace(view.node):
-            _skip_sequence(context, value)
+            _skip_sequence(proofs, value)
         return scan
 
     def _require_steady(self, carried: list[StateValue], collected: list[ir.Value]) -> None:
-        context = self._context
-        symbols = context.symbols(self._fixed)
+        proofs = self._proofs
+        symbols = proofs.symbols(self._fixed)
         for state in carried:
-            steady = keeps_shape(context, state.initial, state.inner, state.updated)
+            steady = keeps_shape(proofs, state.initial, state.inner, state.updated)
             require(steady, f"its state `{state.inner.name}` is no tensor of a steady shape")
         for value in collected:
-            steady = context.is_steady(value, symbols)
+            steady = proofs.is_steady(value, symbols)
             require(steady, f"the shape of `{value.name}` may change from step to step")
 
     def _trips(self) -> tuple[ir.Value, Dim | None]:
         """The number of steps of a Loop that starts: a scalar, and what is known of it."""
-        context, control, outer = self._context, self._control, reads(self._view.node)
-        if control.trips is not None and _always_continues(context, control):
-            return scalar(self.outer, control.trips), context.tensor(control.trips).scalar
+        proofs, control, outer = self._proofs, self._control, reads(self._view.node)
+        if control.trips is not None and _always_continues(proofs, control):
+            return scalar(self.outer, control.trips), proofs.type_of(control.trips).scalar
         trips = require(self._facts.trips, "its number of steps is not known before it runs")
         for value in outer:
-            found = context.tensor(value)
+            found = proofs.type_of(value)
             is_count = found.dtype == ir.DataType.INT64 and found.rank == 0
             bound = found.scalar if is_count else None
             if bound is not None and maximum(bound, 0) == trips:
                 return value, bound
-        return SizeSources(context, outer).size(self.outer, trips), trips
+        return SizeSources(proofs, outer).size(self.outer, trips), trips
 
     def _scan(
         self, carried: list[StateValue], collected: list[ir.Value]
     ) -> tuple[LoopView, list[StateValue]]:
         """The Scan, and those of the states that it still has to carry."""
-        context, control = self._context, self._control
+        proofs, control = self._proofs, self._control
         for node in self._invariant:
             self.outer.copy(node, self._renamed)
         fixed = set(self._fixed)
         body = [node for node in self._view.body if not fixed.issuperset(node.outputs)]
         count, trips = self._trips()
-        finder = RowFinder(context, self._facts.step, trips)
+        finder = RowFinder(proofs, self._facts.step, trips)
         from_outside = [n for n in body if n.inputs and n.inputs[0] in fixed]
         rows = {n.outputs[0]: found for n in from_outside if (found := finder.find(n))}
-        impure = [value for node in body if not context.is_pure(node) for value in node.outputs]
+        impure = [value for node in body if not proofs.is_pure(node) for value in node.outputs]
         carried, nodes, used = _live(body, carried, [*collected, *impure], rows)
 
         for value in (control.counter, *(state.inner for state in carried)):
-            self._renamed[value] = twin(context, value)
-        going = np.ones([1] * len(context.shape(control.inner_condition)), bool)
+            self._renamed[value] = twin(proofs, value)
+        going = np.ones([1] * len(proofs.required_shape(control.inner_condition)), bool)
         self._renamed[control.inner_condition] = self.inner.constant(going)
         for value, found in rows.items():
             if value in used:
@@ -127,12 +128,12 @@ class _Conversion:
         if control.counter in used or not scanned:
             # Without Abs, onnxruntime makes a Slice of a Gather by it, which hides a bad index.
             counts = self.outer.op("Abs", self.outer.op("Range", 0, count, 1))
-            axes = range(1, 1 + len(context.shape(control.counter)))
+            axes = range(1, 1 + len(proofs.required_shape(control.counter)))
             scanned.append(
                 ScannedInput(self.outer.unsqueeze(counts, axes), self._new(control.counter))
             )
         states = [
-            StateValue(s.initial, self._new(s.inner), self._new(s.updated), twin(context, s.final))
+            StateValue(s.initial, self._new(s.inner), self._new(s.updated), twin(proofs, s.final))
             for s in carried
         ]
         stacked = [
@@ -140,7 +141,7 @@ class _Conversion:
         ]
         require(bool(states or stacked), "nothing reads its results")
         scan = self.outer.scan(self.inner.nodes, states, scanned, stacked)
-        context.inferencer.infer_node(scan.node)
+        proofs.inferencer.infer_node(scan.node)
         return scan, carried
 
     def _new(self, value: ir.Value) -> ir.Value:
@@ -148,13 +149,13 @@ class _Conversion:
 
     def _read_row(self, value: ir.Value, rows: RowSource) -> None:
         """Take a value from a scanned input."""
-        shape = list(self._context.shape(rows.tensor))
+        shape = list(self._proofs.required_shape(rows.tensor))
         del shape[rows.axis]
         if rows not in self._scanned:
-            self._context.set_shape(row := ir.Value(name=value.name), rows.tensor, shape)
+            self._proofs.set_shape(row := ir.Value(name=value.name), rows.tensor, shape)
             whole = self.outer.move_axis(self._new(rows.tensor), rows.axis, 0)
             self._scanned[rows] = ScannedInput(whole, row, 0, rows.reverse)
-        added = range(rows.axis, rows.axis + len(self._context.shape(value)) - len(shape))
+        added = range(rows.axis, rows.axis + len(self._proofs.required_shape(value)) - len(shape))
         self._renamed[value] = self.inner.unsqueeze(self._scanned[rows].inner, added)
 
 
@@ -176,15 +177,15 @@ def _live(
         used = now
 
 
-def _always_continues(context: Context, control: Control) -> bool:
+def _always_continues(proofs: Proofs, control: Control) -> bool:
     result = original(control.updated_condition)
     unchanged = result is control.inner_condition or result is control.condition
-    return unchanged or context.tensor(result).data == (1,)
+    return unchanged or proofs.type_of(result).data == (1,)
 
 
-def _appended(context: Context, state: StateValue) -> ir.Value | None:
+def _appended(proofs: Proofs, state: StateValue) -> ir.Value | None:
     """What each step appends, if the state is a list that starts empty and no step reads."""
-    found = context.inferencer.type_of(state.initial)
+    found = proofs.inferencer.type_of(state.initial)
     insert = made_by(original(state.updated), "SequenceInsert")
     if not isinstance(found, SequenceType) or found.length != 0 or insert is None:
         return None
@@ -194,18 +195,18 @@ def _appended(context: Context, state: StateValue) -> ir.Value | None:
     return item if sequence is state.inner and unread and not position else None
 
 
-def _skip_sequence(context: Context, sequence: ir.Value) -> None:
+def _skip_sequence(proofs: Proofs, sequence: ir.Value) -> None:
     """Let those who join a sequence that we split from a stack take the stack itself."""
     split = made_by(sequence, "SplitToSequence")
     for user in dict.fromkeys(sequence.consumers()):
         if split is None or not is_standard(user, "ConcatFromSequence"):
             continue
-        (stack,), emit = operands(split), Emitter(context)
-        rank, axis = len(context.shape(stack)), user.attributes.get_int("axis", 0)
+        (stack,), emit = operands(split), Emitter(proofs)
+        rank, axis = len(proofs.required_shape(stack)), user.attributes.get_int("axis", 0)
         if user.attributes.get_int("new_axis", 0):
             if -rank <= axis < rank:
                 Fragment(emit, [emit.move_axis(stack, 0, axis)]).replace(user)
-        elif -rank < axis < rank - 1 and context.opset >= 14:
+        elif -rank < axis < rank - 1 and proofs.opset >= 14:
             axis %= rank - 1
             moved = emit.move_axis(stack, 0, axis)
             Fragment(emit, [emit.merge_axes(moved, axis)]).replace(user)

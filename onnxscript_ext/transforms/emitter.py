@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import (
     LoopView,
@@ -16,8 +17,9 @@ from onnxscript_ext.graphs.loops import (
     StateValue,
     rebuild_loop,
 )
+from onnxscript_ext.graphs.producers import made_by
 from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, has_body, reads
-from onnxscript_ext.optimizer.context import Context, made_by, require
+from onnxscript_ext.shapes.proofs import Proofs
 
 Operand = ir.Value | int | Sequence[int] | None
 """Python integers stand for INT64 constants."""
@@ -26,8 +28,8 @@ Operand = ir.Value | int | Sequence[int] | None
 class Emitter:
     """A list of typed nodes that belong to no graph yet."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, proofs: Proofs) -> None:
+        self.proofs = proofs
         self.nodes: list[ir.Node] = []
         self._constants: dict[int | tuple[int, ...], ir.Value] = {}
 
@@ -48,7 +50,7 @@ class Emitter:
         for output in node.outputs:
             output.name = op_type.lower()
         self.nodes.append(node)
-        self.context.inferencer.infer_node(node)
+        self.proofs.inferencer.infer_node(node)
         return node
 
     def value(self, operand: ir.Value | int | Sequence[int]) -> ir.Value:
@@ -64,7 +66,7 @@ class Emitter:
 
     def number(self, number: float, like: ir.Value) -> ir.Value:
         """A scalar with the dtype of ``like``."""
-        dtype = self.context.tensor(like).dtype or ir.DataType.FLOAT
+        dtype = self.proofs.type_of(like).dtype or ir.DataType.FLOAT
         return self.constant(np.array(number, dtype.numpy()))
 
     def unsqueeze(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
@@ -79,7 +81,7 @@ class Emitter:
     def _with_axes(self, op_type: str, value: ir.Value, axes: list[int], **more: int) -> ir.Value:
         if not axes:
             return value
-        if self.context.opset < 13:
+        if self.proofs.opset < 13:
             return self.op(op_type, value, axes=axes, **more)
         return self.op(op_type, value, axes, **more)
 
@@ -88,21 +90,21 @@ class Emitter:
 
     def cut(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
         """A range along an axis."""
-        if start == 0 and stop == self.context.shape(value)[axis]:
+        if start == 0 and stop == self.proofs.required_shape(value)[axis]:
             return value
         return self.op("Slice", value, [start], [stop], [axis])
 
     def flip(self, value: ir.Value) -> ir.Value:
         """Reverse the first axis."""
         flipped = self.op("Slice", value, [-1], [-TO_THE_END], [0], [-1])
-        if (shape := self.context.tensor(value).shape) is not None:
-            self.context.set_shape(flipped, value, shape)
+        if (shape := self.proofs.type_of(value).shape) is not None:
+            self.proofs.set_shape(flipped, value, shape)
         return flipped
 
     def move_axis(self, value: ir.Value, source: int, target: int) -> ir.Value:
         if source == target:
             return value
-        order = list(range(len(self.context.shape(value))))
+        order = list(range(len(self.proofs.required_shape(value))))
         require(
             all(-len(order) <= a < len(order) for a in (source, target)), "an axis is out of range"
         )
@@ -122,9 +124,9 @@ class Emitter:
         sizes = self.dims(value, axis, axis + 1), self.dims(value, axis + 1, axis + 2)
         merged = self.op("Mul", *sizes)
         result = self.reshape(value, self.dims(value, 0, axis), merged, self.dims(value, axis + 2))
-        shape = list(self.context.shape(value))
+        shape = list(self.proofs.required_shape(value))
         shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
-        self.context.set_shape(result, value, shape)
+        self.proofs.set_shape(result, value, shape)
         return result
 
     def copy(self, node: ir.Node, renamed: dict[ir.Value, ir.Value]) -> ir.Node:
@@ -135,7 +137,7 @@ class Emitter:
             else attribute
             for name, attribute in node.attributes.items()
         ]
-        outputs = [twin(self.context, value) for value in node.outputs]
+        outputs = [twin(self.proofs, value) for value in node.outputs]
         new = ir.Node(
             node.domain,
             node.op_type,
@@ -153,7 +155,7 @@ class Emitter:
                     reader.replace_input_with(index, renamed[value])
         self.nodes.append(new)
         if has_body(new):
-            self.context.inferencer.infer_node(new)
+            self.proofs.inferencer.infer_node(new)
         renamed.update(zip(node.outputs, outputs, strict=True))
         return new
 
@@ -169,9 +171,9 @@ class Emitter:
         view = LoopView(ir.Node("", "Scan", [], name=""), body, states, scanned, stacked, None)
         self.nodes.append(rebuild_loop(view))
         for node in body:
-            if node.op_type == "Identity" and node.outputs[0] not in self.context.inferencer.types:
-                self.context.inferencer.infer_node(node)
-        declare_ends(self.context, body)
+            if node.op_type == "Identity" and node.outputs[0] not in self.proofs.inferencer.types:
+                self.proofs.inferencer.infer_node(node)
+        declare_ends(self.proofs, body)
         return view
 
     def keep(self, results: Iterable[ir.Value]) -> list[ir.Node]:
@@ -183,10 +185,10 @@ class Emitter:
         return kept
 
 
-def declare_ends(context: Context, graph: ir.Graph) -> None:
+def declare_ends(proofs: Proofs, graph: ir.Graph) -> None:
     """Some runtimes need a body's types. Simplifying fills in the dimensions that are proved."""
     for value in (*graph.inputs, *graph.outputs):
-        found = context.tensor(value)
+        found = proofs.type_of(value)
         if found.dtype is not None:
             value.type = ir.TensorType(found.dtype)
         # A Loop that does not run takes the shapes that are declared of its outputs for its own.
@@ -194,10 +196,10 @@ def declare_ends(context: Context, graph: ir.Graph) -> None:
             value.shape = ir.Shape([None] * found.rank)
 
 
-def twin(context: Context, value: ir.Value) -> ir.Value:
+def twin(proofs: Proofs, value: ir.Value) -> ir.Value:
     """A new value with the name and the type of this one."""
     new = ir.Value(name=value.name, type=value.type, shape=value.shape)
-    context.inferencer.types[new] = context.inferencer.type_of(value)
+    proofs.inferencer.types[new] = proofs.inferencer.type_of(value)
     return new
 
 

@@ -1,0 +1,1 @@
+"""Turning a Loop into a Scan, which the optimiser and other transforms build on."""

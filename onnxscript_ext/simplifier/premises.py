@@ -16,6 +16,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, symbol, symbols_of
 from onnxscript_ext.dims.assumptions import equated_symbols, for_each_bearer, parse_assumptions
 from onnxscript_ext.dims.expr import name_of
+from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.findings import Requirement
 from onnxscript_ext.shapes.inferencer import Inferencer
@@ -31,7 +32,7 @@ from onnxscript_ext.shapes.types import (
     symbols_in,
     without_contents,
 )
-from onnxscript_ext.simplifier.workspace import Workspace, input_of
+from onnxscript_ext.simplifier.workspace import Workspace
 
 # onnxruntime refuses unequal sizes in these, even in empty tensors, which Concat lets pass.
 _CHECKING_SIZES = ("Gemm", "MatMul", "Scan")

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.outputs import take_over
-from onnxscript_ext.graphs.producers import input_of as input_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach
 from onnxscript_ext.operators.definitions import opset_version

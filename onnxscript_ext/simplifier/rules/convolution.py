@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.tensors import derive
 from onnxscript_ext.simplifier.evaluation import FLOATS
 from onnxscript_ext.simplifier.rules.folding import fits
 from onnxscript_ext.simplifier.rules.no_ops import adds_no_size
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
-from onnxscript_ext.simplifier.workspace import Workspace, input_of
+from onnxscript_ext.simplifier.workspace import Workspace
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _NEGLIGIBLE = 1e-19  # Training leaves such weights in dead channels. They may underflow.

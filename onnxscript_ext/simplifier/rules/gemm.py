@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.simplifier.evaluation import FLOATS
 from onnxscript_ext.simplifier.rules.chains import order_of
 from onnxscript_ext.simplifier.rules.no_ops import adds_no_size
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
-from onnxscript_ext.simplifier.workspace import Workspace, input_of
+from onnxscript_ext.simplifier.workspace import Workspace
 
 
 def _can_be_gemm(product: ir.Node, work: Workspace) -> bool:

@@ -6,11 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.simplifier.evaluation import VIEWS
 from onnxscript_ext.simplifier.rules.chains import order_of
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
-from onnxscript_ext.simplifier.workspace import Workspace, input_of, is_used
+from onnxscript_ext.simplifier.workspace import Workspace, is_used
 
 # The neutral element, and the inputs at which it is one.
 _NEUTRAL = {

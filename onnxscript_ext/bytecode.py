@@ -1,10 +1,35 @@
-"""Reading from the bytecode how many results a call is unpacked into."""
+"""Reading Python's code objects: the names that they use, and what they do with a result."""
 
 from __future__ import annotations
 
 import dis
 import functools
+from collections.abc import Iterator
 from types import CodeType
+
+PREFIX = "_ox_"  # One underscore, because Python mangles names with two inside a class.
+"""Starts every name that rewritten code adds to the user's."""
+
+ITEM = PREFIX + "item"
+"""The first parameter of every function that is made from a block or an operand."""
+
+
+def is_block(code: CodeType) -> bool:
+    """Whether the rewrite made this code from a block or an operand of the user's function."""
+    return code.co_varnames[:1] == (ITEM,)
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the functions defined in it at any depth."""
+    yield code
+    for item in code.co_consts:
+        if isinstance(item, CodeType):
+            yield from nested_codes(item)
+
+
+def global_names(code: CodeType) -> dict[str, None]:
+    """Every name that the code or a function in it may look up as a global."""
+    return dict.fromkeys(name for inner in nested_codes(code) for name in inner.co_names)
 
 
 def unpacked_count(code: CodeType, offset: int) -> int | None:

@@ -1,24 +1,45 @@
-"""Nestings of tuples, named tuples, lists and dicts."""
+"""Walking and rebuilding nestings of tuples, named tuples, lists, dicts and registered types."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import TypeMismatch
-from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.tensor import Tensor
 
 Path = tuple[Any, ...]
 
 
 class Field(str):
-    """The name of a named tuple's item, as a step of a path."""
+    """The name of an attribute, such as a named tuple's item, as a step of a path."""
+
+
+class _Container(NamedTuple):
+    children: Callable[[Any], Iterable[tuple[Any, Any]]]
+    rebuild: Callable[[Any, list[Any]], Any]
+
+
+_REGISTERED: dict[type, _Container] = {}
+
+
+def register(
+    container: type,
+    children: Callable[[Any], Iterable[tuple[Any, Any]]],
+    rebuild: Callable[[Any, list[Any]], Any],
+) -> None:
+    """Treat instances of exactly this type as containers.
+
+    ``children(tree)`` gives each key with its part, and ``rebuild(tree, parts)`` gives a new
+    container like ``tree`` that holds other parts, in the same order.
+    """
+    _REGISTERED[container] = _Container(children, rebuild)
 
 
 def children(tree: Any) -> list[tuple[Any, Any]] | None:
     """The keys and parts of a container, or None for a leaf."""
+    if type(tree) in _REGISTERED:
+        return list(_REGISTERED[type(tree)].children(tree))
     if isinstance(tree, dict):
         return list(tree.items())
     if isinstance(tree, tuple) and hasattr(tree, "_fields"):
@@ -28,12 +49,14 @@ def children(tree: Any) -> list[tuple[Any, Any]] | None:
 
 def rebuilt(tree: Any, parts: list[Any]) -> Any:
     """A container like ``tree`` with other parts."""
+    if type(tree) in _REGISTERED:
+        return _REGISTERED[type(tree)].rebuild(tree, parts)
     if isinstance(tree, dict):
         copy = tree.copy()
         copy.update(zip(tree, parts, strict=True))
         return copy
     if isinstance(tree, list):
-        return TrackedList(parts) if isinstance(tree, TrackedList) and active_engine() else parts
+        return parts
     return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
 
 
@@ -56,8 +79,8 @@ def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Each list and dict, with the keys that lead to it."""
     if isinstance(tree, list | dict):
         yield path, tree
-    if isinstance(tree, TrackedList):  # Looking is not reading.
-        tree = tree.raw()
+    if isinstance(tree, list):
+        tree = list.copy(tree)  # A script's list must not count this look as a read.
     for key, part in children(tree) or ():
         yield from mutables(part, (*path, key))
 
@@ -101,9 +124,12 @@ def same_nesting(a: Any, b: Any) -> bool:
     """Whether two containers have the same keys, and are not a dict and a sequence."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys()
-    both_sequences = isinstance(a, list | tuple) and isinstance(b, list | tuple)
-    fields = {getattr(side, "_fields", None) for side in (a, b)} - {None}
-    return both_sequences and len(a) == len(b) and len(fields) < 2
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        fields = {getattr(side, "_fields", None) for side in (a, b)} - {None}
+        return len(a) == len(b) and len(fields) < 2
+    if type(a) is not type(b) or type(a) not in _REGISTERED:
+        return False
+    return dict(children(a) or ()).keys() == dict(children(b) or ()).keys()
 
 
 def matched(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
@@ -111,8 +137,10 @@ def matched(a: Any, b: Any) -> list[tuple[Any, Any, Any]] | None:
     parts = children(a)
     if parts is None or not same_nesting(a, b):
         return None
-    others = [b[key] for key, _ in parts] if isinstance(b, dict) else b
-    return [(key, part, other) for (key, part), other in zip(parts, others, strict=True)]
+    if isinstance(b, list | tuple):
+        return [(key, part, other) for (key, part), other in zip(parts, b, strict=True)]
+    others = dict(children(b) or ())
+    return [(key, part, others[key]) for key, part in parts]
 
 
 def aligned(
@@ -150,10 +178,9 @@ def flat_name(path: Path) -> str:
     return "_".join(map(str, path))
 
 
+@functools.singledispatch
 def outline(value: Any) -> str:
-    """A few words on what a value is, for messages."""
-    if isinstance(value, Tensor):
-        return str(value.type)
+    """Say in a few words what a value is, for a message. A type may register its own words."""
     if isinstance(value, dict):
         return f"a dict with the keys {list(value)}"
     if isinstance(value, list | tuple):

@@ -14,12 +14,13 @@ from onnxscript_ext.control.lengths import active_steps, masked
 from onnxscript_ext.control.loop import BareLoop
 from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan import Scan
-from onnxscript_ext.effects.stacking import move_axis, stack_list
+from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.language.scripts.entry import works_eagerly
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.sizes import integer
+from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Tensor
 
 

@@ -12,8 +12,9 @@ from onnxscript_ext import trees
 from onnxscript_ext.builder.lookup import depends_on_constants_alone
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.stand_ins import Missing, any_like, no_rows, with_dtype_of
+from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import StackedItems, TrackedList
-from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import is_standard
@@ -89,7 +90,7 @@ class Branches:
 
     def _noted(self, copy: Any, *originals: Any) -> Any:
         """A later change to a merged container would miss the one that it stands for."""
-        aliases = self._tracer.aliases
+        aliases = self._tracer.state(Aliases)
         shared = [old for old in originals if self._watch.is_shared(old) or old in aliases]
         if shared:
             aliases.freeze((copy, *shared), self._tracer.here())
@@ -152,7 +153,9 @@ class Branches:
         if len(a) == len(b) and not runs:
             items = [self.merge(path, x, y) for x, y in zip(a, b, strict=True)]
             return lambda: [later() for later in items]
-        stacks = {arm: self._within(arm, stacked, new, 0) for arm, new in enumerate((a, b)) if new}
+        stacks = {
+            arm: self._within(arm, stack_items, new, 0) for arm, new in enumerate((a, b)) if new
+        }
         like = next(iter(stacks.values()))
         first, second = (
             stacks[arm] if arm in stacks else self._within(arm, no_rows, self._tracer, like)

@@ -18,25 +18,17 @@ from onnxscript_ext.control.loop_state import State
 from onnxscript_ext.control.scan import Layout, Scan
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.operators.schemas import Schema
 from onnxscript_ext.shapes.types import UNKNOWN, SequenceType, Type
+from onnxscript_ext.tensors.bodies import is_body, register_graph_maker, register_runner
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.known import python_value
+from onnxscript_ext.tensors.known import explain_unbound, python_value
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.operators import apply, as_sequence
 from onnxscript_ext.tensors.sizes import integer
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
-Runner = Callable[[list[Any], dict[str, Any]], list[Tensor]]
-
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-
-
-def is_body(value: Any) -> bool:
-    """Whether the value can be a graph attribute."""
-    is_function = callable(value) and not isinstance(value, type)
-    return is_function or isinstance(value, onnx.GraphProto | ir.Graph)
 
 
 def as_function(value: Any, role: str) -> Callable[..., Any]:
@@ -44,7 +36,7 @@ def as_function(value: Any, role: str) -> Callable[..., Any]:
     if not is_body(value):
         current = engine()
         if isinstance(current, Tracer) and isinstance(value, Tensor):
-            current.explain_unbound(value, f"used as {role}")
+            explain_unbound(current, value, f"used as {role}")
         what = f"a tensor, {value.type}," if isinstance(value, Tensor) else trees.outline(value)
         raise Refusal(f"{role} must be a graph or function, but {what} is given")
     function: Callable[..., Any] = language.hooks.callee(value)
@@ -222,7 +214,7 @@ def _graph(tracer: Tracer, body: GraphArgument, types: Sequence[Type]) -> ir.Gra
     return builder.close(scope, body.name, [tensor.ir_value for tensor in inputs], outputs)
 
 
-def untyped_graph(name: str, value: Any) -> ir.Graph:
+def _untyped_graph(name: str, value: Any) -> ir.Graph:
     """A body for an operator of which we do not know what it gives the body."""
     if isinstance(value, onnx.GraphProto):
         return ir.serde.deserialize_graph(value)
@@ -236,15 +228,8 @@ def untyped_graph(name: str, value: Any) -> ir.Graph:
     )
 
 
-_RUNNERS: dict[str, tuple[int, Runner]] = {
-    "If": (1, _if),
-    "Loop": (1, _loop),
-    "Scan": (9, _scan),
-    "SequenceMap": (17, _sequence_map),
-}
-
-
-def runner_for(domain: str, schema: Schema) -> Runner | None:
-    """How to carry out an operator whose way of calling its bodies we know."""
-    since, runner = _RUNNERS.get(schema.name, (0, None))
-    return runner if domain == "" and schema.since >= since else None
+register_runner("If", 1, _if)
+register_runner("Loop", 1, _loop)
+register_runner("Scan", 9, _scan)
+register_runner("SequenceMap", 17, _sequence_map)
+register_graph_maker(_untyped_graph)

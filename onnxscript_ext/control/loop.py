@@ -12,7 +12,7 @@ from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.conditions import truth
 from onnxscript_ext.control.loop_node import Body, emit, loop_inputs
 from onnxscript_ext.control.loop_state import LoopState, State, check_unchanged, enters_and_leaves
-from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.tensors.eager import engine
@@ -76,7 +76,7 @@ class BareLoop:
             steps.append(rows)
         if steps:
             return state, [
-                settle_dtype(stacked(list(column), 0)) for column in zip(*steps, strict=True)
+                settle_dtype(stack_items(list(column), 0)) for column in zip(*steps, strict=True)
             ]
         return state, self._no_stacks(state)
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
@@ -34,6 +35,7 @@ from onnxscript_ext.tensors.operands import (
     is_list_of_numbers,
     operand,
 )
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -74,7 +76,8 @@ class LoopState:
         self.state = dict(state)
         self.slots: dict[trees.Path, Slot] = {}
         self.needs_loop = False
-        self._peel_budget = tracer.trials.peeled + _MAX_PEELED_INSIDE if can_peel else -1
+        self._remembered = tracer.state(RememberedState)
+        self._peel_budget = self._remembered.peeled + _MAX_PEELED_INSIDE if can_peel else -1
         self._missing = {name: value for name, value in state.items() if isinstance(value, Missing)}
         self._examples: State = {}
         self._varying: set[str] = set()
@@ -82,7 +85,7 @@ class LoopState:
 
     @property
     def _can_peel(self) -> bool:
-        return self.tracer.trials.peeled <= self._peel_budget
+        return self._remembered.peeled <= self._peel_budget
 
     def fits_scan(self) -> bool:
         """Whether every tensor provably keeps its shape."""
@@ -96,7 +99,7 @@ class LoopState:
 
     def settle(self, trial: Callable[[State], tuple[State, T]]) -> tuple[Scope, T]:
         """Trace the body until its results fit what was assumed of its inputs."""
-        with self.tracer.trials.of_loop(self.tracer.site(), self) as earlier:
+        with self._remembered.of_loop(self.tracer.site(), self) as earlier:
             if earlier is not None:
                 self._start_from(earlier)
             while True:
@@ -127,7 +130,7 @@ class LoopState:
 
     def _try(self, trial: Callable[[State], tuple[State, T]]) -> tuple[Scope, State, T]:
         builder = self.tracer.builder
-        self.tracer.trials.begin()
+        self._remembered.begin()
         with builder.inside(builder.new_scope()) as scope:
             inner: list[Tensor] = []
             for slot in self.slots.values():
@@ -211,8 +214,9 @@ class LoopState:
 
     def _check_division(self, scope: Scope, slot: Slot) -> None:
         """Python would divide a number in the first step, and a tensor, otherwise, in the rest."""
+        divided = self.tracer.state(RunTimeNumbers).divided
         symbol = "/" if is_integer(slot.start.element) else "%"
-        reached = {slot.inner.ir_value} if slot.inner is not None and self.tracer.divided else set()
+        reached = {slot.inner.ir_value} if slot.inner is not None and divided else set()
         for top in scope.nodes if reached else ():
             for node in _inner_first(top):
                 if is_standard(node, "If"):  # Its condition passes no value on.
@@ -220,7 +224,7 @@ class LoopState:
                     reached.update(output for output, *own in arms if not reached.isdisjoint(own))
                 elif not is_standard(node, "Shape", "Size") and not reached.isdisjoint(reads(node)):
                     reached.update(node.outputs)
-        if any(self.tracer.divided.get(value) == symbol for value in reached):
+        if any(divided.get(value) == symbol for value in reached):
             python, onnx = ("np.divide", "op.Div") if symbol == "/" else ("np.mod", "np.fmod")
             raise Refusal(
                 f"`{trees.label(slot.path)}` starts as a Python number and becomes a tensor, "
@@ -287,9 +291,9 @@ class LoopState:
         """After a shape error, find sizes that change, as a history's does that starts empty."""
         narrow = {path: slot.assumed for path, slot in self.slots.items()}
         fixed = {path: _fixed_axes(assumed) for path, assumed in narrow.items()}
-        if not any(fixed.values()) or self.tracer.trials.second_chances == _MAX_SECOND_CHANCES:
+        if not any(fixed.values()) or self._remembered.second_chances == _MAX_SECOND_CHANCES:
             return False
-        self.tracer.trials.second_chances += 1
+        self._remembered.second_chances += 1
         for path, slot in self.slots.items():
             self._vary(slot, fixed[path])
         try:

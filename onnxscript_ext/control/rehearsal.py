@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CellType
 from typing import Any
 
@@ -18,8 +18,9 @@ from onnxscript_ext import trees
 from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.dims.algebra import Dim, substitute
 from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot, read_cell
-from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
@@ -39,6 +40,10 @@ from onnxscript_ext.tensors.tracer import EMPTY, Plan, Restart, Tracer
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
 _MAX_BYTES_COPIED = 2**20  # Little, because every eager call may rehearse.
+
+
+class _Rehearsed(dict[Hashable, Any]):
+    """What the rehearsals of one eager call gave, so that they are not repeated."""
 
 
 def has_numbers(tree: Any) -> bool:
@@ -109,9 +114,10 @@ def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellT
         try:
             with running(tracer):
                 with Watch(tracer, roots, own).over(repeats=False) as appended:
-                    tracer.watches[-1] = ()  # Only the blocks themselves are under a tensor.
+                    # Only the blocks themselves are under a tensor.
+                    tracer.state(OpenWatches)[-1] = ()
                     result = trace()
-                stacks = [(rows, stacked(items, 0)) for rows, items in appended]
+                stacks = [(rows, stack_items(items, 0)) for rows, items in appended]
         except Restart:
             continue
         finally:
@@ -152,15 +158,16 @@ def learn(
     empty = _empty_lists(roots)
     held = [part for root in roots for part in _variables(root)]
     key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
-    if key not in current.rehearsed:
+    rehearsed = current.state(_Rehearsed)
+    if key not in rehearsed:
         try:
             traced = rehearse(trace, roots, own) if can_be_undone(roots) else None
         except Exception:
             traced = None
         if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.
             return _like_if_possible(actual, traced)
-        current.rehearsed[key] = traced, held
-    return _like_if_possible(actual, current.rehearsed[key][0])
+        rehearsed[key] = traced, held
+    return _like_if_possible(actual, rehearsed[key][0])
 
 
 def _variables(function: Any) -> list[Any]:

@@ -14,8 +14,6 @@ class RememberedState:
     def __init__(self) -> None:
         self.second_chances = 0
         self.peeled = 0
-        self.maybe_whole = 0
-        """Counts the floats beside integers that could be whole constants in an unrolled loop."""
         self._open: list[tuple[Hashable, collections.Counter[Hashable]]] = []
         self._findings: dict[Hashable, Any] = {}
 

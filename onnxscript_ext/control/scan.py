@@ -15,7 +15,7 @@ from onnxscript_ext.control.loop_node import Body, emit, row_input
 from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan_state import ScanState, fitted
 from onnxscript_ext.control.stand_ins import no_rows
-from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.tensors.eager import engine
@@ -144,7 +144,7 @@ class Scan:
         columns = list(zip(*steps, strict=True))
         layouts = self.output_layouts(len(columns))
         stacks = [
-            settle_dtype(stacked(list(reversed(column) if backwards else column), axis))
+            settle_dtype(stack_items(list(reversed(column) if backwards else column), axis))
             for column, (axis, backwards) in zip(columns, layouts, strict=True)
         ]
         return state, trees.with_present(outputs, stacks)

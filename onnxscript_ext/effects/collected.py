@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscript_ext import trees
+from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.tensors.engines import active_engine
@@ -60,7 +62,7 @@ class TrackedList(list[Any]):
 
     def note_read(self) -> None:
         tracer = active_engine()
-        if isinstance(tracer, Tracer) and tracer.watches:
+        if isinstance(tracer, Tracer) and tracer.state(OpenWatches):
             self.last_read = tracer.here()
 
     def _refuse(self) -> None:
@@ -107,3 +109,8 @@ _READS = """
 """
 for _name in _READS.split():
     setattr(TrackedList, _name, _guarded(_name))
+
+# Outside any script, a copy is an ordinary list.
+trees.register(
+    TrackedList, enumerate, lambda _, parts: TrackedList(parts) if active_engine() else parts
+)

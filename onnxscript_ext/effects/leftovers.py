@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxscript_ext.effects.snapshots import Snapshot, holds_traced
+from onnxscript_ext.effects.snapshots import Outside, Snapshot, holds_traced
 from onnxscript_ext.graphs.source_lines import SourceLine, lines_of
 from onnxscript_ext.tensors.cautions import warn
 from onnxscript_ext.tensors.locations import is_users
@@ -30,9 +30,10 @@ def put_back(start: Snapshot, tracer: Tracer, definition: SourceLine) -> None:
         if isinstance(change.owner, np.ndarray):
             tracer.builder.weights.copy_from(change.owner)
     start.undo()
+    changed_at = tracer.state(Outside).changed_at
     for change in changes:
         is_stuck = isinstance(change.owner, Iterator)
-        lines = filter(is_users, lines_of(tracer.changed_at.get(id(change.owner), ())))
+        lines = filter(is_users, lines_of(changed_at.get(id(change.owner), ())))
         warn(
             f"{change.name} is changed by the script, but not by the model",
             _FROZEN,

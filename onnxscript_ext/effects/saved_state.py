@@ -25,10 +25,9 @@ import numpy as np
 
 from onnxscript_ext import _later as language
 from onnxscript_ext.builder.large_arrays import Array, LargeArrays
+from onnxscript_ext.bytecode import PREFIX, global_names
 from onnxscript_ext.effects import progress
 from onnxscript_ext.effects.aliases import identical
-from onnxscript_ext.language.rewrite.names import PREFIX
-from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.tensors.tensor import Tensor, Traced
 
 _LIBRARIES = {

@@ -16,8 +16,19 @@ from onnxscript_ext.effects.saved_state import Change, SavedState
 from onnxscript_ext.effects.saved_state import read_cell as read_cell
 from onnxscript_ext.effects.saved_state import write_cell as write_cell
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.tracer import Tracer
+
+
+class Outside:
+    """The Python state that the script of a conversion can reach from outside."""
+
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None
+        """That state as it was. Other snapshots build on this one."""
+        self.changed_at: dict[int, Frames] = {}
+        """Where the user's code first changed an object, by the object's id."""
 
 
 class Snapshot(SavedState):
@@ -37,13 +48,14 @@ class Snapshot(SavedState):
         engine = active_engine()
         tracer = engine if isinstance(engine, Tracer) and large is None else None
         self._roots = list(roots)
-        self._offered = tracer.outside if tracer else None
+        self._offered = tracer.state(Outside).snapshot if tracer else None
         self._outside: Snapshot | None = None
         super().__init__(self._roots, own, tracer.plan.large_arrays if tracer else large)
         self._fingerprint = None if large is None else self._take_fingerprint()
-        stale = tracer.outside if tracer and self._offered is None else None
+        stale = tracer.state(Outside).snapshot if tracer and self._offered is None else None
         if tracer and stale and stale._fingerprint and 2 * len(self._reached) > len(stale._reached):
-            tracer.outside = Snapshot(stale._roots, large=self._large)  # At most twice our cost.
+            # This costs at most twice what the snapshot just taken did.
+            tracer.state(Outside).snapshot = Snapshot(stale._roots, large=self._large)
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._reached or self._is_outside(value)

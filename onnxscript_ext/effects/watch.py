@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import StackedItems, TrackedList
-from onnxscript_ext.effects.snapshots import Snapshot
+from onnxscript_ext.effects.open_watches import OpenWatches
+from onnxscript_ext.effects.snapshots import Outside, Snapshot
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.graphs.source_lines import lines_of
 from onnxscript_ext.tensors.locations import describe
@@ -39,7 +41,7 @@ class Watch(Snapshot):
         appended: Appended = []
         reads = {id(items): getattr(items, "last_read", None) for _, items, _ in self.lists}
         parts: list[Snapshot] = []
-        self._tracer.watches.append(self)
+        self._tracer.state(OpenWatches).append(self)
         try:
             yield appended
             parts = self.parts()
@@ -49,7 +51,7 @@ class Watch(Snapshot):
                 error.add_note(_TRACED_ANYWAY)
             raise
         finally:
-            self._tracer.watches.pop()
+            self._tracer.state(OpenWatches).pop()
             self.undo(foreign_lists=not escapes, parts=parts)
 
 
@@ -89,13 +91,14 @@ def was_traced_anyway(error: BaseException) -> bool:
 def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
     """Refuse, at the user's line, a change that the model could not follow."""
     what = "list" if isinstance(value, list) else type(value).__name__
-    tracer.aliases.check_change(value, lambda: Snapshot(tracer.variables()))
+    tracer.state(Aliases).check_change(value, lambda: Snapshot(tracer.variables()))
     is_shared = isinstance(value, type | ModuleType)
-    if not appends and any(is_shared or value in watch for watch in tracer.watches):
+    if not appends and any(is_shared or value in watch for watch in tracer.state(OpenWatches)):
         raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)
     if isinstance(value, np.ndarray) and tracer.builder.weights.overlaps(value):
         raise Refusal("this array is changed after the model has used it", "Change a copy.")
     if isinstance(value, np.ndarray) and tracer.plan.large_arrays.expect_change(value):
         raise Restart
-    if tracer.outside and value in tracer.outside and id(value) not in tracer.changed_at:
-        tracer.changed_at[id(value)] = tracer.here()
+    outside = tracer.state(Outside)
+    if outside.snapshot and value in outside.snapshot and id(value) not in outside.changed_at:
+        outside.changed_at[id(value)] = tracer.here()

@@ -13,7 +13,7 @@ import numpy as np
 from onnxscript_ext import trees
 from onnxscript_ext.tensors.operands import cast, operand, unify
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import RunTimeShape
+from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.tensor import Kind, Tensor, element_of
 
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import less_equal
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.shapes.types import as_tensor
+from onnxscript_ext.tensors.attribute_values import AttributeParameters
 from onnxscript_ext.tensors.eager import Eager, engine
 from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.kept_meanings import warn_of_division, warn_of_remainder
@@ -31,7 +32,9 @@ from onnxscript_ext.tensors.operands import (
     operand,
     unify,
 )
-from onnxscript_ext.tensors.operators import OLDEST_OWN_OPSET, apply
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
@@ -159,10 +162,10 @@ def _becomes_integer(written: Any, number: Tensor, tensor: Tensor) -> bool:
         return is_constant and holds_exactly(tensor.element, number.value)
     tracer = current_tracer()
     assert isinstance(number, Traced)
-    tracer.unroll_maker_of(number.ir_value)
-    tracer.trials.maybe_whole += 1
+    unroll_maker_of(tracer, number.ir_value)
+    tracer.state(RunTimeNumbers).maybe_whole += 1
     # An attribute is a constant in each call, so one function cannot serve them all.
-    return tracer.plan.generic_calls and bool(tracer.attribute_inputs)
+    return tracer.plan.generic_calls and bool(tracer.state(AttributeParameters).without_value)
 
 
 def _counted(truths: Tensor, number: Tensor) -> Tensor:
@@ -195,14 +198,15 @@ def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
         x, y = adapt(x, INT64), adapt(y, INT64)
     tracer = engine()
     if symbol in ("**", "<<") and is_integer(x.element) and isinstance(tracer, Tracer):
-        tracer.python_only += not isinstance(b, Concrete)  # It may outgrow 64 bits.
+        # It may outgrow 64 bits.
+        tracer.state(RunTimeNumbers).python_only += not isinstance(b, Concrete)
     fraction = symbol == "/" or (symbol == "**" and kind is Kind.NUMBER and _may_be_negative(b))
     if as_python and fraction and is_integer(x.element):
         x, y = adapt(x, DOUBLE), adapt(y, DOUBLE)
     result = (as_in_python if as_python else _as_in_onnxscript)(symbol, x, y)
     tensors_differ = symbol == "/" or (symbol == "%" and is_float(x.element))
     if as_python and tensors_differ and isinstance(tracer, Tracer) and isinstance(result, Traced):
-        tracer.divided[result.ir_value] = symbol
+        tracer.state(RunTimeNumbers).divided[result.ir_value] = symbol
     return number_if_known(_of_kind(result, kind))
 
 

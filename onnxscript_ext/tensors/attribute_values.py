@@ -23,6 +23,20 @@ class Reference:
         return self.owner is call
 
 
+class AttributeParameters:
+    """What a conversion knows of the attributes of the function that it is tracing."""
+
+    def __init__(self) -> None:
+        self.call: object = None
+        """The call of a model-local function whose body is being traced."""
+        self.without_value: dict[ir.Value, ir.Attr] = {}
+        """The attribute parameters that have no value, by the tensors that stand for them."""
+
+    def holds(self, reference: Reference) -> bool:
+        """Whether the reference is to an attribute of the call that is being traced."""
+        return reference.holds_in(self.call)
+
+
 class _Int(Reference, int):
     pass
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,8 @@ _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 _IR_VERSION = 10
 
 
-class Eager:
+class Eager(Engine):
     """The engine of one call of a script from Python."""
-
-    def __init__(self) -> None:
-        self.rehearsed: dict[Hashable, Any] = {}
-        """What the rehearsals of branches and loops gave, so that they are not repeated."""
 
     def version_for(self, domain: str, version: int | None) -> int:
         return DEFAULT_OPSET if version is None else version

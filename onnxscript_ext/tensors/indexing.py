@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.known import number_if_known
@@ -180,9 +179,10 @@ def _sliced_backwards(
 def _sliced_either_way(
     tensor: Tensor, axis: int, start: Number | None, stop: Number | None, step: Tensor
 ) -> Tensor:
-    result: Tensor = language.conditions.choose(
-        step > 0,
-        lambda: apply("Slice", tensor, [_or(start, 0)], [_or(stop, _LAST)], [axis], [step]),
-        lambda: _sliced_backwards(tensor, axis, start, stop, step),
-    )
-    return result
+    def forwards() -> Tensor:
+        return apply("Slice", tensor, [_or(start, 0)], [_or(stop, _LAST)], [axis], [step])
+
+    def backwards() -> Tensor:
+        return _sliced_backwards(tensor, axis, start, stop, step)
+
+    return apply("If", step > 0, then_branch=forwards, else_branch=backwards)

@@ -15,6 +15,7 @@ from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import as_tensor
 from onnxscript_ext.tensors import cautions
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.known import UntypedInputs
 from onnxscript_ext.tensors.tensor import Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -73,7 +74,7 @@ def warn_of_power(exponent: Tensor) -> None:
 def _warn(reason: str, *advice: str) -> None:
     """A function that is exported with no types is onnxscript's in every way, and is let be."""
     tracer = engine()
-    if isinstance(tracer, Tracer) and tracer.plan.generic_calls and tracer.untyped_inputs:
+    if isinstance(tracer, Tracer) and tracer.plan.generic_calls and tracer.state(UntypedInputs):
         return
     cautions.warn(reason, *advice)
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import LimitReached, Refusal
 from onnxscript_ext.shapes.types import OptionalType
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.run_time_numbers import unroll_maker_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -25,6 +28,14 @@ _ADVICE = {
 }
 
 
+class UntypedInputs(set[ir.Value]):
+    """The parameters that a conversion takes to be tensors only because nothing else was said."""
+
+
+class WithoutSource(list[str]):
+    """The names of the running functions that could not be rewritten, innermost last."""
+
+
 def python_value(tensor: Tensor, use: str) -> Array:
     """The tensor's value, or a refusal that says what it was needed for."""
     current = engine()
@@ -33,12 +44,31 @@ def python_value(tensor: Tensor, use: str) -> Array:
         return value
     advice = [_ADVICE.get(use, _MAKE_IT_KNOWN)]
     if isinstance(current, Tracer) and isinstance(tensor, Traced):
-        current.explain_unbound(tensor, f"used as {use}")
+        explain_unbound(current, tensor, f"used as {use}")
         if tensor.kind is not Kind.TENSOR:
-            current.unroll_maker_of(tensor.ir_value)
-        advice = current.missing_source() or advice
+            unroll_maker_of(current, tensor.ir_value)
+        advice = _missing_source(current) or advice
     what = "a tensor" if tensor.kind is Kind.TENSOR else "a size or number"
     raise Refusal(f"{what} known only at run time is used as {use}", *advice)
+
+
+def explain_unbound(tracer: Tracer, tensor: Tensor, misuse: str) -> None:
+    """Refuse with advice if the tensor is a parameter that the user may have meant to bind."""
+    if isinstance(tensor, Traced) and tensor.ir_value in tracer.state(UntypedInputs):
+        name = tensor.ir_value.name
+        raise Refusal(
+            f"the parameter `{name}` is {misuse}, but is not bound and so counts as a tensor",
+            f"Bind it with .specialize({name}=...) or .to_model_proto({name}=...).",
+        )
+
+
+def _missing_source(tracer: Tracer) -> list[str]:
+    """Advice for a function that Python had to run as it is."""
+    return [
+        f"The source of `{name}` is not available, and `if`, `for` and `while` on tensors "
+        "need it. Define it in a file, or use `cond`, `scan` and `while_loop`."
+        for name in tracer.state(WithoutSource)[-1:]
+    ]
 
 
 def python_length(length: Any) -> int:

@@ -12,25 +12,21 @@ from collections.abc import Iterable, Mapping
 from types import CodeType, FrameType
 
 import numpy as np
-import onnxscript
 
 from onnxscript_ext import errors
+from onnxscript_ext.bytecode import is_block
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.source_lines import Frames, SourceLine, lines_of
-from onnxscript_ext.language.rewrite.names import ITEM
 
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
-_ONNXSCRIPT = os.path.dirname(onnxscript.__file__)
 _CONVERTER = "language transforms numpy_api control effects tensors builder operators".split()  # noqa: SIM905
-_MACHINERY = (
+_machinery = [
     *(os.path.join(_PACKAGE, name, "") for name in _CONVERTER),
     os.path.join(_PACKAGE, "trees.py"),
-    os.path.join(_ONNXSCRIPT, "_internal", ""),
-    os.path.join(_ONNXSCRIPT, "onnx_opset", ""),
     os.path.join(os.path.dirname(np.__file__), ""),
     contextlib.__file__,
     functools.__file__,
-)
+]
 _MAX_CALLERS = 8
 
 Unbound = Mapping[str, tuple[Refusal, Frames]]
@@ -43,7 +39,13 @@ class ScriptShapeError(errors.ConversionError, errors.ShapeError):
 
 @functools.lru_cache(maxsize=1024)
 def _is_machinery(filename: str) -> bool:
-    return filename.startswith(_MACHINERY)
+    return filename.startswith(tuple(_machinery))
+
+
+def hide_frames_in(folder: str) -> None:
+    """Count the code in this folder as the converter's own, so that no error points at it."""
+    _machinery.append(os.path.join(folder, ""))
+    _is_machinery.cache_clear()
 
 
 def user_frames(entry: FrameType | None) -> list[FrameType]:
@@ -69,7 +71,7 @@ def _calls(frames: Iterable[tuple[CodeType, int]]) -> Frames:
     for frame in frames:
         if not in_block:
             calls.append(frame)
-        in_block = frame[0].co_varnames[:1] == (ITEM,)
+        in_block = is_block(frame[0])
     return tuple(calls)
 
 

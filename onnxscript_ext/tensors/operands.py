@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.tensors.kept_meanings import warn_of_whole_float
+from onnxscript_ext.tensors.opsets import apply_settled
+from onnxscript_ext.tensors.run_time_shape import RunTimeShape
+from onnxscript_ext.tensors.stacking import stack_tensors
 from onnxscript_ext.tensors.tensor import (
     ARRAY_KINDS,
     PYTHON_KINDS,
@@ -63,8 +66,8 @@ def operand(value: Any) -> Tensor:
     if isinstance(value, list | tuple | range):
         if all(isinstance(item, bool | int | float | str) for item in value):
             return Concrete(_from_python(list(value)), Kind.NUMBER, value)
-        return language.lists.stacked(list(value), 0)
-    if isinstance(value, language.sizes.RunTimeShape):
+        return stacked(list(value), 0)
+    if isinstance(value, RunTimeShape):
         return value.sizes
     if isinstance(value, onnx.TensorProto):
         return operand(onnx.numpy_helper.to_array(value))
@@ -75,6 +78,17 @@ def operand(value: Any) -> Tensor:
         f"{what} is given where a tensor is needed",
         *(["Call it, or pass it as a graph attribute, by keyword."] if callable(value) else []),
     )
+
+
+def stacked(items: Sequence[Any], axis: int, runs: Container[int] = ()) -> Tensor:
+    """Stack numbers, arrays and tensors along a new axis, with the kind that they have in common.
+
+    The items at the positions in ``runs`` each hold several, along their first axis.
+    """
+    if not items:
+        raise Refusal("there is nothing to stack, so the result would have no shape")
+    tensors, kind = unify([operand(item) for item in items])
+    return stack_tensors(tensors, axis, runs).of_kind(kind)
 
 
 def _from_python(value: Any) -> Array:
@@ -136,7 +150,7 @@ def cast(tensor: Tensor, element: ir.DataType) -> Tensor:
     tensor = tensor.of_kind(Kind.TENSOR)
     if tensor.element == element:
         return tensor
-    return language.operators.apply("Cast", tensor, to=element)
+    return apply_settled("Cast", tensor, to=element)
 
 
 def adapt_like(tensor: Tensor, like: Tensor, *, is_compared: bool = False) -> Tensor:
@@ -147,11 +161,11 @@ def adapt_like(tensor: Tensor, like: Tensor, *, is_compared: bool = False) -> Te
     if like.element is not None:
         adapted = adapt(tensor, like.element)
         if is_integer(like.element) and is_float(tensor.element) and not is_compared:
-            language.kept.warn_of_whole_float(like.element)
+            warn_of_whole_float(like.element)
         return adapted
     if tensor.element == ir.DataType.STRING:
         return tensor.of_kind(Kind.TENSOR)
-    return language.operators.apply("CastLike", tensor.of_kind(Kind.TENSOR), like)
+    return apply_settled("CastLike", tensor.of_kind(Kind.TENSOR), like)
 
 
 def common_dtype(tensors: Iterable[Tensor]) -> ir.DataType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -10,20 +9,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.bytecode import unpacked_count
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.operators import versions
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import (
     Formal,
     Schema,
     find_schema,
-    first_version,
-    operator_names,
 )
 from onnxscript_ext.shapes.types import innermost
-from onnxscript_ext.tensors.attribute_values import Reference
+from onnxscript_ext.tensors import bodies
+from onnxscript_ext.tensors.attribute_values import AttributeParameters, Reference
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.kept_meanings import warn_of_power
 from onnxscript_ext.tensors.known import python_value
@@ -41,13 +37,10 @@ from onnxscript_ext.tensors.operands import (
     settle_dtype,
     unify,
 )
+from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET, adapt_call, check_exists
 from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
-OLDEST_OWN_OPSET = 13
-"""What we emit for Python's syntax is written for this opset and later ones."""
-
-_DOMAINS_WITH_SCHEMAS = ("", "ai.onnx.ml")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _KEEP_PRECISION = ("Cast", "CastLike")
 
@@ -84,16 +77,16 @@ def call_operator(
     written = version or max(used, OLDEST_OWN_OPSET)
     schema = find_schema(domain, name, written)
     if schema is None:
-        _check_exists(domain, name, version, written)
+        check_exists(domain, name, version, written)
     elif written == used and not kwargs and _needs_no_checks(schema, args):
         return current.run((domain, name, used), args, (), 1)[0]
     inputs, attributes = _bind(schema, args, kwargs)
     if schema and written != used:
-        schema, inputs, attributes = _adapt(schema, written, used, inputs, attributes)
+        schema, inputs, attributes = adapt_call(schema, written, used, inputs, attributes)
 
     if outputs is None and caller and (schema is None or schema.max_outputs > 1):
         outputs = unpacked_count(caller.f_code, caller.f_lasti)
-    if schema and schema.has_bodies and (run := language.bodies.runner_for(domain, schema)):
+    if schema and schema.has_bodies and (run := bodies.runner_for(domain, schema)):
         _check_required(schema, attributes)
         results = run(inputs, attributes)
     else:
@@ -126,19 +119,6 @@ def _check_power(base: Tensor | None, exponent: Tensor | None) -> None:
         return
     if is_integer(base.element) and is_float(exponent.element):
         warn_of_power(exponent)
-
-
-def _check_exists(domain: str, name: str, version: int | None, written: int) -> None:
-    """A domain that onnx has no schemas for may have any operator."""
-    if domain not in _DOMAINS_WITH_SCHEMAS:
-        return
-    since = first_version(name, written) if domain == "" else None
-    current = engine()
-    if since and version is None and isinstance(current, Tracer):
-        current.require_opset(since)
-    close = difflib.get_close_matches(name, operator_names(domain), n=1)
-    advice = [f"It came in opset {since}."] if since else [f"Did you mean {c}?" for c in close]
-    raise Refusal(f"opset {written} has no operator `{name}`", *advice)
 
 
 def _bind(
@@ -179,25 +159,6 @@ def _check_required(schema: Schema, attributes: dict[str, Any]) -> None:
     for key, formal in schema.attributes.items():
         if formal.required and key not in attributes:
             raise Refusal(f"{schema.name} needs the attribute `{key}`")
-
-
-def _adapt(
-    schema: Schema, written: int, used: int, inputs: list[Any], attributes: dict[str, Any]
-) -> tuple[Schema, list[Any], dict[str, Any]]:
-    """The call at the model's opset, which is raised if the operator needs a later one."""
-    target = find_schema("", schema.name, used)
-    if target and target.since == schema.since:
-        return target, inputs, attributes
-    adapted = target and versions.adapt(schema, target, inputs, attributes)
-    if target and adapted:
-        return target, *adapted
-    current = engine()
-    if written > used and isinstance(current, Tracer):
-        current.require_opset(written)
-    raise Refusal(
-        f"{schema.name} of opset {written} means something else in the model's opset {used}",
-        "Use one opset in the script and in all that it calls.",
-    )
 
 
 def _coerce(schema: Schema | None, inputs: list[Any]) -> list[Tensor | None]:
@@ -296,14 +257,15 @@ def attribute_for(name: str, value: Any, wanted: ir.AttributeType | None) -> ir.
     current = engine()
     referred = None
     if isinstance(current, Tracer):
-        if isinstance(value, Reference) and value.holds_in(current.calling):
+        parameters = current.state(AttributeParameters)
+        if isinstance(value, Reference) and parameters.holds(value):
             referred = value.attribute
         elif isinstance(value, Traced):
-            referred = current.attribute_inputs.get(value.ir_value)
+            referred = parameters.without_value.get(value.ir_value)
     if referred is not None and wanted in (None, referred.type):
         return ir.RefAttr(name, referred.name, referred.type)
-    if wanted == ir.AttributeType.GRAPH or (wanted is None and language.bodies.is_body(value)):
-        return ir.AttrGraph(name, language.bodies.untyped_graph(name, value))
+    if wanted == ir.AttributeType.GRAPH or (wanted is None and bodies.is_body(value)):
+        return ir.AttrGraph(name, bodies.untyped_graph(name, value))
     use = f"the attribute `{name}`"
     if isinstance(value, Tensor):
         value = python_value(value, use)

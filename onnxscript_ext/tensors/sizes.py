@@ -13,11 +13,12 @@ import onnx_ir as ir
 from onnxscript_ext.builder.lookup import find_axis
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.expr import atom_of, from_terms
-from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import INT64, cast, is_float, operand
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -41,26 +42,6 @@ class Shape(tuple[Number, ...]):
         return (self == other) ^ True
 
     __hash__ = tuple.__hash__
-
-
-class RunTimeShape:
-    """``x.shape`` where even the rank is unknown, so that it cannot be a tuple."""
-
-    def __init__(self, sizes: Tensor) -> None:
-        self.sizes = sizes
-
-    def __getitem__(self, index: Any) -> Any:
-        part = self.sizes[index]
-        return RunTimeShape(part) if isinstance(index, slice) else as_number(part)
-
-    def _refuse(self, *_: Any) -> Any:
-        raise Refusal(
-            "the rank of this tensor is unknown, so its shape can only be indexed",
-            "Give the script's inputs shapes, or use op.Shape.",
-        )
-
-    __iter__ = __len__ = __eq__ = __add__ = __radd__ = _refuse
-    __hash__ = None  # type: ignore[assignment]
 
 
 def as_number(tensor: Tensor) -> Number:

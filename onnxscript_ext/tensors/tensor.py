@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext import _later as language
+from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
 from onnxscript_ext.tensors.engines import active_engine
@@ -303,3 +304,6 @@ def element_of(dtype: np.dtype[Any]) -> ir.DataType:
         return ir.DataType.STRING if dtype.kind in "OUS" else ir.DataType.from_numpy(dtype)
     except TypeError:
         raise Refusal(f"ONNX has no element type for NumPy's {dtype}") from None
+
+
+trees.outline.register(Tensor, lambda tensor: str(tensor.type))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -15,13 +14,10 @@ from onnxscript_ext.builder.large_arrays import LargeArrays, memory_key
 from onnxscript_ext.builder.local_functions import LocalFunctions
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import LARGEST_CONSTANT, Array, Weights
-from onnxscript_ext.control.remembered_state import RememberedState
+from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.dims.algebra import symbol
-from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.graphs.source_lines import Frames, SourceLine, origin_of
-from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.language.rewrite.source import global_names
+from onnxscript_ext.graphs.source_lines import Frames, origin_of
 from onnxscript_ext.shapes.types import (
     Dims,
     OptionalType,
@@ -33,14 +29,11 @@ from onnxscript_ext.shapes.types import (
     symbols_in,
     without_shape,
 )
-from onnxscript_ext.tensors.attribute_values import Reference
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.attribute_values import AttributeParameters, Reference
+from onnxscript_ext.tensors.engines import Engine, active_engine
 from onnxscript_ext.tensors.locations import current_frames, user_frames
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.tensors.weight_names import WeightNames
-
-if TYPE_CHECKING:
-    from onnxscript_ext.effects.snapshots import Snapshot
 
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
@@ -72,43 +65,33 @@ class Restart(BaseException):
     """The plan has changed. Not an Exception, so that no handler of the user's catches it."""
 
 
-class Tracer:
-    """The engine of one attempt at a conversion."""
+class Tracer(Engine):
+    """Records each operator as a node, for one attempt at a conversion.
+
+    While it is running, computing on tensors adds nodes to its builder:
+
+    >>> import sys
+    >>> from onnxscript_ext.tensors.engines import running
+    >>> tracer = Tracer(Plan(opset=18), sys._getframe())
+    >>> with running(tracer):
+    ...     x = tracer.input("x", TensorType(ir.DataType.FLOAT, (symbol("B"), 3)))
+    ...     y = x @ np.ones((3, 5)) + 1
+    >>> y
+    Tensor(FLOAT[B,5])
+    >>> tracer.value_of(y).producer().op_type
+    'Add'
+
+    The lines that a node comes from are looked for in the frames beneath ``entry``. A
+    ``rehearsal`` is a trace made in eager mode to learn types, and hides the values at hand.
+    """
 
     def __init__(self, plan: Plan, entry: FrameType, *, rehearsal: bool = False) -> None:
+        super().__init__()
         self.plan = plan
         self.builder = Builder(plan.opset, self.require_opset)
         self.builder.weights = Weights(plan.large_arrays)
         self.functions = LocalFunctions(self.builder)
         self.weight_names = WeightNames()
-        self.unbound: dict[str, tuple[Refusal, Frames]] = {}
-        """Why a variable has no value after a branch or loop."""
-        self.untyped_inputs: set[ir.Value] = set()
-        """Parameters that are taken to be tensors only because nothing else was said."""
-        self.attribute_inputs: dict[ir.Value, ir.Attr] = {}
-        """Attribute parameters with no value, by the tensors that stand for them."""
-        self.range_loops: dict[ir.Value, Hashable] = {}
-        """The loop over a Python range that made a value."""
-        self.calling: object = None
-        """The call of a model-local function whose body is being traced."""
-        self.without_source: list[str] = []
-        """The running functions that could not be rewritten."""
-        self.calls: dict[Hashable, Any] = {}
-        """The calls of scripts so far, by the script and the types of its arguments."""
-        self.watches: list[Container[Any]] = []
-        """For each tensor-controlled block that is open, what it must not change."""
-        self.outside: Snapshot | None = None
-        """The state that the script can reach from outside, which other snapshots build on."""
-        self.changed_at: dict[int, Frames] = {}
-        """Where the user's code first changed an object, by the object's id."""
-        self.aliases = Aliases()
-        self.python_only = 0
-        """Counts what works on Python's numbers, but may not on those of a Loop."""
-        self.divided: dict[ir.Value, str] = {}
-        """The results of a `/` or `%` between numbers, which on tensors could be another."""
-        self.rebound: dict[int, tuple[Any, SourceLine]] = {}
-        """By its id, each value that a `+=` in a block has replaced, with that line."""
-        self.trials = RememberedState()
         self._entry = entry
         self._rehearsal = rehearsal
 
@@ -202,41 +185,11 @@ class Tracer:
             "Return it from the body as an output.",
         )
 
-    def explain_unbound(self, tensor: Tensor, misuse: str) -> None:
-        """Refuse with advice if the tensor is a parameter that the user may have meant to bind."""
-        if isinstance(tensor, Traced) and tensor.ir_value in self.untyped_inputs:
-            name = tensor.ir_value.name
-            raise Refusal(
-                f"the parameter `{name}` is {misuse}, but is not bound and so counts as a tensor",
-                f"Bind it with .specialize({name}=...) or .to_model_proto({name}=...).",
-            )
-
-    def unroll_maker_of(self, value: ir.Value) -> None:
-        """Start again with a loop unrolled, if the value might then be known."""
-        pending, seen = collections.deque([value] if self.range_loops else []), {value}
-        while pending:
-            current = pending.popleft()
-            if current in self.range_loops:
-                self.unroll(self.range_loops[current])
-            node = current.producer()
-            if node is not None and node.op_type not in ("Shape", "Size"):
-                fresh = [source for source in reads(node) if source not in seen]
-                seen.update(fresh)
-                pending += fresh
-
     def unroll(self, site: Hashable) -> None:
         """Start again with this loop unrolled."""
         if not self._rehearsal and site not in self.plan.unrolled:
             self.plan.unrolled.add(site)
             raise Restart
-
-    def missing_source(self) -> list[str]:
-        """Advice for a function that Python had to run as it is."""
-        return [
-            f"The source of `{name}` is not available, and `if`, `for` and `while` on tensors "
-            "need it. Define it in a file, or use `cond`, `scan` and `while_loop`."
-            for name in self.without_source[-1:]
-        ]
 
     def _content_of(self, tensor: Tensor) -> ir.Value:
         """As in Python, an optional input that is there is used as it is."""
@@ -262,7 +215,7 @@ class Tracer:
             return self.builder.emit("", "SequenceConstruct", items).outputs[0]
         if tensor.element is None:
             raise Refusal("a sequence or optional from an eager call is used in a conversion")
-        if isinstance(source, Reference) and source.holds_in(self.calling):
+        if isinstance(source, Reference) and self.state(AttributeParameters).holds(source):
             referred = self._refer(source.attribute, tensor.element)
             if referred is not None:
                 return referred

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,12 +23,13 @@ from onnxscript import tensor as onnxscript_tensor
 
 from onnxscript_ext import _later as language
 from onnxscript_ext import trees
+from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.control.interpreter import Replay
 from onnxscript_ext.effects.snapshots import read_cell
-from onnxscript_ext.language.rewrite.source import global_names
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.locations import hide_frames_in
 from onnxscript_ext.tensors.operators import Operator, call_operator
 
 _GENERATED = "onnxscript.onnx_opset"
@@ -38,6 +40,10 @@ TORCH_OPSET = 18
 
 
 # Their operators and functions, called from our scripts
+
+
+for _folder in ("_internal", "onnx_opset"):
+    hide_frames_in(os.path.join(os.path.dirname(onnxscript.__file__), _folder))
 
 
 def operator_of(owner: Any, name: str) -> Operator | None:

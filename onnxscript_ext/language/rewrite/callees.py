@@ -13,7 +13,7 @@ from typing import Any
 from onnxscript import values
 
 from onnxscript_ext import _later as language
-from onnxscript_ext.language.rewrite.source import nested_codes
+from onnxscript_ext.bytecode import nested_codes
 
 _TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 

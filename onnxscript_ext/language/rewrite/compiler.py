@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from onnxscript_ext.bytecode import PREFIX, nested_codes
 from onnxscript_ext.language.rewrite.callees import Callees
-from onnxscript_ext.language.rewrite.names import HOOKS, PREFIX
+from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.nodes import at, statements_in
-from onnxscript_ext.language.rewrite.source import Source, nested_codes
+from onnxscript_ext.language.rewrite.source import Source
 from onnxscript_ext.language.rewrite.transform import RewriteOptions, rewrite_function
 
 _FUNCTION = PREFIX + "function"

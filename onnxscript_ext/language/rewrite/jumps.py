@@ -10,7 +10,8 @@ import ast
 import itertools
 from dataclasses import dataclass
 
-from onnxscript_ext.language.rewrite.names import PREFIX, RESULT, UNRETURNED
+from onnxscript_ext.bytecode import PREFIX
+from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
 from onnxscript_ext.language.rewrite.nodes import (
     Position,
     assign,

@@ -10,9 +10,10 @@ import linecache
 from collections.abc import Iterator
 from types import FrameType
 
+from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.language.rewrite.jumps import lower_jumps
 from onnxscript_ext.language.rewrite.liveness import Liveness
-from onnxscript_ext.language.rewrite.names import PREFIX, RESULT
+from onnxscript_ext.language.rewrite.names import RESULT
 from onnxscript_ext.language.rewrite.nodes import blocks_of
 from onnxscript_ext.language.rewrite.source import parse_text
 

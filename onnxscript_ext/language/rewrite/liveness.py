@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.language.rewrite.jumps import Flags
-from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.rewrite.nodes import blocks_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)

@@ -1,9 +1,6 @@
 """The names that rewritten code adds to the user's."""
 
-PREFIX = "_ox_"  # One underscore, because Python mangles names with two inside a class.
-
-ITEM = PREFIX + "item"
-"""The first parameter of every function that is made from a block or an operand."""
+from onnxscript_ext.bytecode import PREFIX
 
 RESULT = PREFIX + "result"
 """What an early `return` gave."""

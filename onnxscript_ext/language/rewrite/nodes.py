@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from onnxscript_ext.language.rewrite.names import HOOKS, PREFIX
+from onnxscript_ext.bytecode import PREFIX
+from onnxscript_ext.language.rewrite.names import HOOKS
 
 LOAD, STORE = ast.Load(), ast.Store()
 

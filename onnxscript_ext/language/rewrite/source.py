@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 
+from onnxscript_ext.bytecode import nested_codes
+
 _IMPORTED_AT = time.time()
 _PYTEST_ASSERTS = "@pytest_ar"  # pytest compiles tests from a tree of its own.
 
@@ -100,14 +102,6 @@ def parse_text(text: str) -> ast.Module | None:
         return None
 
 
-def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    """The code, and that of the functions defined in it at any depth."""
-    yield code
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from nested_codes(item)
-
-
 def find_source(function: FunctionType) -> Source | None:
     """None for code from standard input or `exec`, and if the file has changed since."""
     code = function.__code__
@@ -164,8 +158,3 @@ def _fingerprint(code: CodeType) -> list[object]:
 
 def _plain_constants(code: CodeType) -> list[object]:
     return [item for item in code.co_consts if not isinstance(item, CodeType)]
-
-
-def global_names(code: CodeType) -> dict[str, None]:
-    """Every name that the code or a function in it may look up as a global."""
-    return dict.fromkeys(name for inner in nested_codes(code) for name in inner.co_names)

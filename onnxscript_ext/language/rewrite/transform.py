@@ -9,10 +9,11 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
+from onnxscript_ext.bytecode import ITEM, PREFIX
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.jumps import leaves_finally, lower_jumps
 from onnxscript_ext.language.rewrite.liveness import Liveness, VariableRoles
-from onnxscript_ext.language.rewrite.names import HOOKS, ITEM, PREFIX
+from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.nodes import (
     LOAD,
     STORE,

@@ -21,7 +21,7 @@ from onnxscript_ext.shapes.types import (
     Type,
     symbols_in,
 )
-from onnxscript_ext.tensors.attribute_values import reference_to
+from onnxscript_ext.tensors.attribute_values import AttributeParameters, reference_to
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.operators import apply, as_sequence, attribute_for
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
+
+
+class _TracedCalls(dict[Hashable, Any]):
+    """The calls of scripts so far, by the script and the types of its arguments."""
 
 
 def call_script(script: Definition, given: dict[str, Any]) -> Any:
@@ -110,7 +114,7 @@ def _call_variant(
     inputs = [tracer.value_of(tensor) for tensor in tensors.values()]
     types = dict(zip(tensors, map(tracer.builder.inferencer.type_of, inputs), strict=True))
     key: Hashable = (script.identity, tuple(types.items()), repr(values))
-    variant, seen = tracer.calls.get(key, (None, None))
+    variant, seen = tracer.state(_TracedCalls).get(key, (None, None))
     if variant is None or not seen.is_unchanged():
         seen = script.snapshot()  # The script may read what has changed since.
         variant = _trace_variant(tracer, script, types, values)
@@ -123,7 +127,7 @@ def _call_variant(
     outer = frozenset().union(tracer.functions.model_symbols, *map(symbols_in, types.values()))
     own_symbols = any(symbols_in(output.type) - outer for output in variant.outputs)
     if not own_symbols and all(value.const_value is not None for value in variant.captured):
-        tracer.calls[key] = variant, seen
+        tracer.state(_TracedCalls)[key] = variant, seen
 
     domain, name, overload = variant.function.identifier()
     count = len(variant.outputs)
@@ -154,8 +158,8 @@ def _trace_variant(
         name: reference_to(attribute, values.get(name, defaults.get(name)), call)
         for name, attribute in actual.items()
     }
-    saved = tracer.calling, builder.inferencer.attributes
-    tracer.calling, builder.inferencer.attributes = call, actual
+    saved = tracer.state(AttributeParameters).call, builder.inferencer.attributes
+    tracer.state(AttributeParameters).call, builder.inferencer.attributes = call, actual
     try:
         with builder.inside(builder.new_scope(is_function=True)) as scope:
             inputs = {name: tracer.input(name, known_type) for name, known_type in types.items()}
@@ -168,7 +172,7 @@ def _trace_variant(
             return (result,)
         graph = builder.close(scope, script.name, scope.inputs, returned)
     finally:
-        tracer.calling, builder.inferencer.attributes = saved
+        tracer.state(AttributeParameters).call, builder.inferencer.attributes = saved
     tracer.version_for(script.domain, None if script.domain == "" else script.opset.version)
     defined = tracer.functions.define(script.domain, script.name, graph, list(declared.values()))
     return _Variant(*defined, result, outputs)
@@ -191,7 +195,7 @@ def _call_by_name(
     key = (script.domain, script.name)
     if (
         script.is_specialised
-        or tracer.calls.setdefault(key, script.identity) is not script.identity
+        or tracer.state(_TracedCalls).setdefault(key, script.identity) is not script.identity
     ):
         return None
     try:

@@ -12,12 +12,15 @@ import numpy as np
 
 from onnxscript_ext import _later as language
 from onnxscript_ext import trees
+from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.leftovers import put_back
+from onnxscript_ext.effects.snapshots import Outside
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.statements.swallowed import warning_of_swallowed
+from onnxscript_ext.language.statements.variables import UnboundVariables
 from onnxscript_ext.tensors.cautions import warning_afterwards
 from onnxscript_ext.tensors.eager import Eager, concrete
 from onnxscript_ext.tensors.engines import active_engine, running
@@ -48,17 +51,17 @@ def convert(
             if earlier is not None:
                 earlier.rewind()
             arrays.forget_inside()
-            earlier = tracer.outside = script.snapshot(arrays)
+            earlier = tracer.state(Outside).snapshot = script.snapshot(arrays)
             arrays.mark_outside()
             with _leaving_as_found(earlier, tracer, script.place):
                 with running(tracer), language.bridge.routing(), collector_paused():
                     result = warning_of_swallowed()(work)(tracer)
-                tracer.aliases.check_unchanged()
+                tracer.state(Aliases).check_unchanged()
             return result
         except Restart:
             continue
         except Exception as error:
-            failure = located(error, script.place, tracer.unbound)
+            failure = located(error, script.place, tracer.state(UnboundVariables))
             cause = None if isinstance(error, Error | NameError | RecursionError) else error
         raise failure from cause
 

@@ -17,6 +17,7 @@ from onnxscript_ext.language.scripts.calls import argument
 from onnxscript_ext.language.scripts.entry import convert
 from onnxscript_ext.language.scripts.interface import add_inputs, collect_outputs, value_parameters
 from onnxscript_ext.shapes.types import OptionalType, declared_type, without_shape
+from onnxscript_ext.tensors.attribute_values import AttributeParameters
 from onnxscript_ext.tensors.operands import BOOL, cast
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Plan, Tracer
@@ -73,7 +74,7 @@ def _attribute_input(tracer: Tracer, attribute: ir.Attr, is_bool: bool) -> Tenso
     assert isinstance(tensor, Traced)
     kind = Kind.TENSOR if attribute.type == ir.AttributeType.TENSOR else Kind.NUMBER
     tensor = cast(tensor, BOOL) if is_bool else tensor
-    tracer.attribute_inputs[tracer.value_of(tensor)] = attribute
+    tracer.state(AttributeParameters).without_value[tracer.value_of(tensor)] = attribute
     return tensor.of_kind(kind)
 
 

@@ -12,17 +12,19 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any, overload
 
 from onnxscript_ext import _later as language
+from onnxscript_ext.bytecode import global_names, nested_codes
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.errors import ConversionError, Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
-from onnxscript_ext.language.rewrite.source import find_source, global_names, nested_codes
+from onnxscript_ext.language.rewrite.source import find_source
 from onnxscript_ext.language.scripts.annotations import check_dtypes, read_annotation
 from onnxscript_ext.language.scripts.entry import run_eagerly
 from onnxscript_ext.language.scripts.rebinding import warn_of_rebound
 from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.known import WithoutSource
 from onnxscript_ext.tensors.tracer import Tracer
 
 _EMPTY = object()
@@ -153,11 +155,11 @@ class Function:
         if self.rewritten or self._is_rewritten or not isinstance(tracer, Tracer):
             result = self._runnable(*args, **kwargs)
         else:
-            tracer.without_source.append(self.__name__)
+            tracer.state(WithoutSource).append(self.__name__)
             try:
                 result = self._runnable(*args, **kwargs)
             finally:
-                tracer.without_source.pop()
+                tracer.state(WithoutSource).pop()
         check_dtypes(annotations.get("return"), result, (f"the result of `{self.__name__}`",))
         return result
 

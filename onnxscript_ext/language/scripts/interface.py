@@ -12,6 +12,7 @@ from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.scripts.annotations import Declared
 from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, TensorType, Type, symbols_in
+from onnxscript_ext.tensors.known import UntypedInputs
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand, settle_dtype
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
@@ -62,7 +63,7 @@ def add_inputs(tracer: Tracer, declared: dict[str, Any]) -> dict[str, Any]:
         name = trees.flat_name(path)
         tensor = tracer.input(name, _with_named_sizes(tracer, name, leaf.type if leaf else UNKNOWN))
         if leaf is None:
-            tracer.untyped_inputs.add(tensor.ir_value)
+            tracer.state(UntypedInputs).add(tensor.ir_value)
         tracer.functions.model_symbols |= symbols_in(tensor.type)
         return tensor
 

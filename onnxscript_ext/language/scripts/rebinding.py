@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.tensors.cautions import warn
 
 _MAX_BYTES_COMPARED = 2**20  # The comparison is made at every call.

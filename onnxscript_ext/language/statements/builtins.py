@@ -35,7 +35,8 @@ from onnxscript_ext.tensors.operands import (
     unify,
 )
 from onnxscript_ext.tensors.operators import apply, call_operator
-from onnxscript_ext.tensors.sizes import RunTimeShape, Shape, as_number, length_of, scalar
+from onnxscript_ext.tensors.run_time_shape import RunTimeShape
+from onnxscript_ext.tensors.sizes import Shape, as_number, length_of, scalar
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 

@@ -12,8 +12,10 @@ import numpy as np
 from onnxscript_ext.effects.watch import was_traced_anyway
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.language.statements import swallowed
+from onnxscript_ext.language.statements.variables import UnboundVariables
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import is_from_ufunc
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -25,7 +27,7 @@ class _Hidden(BaseException):
 def _is_fatal(error: BaseException | None, in_helper: bool) -> bool:
     tracer = active_engine()
     if isinstance(error, NameError) and isinstance(tracer, Tracer):
-        return any(f"'{variable}'" in str(error) for variable in tracer.unbound)
+        return any(f"'{variable}'" in str(error) for variable in tracer.state(UnboundVariables))
     if error is None or was_traced_anyway(error):
         return error is not None
     if in_helper and _is_refusal(error) and not isinstance(error, Refusal):
@@ -49,7 +51,7 @@ def trying() -> None:
     """A handler may be waiting for an error that only Python's own numbers raise."""
     tracer = active_engine()
     if isinstance(tracer, Tracer):
-        tracer.python_only += 1
+        tracer.state(RunTimeNumbers).python_only += 1
 
 
 @contextlib.contextmanager

@@ -14,12 +14,12 @@ import onnx_ir as ir
 
 from onnxscript_ext import _later as language
 from onnxscript_ext import trees
+from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.control import conditions, interpreter
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.interop import bridge
-from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.language.scripts.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.statements import builtins as overloads
 from onnxscript_ext.language.statements import handlers, helpers, lookups
@@ -35,7 +35,7 @@ from onnxscript_ext.language.statements.updates import Updates
 from onnxscript_ext.language.statements.variables import named
 from onnxscript_ext.shapes.types import UNKNOWN
 from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.known import check_not_optional, python_value
+from onnxscript_ext.tensors.known import check_not_optional, explain_unbound, python_value
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
@@ -51,7 +51,7 @@ def callee(function: Any) -> Any:
     if isinstance(function, Tensor):
         tracer = active_engine()
         if isinstance(tracer, Tracer):
-            tracer.explain_unbound(function, "called")
+            explain_unbound(tracer, function, "called")
         raise Refusal(f"a tensor, {function.type}, is called as if it were a graph or function")
     if isinstance(function, onnx.GraphProto | ir.Graph):
         return interpreter.graph_as_function(function)

@@ -13,7 +13,12 @@ from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
 from onnxscript_ext.language.rewrite.names import RESULT, UNRETURNED
-from onnxscript_ext.language.statements.variables import Block, Variables, without_lists
+from onnxscript_ext.language.statements.variables import (
+    Block,
+    UnboundVariables,
+    Variables,
+    without_lists,
+)
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
@@ -70,7 +75,7 @@ def trace_if(
         try:
             merged[name] = _merge(branches, name, results, facts)
         except Refusal as refusal:
-            tracer.unbound[name] = (refusal, tracer.here())
+            tracer.state(UnboundVariables)[name] = (refusal, tracer.here())
             if name == RESULT:
                 raise
     branches.finish()

@@ -14,7 +14,7 @@ from onnxscript_ext.control.loop_node import Body, count_input, emit, loop_input
 from onnxscript_ext.control.loop_state import LoopState, State
 from onnxscript_ext.control.stand_ins import no_rows
 from onnxscript_ext.effects.collected import StackedItems
-from onnxscript_ext.effects.stacking import stacked
+from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.language.statements.iterables import Column, RunTimeIterable
 from onnxscript_ext.language.statements.sharing import as_view
@@ -27,6 +27,7 @@ from onnxscript_ext.language.statements.unrolling import (
 from onnxscript_ext.shapes.types import SequenceType, TensorType
 from onnxscript_ext.tensors.operands import INT64, operand
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -56,7 +57,8 @@ class Loop:
     def trace(self, state: State, *, can_peel: bool = False) -> State:
         """Add the loop to the model, and return the state after it."""
         carried = LoopState(self.tracer, state, can_peel=can_peel)
-        python_only, maybe_whole = self.tracer.python_only, self.tracer.trials.maybe_whole
+        numbers = self.tracer.state(RunTimeNumbers)
+        python_only, maybe_whole = numbers.python_only, numbers.maybe_whole
         columns = () if self.walk is None else self.walk.columns
         tensors = [column.tensor for column in columns if column.tensor is not None]
         carried.needs_loop = self.ends_early or not tensors or any(t.dims is None for t in tensors)
@@ -70,14 +72,14 @@ class Loop:
             useful = (is_counted and has_tensor_work(carried, appended)) or tensor_can_end(
                 carried, body
             )
-            inexact = self.tracer.python_only > python_only or may_outgrow(carried)
-            may_change_dtype = self.tracer.trials.maybe_whole > maybe_whole
+            inexact = numbers.python_only > python_only or may_outgrow(carried)
+            may_change_dtype = numbers.maybe_whole > maybe_whole
             if not useful or (is_counted and inexact) or may_change_dtype:
                 raise BetterUnrolled
 
         for _, items in appended:
             with self.tracer.builder.inside(scope):
-                rows = operand(items[0]) if _is_one_row(items) else stacked(items, 0)
+                rows = operand(items[0]) if _is_one_row(items) else stack_items(items, 0)
             if _is_one_row(items):
                 body.stacked.append(rows)
             else:
@@ -87,7 +89,7 @@ class Loop:
         self._append(appended, stacks, finals[count:], body)
         if self.site is not None:
             made = (final.ir_value for final in finals if isinstance(final, Traced))
-            self.tracer.range_loops.update(dict.fromkeys(made, self.site))
+            numbers.range_loops.update(dict.fromkeys(made, self.site))
         return carried.rebuilt(finals[:count])
 
     def _trial(self, carried: LoopState, state: State) -> tuple[State, tuple[Body, Appended]]:

@@ -18,9 +18,12 @@ from onnxscript_ext import trees
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.loop_state import FirstStepDiffers, State
 from onnxscript_ext.control.rehearsal import has_empty_list, has_numbers, learn
+from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects import aliases
+from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.effects.watch import Watch, check_change
 from onnxscript_ext.errors import Refusal, TypeMismatch
@@ -39,10 +42,16 @@ from onnxscript_ext.language.statements.iterables import (
 from onnxscript_ext.language.statements.loop_lowering import Loop
 from onnxscript_ext.language.statements.sharing import as_view
 from onnxscript_ext.language.statements.unrolling import BetterUnrolled, allows_unrolling
-from onnxscript_ext.language.statements.updates import warn_if_seen
-from onnxscript_ext.language.statements.variables import Block, Variables, without_lists
+from onnxscript_ext.language.statements.updates import ReboundValues, warn_if_seen
+from onnxscript_ext.language.statements.variables import (
+    Block,
+    UnboundVariables,
+    Variables,
+    without_lists,
+)
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
@@ -224,7 +233,7 @@ class _Statement:
             self._trace(tracer, walk, condition, site, can_peel=True, on_tensor=on_tensor)
         except FirstStepDiffers:
             self._variables.write(before)
-            tracer.trials.peeled += 1
+            tracer.state(RememberedState).peeled += 1
             self._body(None if walk is None else walk.at(0))
             rest = None if walk is None else walk.rest()
             self._trace(tracer, rest, self.going(), site, can_peel=False, on_tensor=on_tensor)
@@ -269,11 +278,14 @@ class _Statement:
         why = "is set inside a loop over tensors, and has no value from before that loop"
         for name in facts.assigned:
             advice = "Set it before the loop, to a value of the same dtype."
-            tracer.unbound[name] = (Refusal(f"`{name}` {why}", advice), tracer.here())
+            tracer.state(UnboundVariables)[name] = (
+                Refusal(f"`{name}` {why}", advice),
+                tracer.here(),
+            )
         variables.write(loop.trace(state, can_peel=can_peel and certain))
         copies, is_changed, last = self._last_step
         is_kept = is_changed or any(
-            part in copies or part in tracer.aliases for _, part in trees.mutables(last)
+            part in copies or part in tracer.state(Aliases) for _, part in trees.mutables(last)
         )
         shared = variables.freeze_shared(
             tracer, [last, state] if is_kept or not certain else [last]
@@ -288,16 +300,19 @@ class _Statement:
                 as_view(value, start[name])  # In the first step, it is that very array.
         tracer, noted = current_tracer(), len(swallowed.noted())
         copies = Snapshot(state.values())
-        tracer.watches.append(copies)
+        tracer.state(OpenWatches).append(copies)
         try:
             self._body(item)
             going = self.going()
         finally:
-            tracer.watches.pop()
-        tracer.python_only += any(refusal.catcher for refusal in swallowed.noted()[noted:])
+            tracer.state(OpenWatches).pop()
+        tracer.state(RunTimeNumbers).python_only += any(
+            refusal.catcher for refusal in swallowed.noted()[noted:]
+        )
         after = self._variables.read(state)
         for name, value in state.items():
-            if rebound := tracer.rebound.get(id(value)):  # The next step does so to the result.
+            # The next step rebinds the result in the same way.
+            if rebound := tracer.state(ReboundValues).get(id(value)):
                 warn_if_seen(after[name], rebound[1], name)
         self._last_step = copies, not copies.is_unchanged(), after
         return after, going

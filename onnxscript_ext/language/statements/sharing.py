@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from onnxscript_ext.bytecode import ITEM, PREFIX, global_names
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.language.rewrite.later_reads import read_later
-from onnxscript_ext.language.rewrite.names import HOOKS, ITEM, PREFIX
-from onnxscript_ext.language.rewrite.source import global_names
+from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.tensors.tensor import Tensor
 
 T = TypeVar("T")

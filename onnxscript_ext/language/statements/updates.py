@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.statements.lookups import indexed
@@ -32,6 +33,10 @@ _SEARCHES = 3
 """How often one run looks for other names at one place. A loop shows them by its second step."""
 _searched: weakref.WeakKeyDictionary[Engine, collections.Counter[Hashable]]
 _searched = weakref.WeakKeyDictionary()
+
+
+class ReboundValues(dict[int, tuple[Any, SourceLine]]):
+    """By its id, each value that a `+=` in a block has replaced, with that line."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ def _is_in_use(array: Any) -> bool:
     """Whether the model holds the array, or it is from outside the running tensor control flow."""
     tracer = active_engine()
     return isinstance(tracer, Tracer) and (
-        tracer.builder.weights.overlaps(array) or any(array in watch for watch in tracer.watches)
+        tracer.builder.weights.overlaps(array)
+        or any(array in watch for watch in tracer.state(OpenWatches))
     )
 
 
@@ -99,8 +105,8 @@ def _check_rebinding(value: Any, name: str | None, holder: Any) -> None:
     current, frames = engine(), rewritten_frames()
     code = frames[0].f_code
     line = SourceLine(code.co_filename, frames[0].f_lineno, code.co_name)
-    if name and isinstance(current, Tracer) and current.watches:
-        current.rebound[id(value)] = value, line
+    if name and isinstance(current, Tracer) and current.state(OpenWatches):
+        current.state(ReboundValues)[id(value)] = value, line
     counts = _searched.setdefault(current, collections.Counter())
     site = tuple((id(frame.f_code), frame.f_lasti) for frame in frames)
     counts[site] += 1

@@ -7,16 +7,24 @@ from collections.abc import Iterable
 from typing import Any
 
 from onnxscript_ext import trees
+from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.control.stand_ins import Missing
+from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot, read_cell, write_cell
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
-from onnxscript_ext.language.rewrite.names import PREFIX
 from onnxscript_ext.tensors.tensor import Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
 Block = Any
 """A branch or loop body, as a function of the loop's item."""
+
+
+class UnboundVariables(dict[str, tuple[Refusal, Frames]]):
+    """Why, and where, a branch or loop left each of these variables with no value."""
 
 
 def named(value: Any, variable: str) -> Any:
@@ -64,8 +72,8 @@ class Variables:
             if now.get(path, original) is not original
         ]
         holders = [
-            tracer.aliases,
-            *tracer.watches,
+            tracer.state(Aliases),
+            *tracer.state(OpenWatches),
             Snapshot(tracer.variables()) if originals else (),
         ]
         shared = [
@@ -74,7 +82,7 @@ class Variables:
             if count > 1 or any(old in holder for holder in holders)
         ]
         for pair in shared:
-            tracer.aliases.freeze(pair, tracer.here())
+            tracer.state(Aliases).freeze(pair, tracer.here())
         return [old for _, old in shared]
 
 

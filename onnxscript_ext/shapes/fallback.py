@@ -15,7 +15,8 @@ from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES
 from onnxscript_ext.operators.definitions import lookup_schema
 from onnxscript_ext.shapes.contents.floats import constant_floats
-from onnxscript_ext.shapes.op import Op, Undetermined
+from onnxscript_ext.shapes.op import Op
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     OptionalType,

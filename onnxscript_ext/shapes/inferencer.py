@@ -30,7 +30,8 @@ from onnxscript_ext.shapes.control.rank_cases import settle_rank
 from onnxscript_ext.shapes.fallback import ask_onnx
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Path, Requirement
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
-from onnxscript_ext.shapes.op import RULES, Op, Undetermined
+from onnxscript_ext.shapes.op import RULES, Op
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import (
     UNKNOWN,
     Dims,

@@ -2,65 +2,58 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar, overload
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
 from onnxscript_ext.dims import algebra
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.shapes.findings import CannotRun, Failure, Requirement
+from onnxscript_ext.shapes.typed_node import Elements, Shape, TypedNode
 from onnxscript_ext.shapes.types import (
-    INTEGER_RANGES,
     MAX_CONTENTS,
     Dims,
     TensorType,
     Type,
-    as_tensor,
-    constants,
     informative,
-    is_small,
 )
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
 
 Rule: TypeAlias = Callable[["Op"], Type | Sequence[Type]]
-Shape: TypeAlias = tuple[Dim, ...]
-Elements: TypeAlias = npt.NDArray[np.object_]
 _Rule = TypeVar("_Rule", bound=Rule)
-_Attr = ir.AttributeType
 
 RULES: dict[tuple[str, str], tuple[int, Rule]] = {}
 """By domain and operator: the first version that a rule serves, and the rule."""
 
 
-def rule(op_types: str, *, since: int = 1, domain: str = "") -> Callable[[_Rule], _Rule]:
-    """Register a rule for the operators, whose names are separated by spaces."""
+def rule(
+    op_types: str | Iterable[str], *, since: int = 1, domain: str = ""
+) -> Callable[[_Rule], _Rule]:
+    """Register a rule for a family of operators, or for names that are separated by spaces.
+
+    It replaces an earlier rule for any of them.
+    """
+    listed = op_types.split() if isinstance(op_types, str) else op_types
 
     def register(function: _Rule) -> _Rule:
-        RULES.update({(domain, op_type): (since, function) for op_type in op_types.split()})
+        RULES.update({(domain, op_type): (since, function) for op_type in listed})
         return function
 
     return register
 
 
-class Undetermined(Exception):
-    """Something that a rule needs is unknown. The outputs then get only their element types."""
+class Op(TypedNode):
+    """A node as a shape rule sees it, with the means to check sizes and to make the outputs' types.
 
-
-class Op:
-    """A node with the types of its inputs.
-
-    A method that is asked for something unknown (a rank, contents, an attribute) ends the rule
-    quietly, so a rule is written for the case that all is known.
+    A rule that asks for something unknown ends quietly, and the outputs get only their dtypes.
     """
 
-    __slots__ = ("dtypes", "inferencer", "inputs", "node", "version")
+    __slots__ = ("dtypes", "inferencer", "version")
 
     def __init__(
         self,
@@ -70,117 +63,17 @@ class Op:
         inputs: list[Type | None],
         dtypes: tuple[ir.DataType | None, ...],
     ) -> None:
+        super().__init__(node, inputs)
         self.inferencer = inferencer
-        self.node = node
         self.version = version
-        self.inputs = inputs
         self.dtypes = dtypes  # Of the outputs, as far as the schema tells.
-
-    # Inputs
-
-    def has(self, index: int) -> bool:
-        """Whether an optional input is given."""
-        return index < len(self.inputs) and self.inputs[index] is not None
-
-    def input(self, index: int) -> TensorType:
-        """All that is known of a tensor input."""
-        found = self.inputs[index] if index < len(self.inputs) else None
-        if found is None:
-            self.fail(f"input {index} is missing")
-        return as_tensor(found)
-
-    def shape(self, index: int, *ranks: int, at_least: int = 0) -> Shape:
-        """An input's dimensions, checked to be as many as one of ``ranks``, if any are given."""
-        shape = self.input(index).shape
-        if shape is None:
-            raise Undetermined
-        if (ranks and len(shape) not in ranks) or len(shape) < at_least:
-            wanted = " or ".join(map(str, ranks)) or f"{at_least} or more"
-            self.fail(f"input {index} must have rank {wanted}")
-        return self.named(shape)
-
-    def shape_or_unknown(self, index: int, rank: int) -> Shape:
-        """The dimensions of an input that must have this rank, even if its rank is not known."""
-        known = self.input(index).shape is not None
-        return self.shape(index, rank) if known else self.named([None] * rank)
 
     def named(self, sizes: Iterable[Dim | None]) -> Shape:
         """The sizes, with a new symbol for each that is unknown."""
         return tuple([self.inferencer.fresh() if size is None else size for size in sizes])
 
-    def contents(self, index: int) -> Dims:
-        """The flat contents of a small input, with None for each unknown element."""
-        tensor = self.input(index)
-        if tensor.data is not None:
-            return tensor.data
-        shape = constants(tensor.shape)
-        if shape is None or math.prod(shape) > MAX_CONTENTS:
-            raise Undetermined
-        return (None,) * math.prod(shape)
-
-    def scalar(self, index: int) -> Dim | None:
-        """The one element of an input, if it is known."""
-        return self.input(index).scalar
-
-    def elements(self, index: int) -> Elements | None:
-        """The contents of a small integer input, as an array that NumPy can rearrange."""
-        tensor = self.input(index)
-        shape = constants(tensor.shape)
-        if shape is None or not is_small(shape) or tensor.dtype not in INTEGER_RANGES:
-            return None
-        return np.array(self.contents(index), dtype=object).reshape(shape)
-
-    def numbers(self, index: int) -> tuple[int, ...]:
-        """The contents of an input that must be constant."""
-        numbers = constants(self.contents(index))
-        if numbers is None:
-            raise Undetermined
-        return numbers
-
-    # Attributes
-
-    def attribute(self, name: str, kind: ir.AttributeType) -> Any:
-        """An attribute's value, or None if it is left out."""
-        attribute = self.node.attributes.get(name)
-        if attribute is not None and attribute.is_ref():
-            attribute = self.inferencer.resolve(attribute)
-        if attribute is None:
-            return None
-        if attribute.type != kind:
-            self.fail(f"attribute `{name}` must be {kind.name}, not {attribute.type.name}")
-        return attribute.value
-
-    def _attribute_or(self, name: str, kind: ir.AttributeType, default: object) -> Any:
-        value = self.attribute(name, kind)
-        if value is None and default is None:
-            self.fail(f"attribute `{name}` is missing")
-        return default if value is None else value
-
-    def integer(self, name: str, default: int | None = None) -> int:
-        """An INT attribute. With no default it is required; so for the next two."""
-        return int(self._attribute_or(name, _Attr.INT, default))
-
-    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
-        """An INTS attribute."""
-        return tuple(self._attribute_or(name, _Attr.INTS, default))
-
-    def string(self, name: str, default: str | None = None) -> str:
-        """A STRING attribute."""
-        return str(self._attribute_or(name, _Attr.STRING, default))
-
-    def element_type(self, number: int) -> ir.DataType:
-        """The element type that an attribute gives by its number."""
-        try:
-            return ir.DataType(number or -1)
-        except ValueError:
-            self.fail(f"{number} is no element type")
-
-    def listed(self, name: str, index: int) -> tuple[int, ...] | None:
-        """Constants that old opsets give as an attribute, and new ones as an optional input."""
-        if self.has(index):
-            return self.numbers(index)
-        values = self.attribute(name, _Attr.INTS)
-        return None if values is None else tuple(values)
+    def resolve(self, reference: ir.Attr) -> ir.Attr | None:
+        return self.inferencer.resolve(reference)
 
     # Checks
 
@@ -211,19 +104,6 @@ class Op:
             return a
         self.require(f"{what} {a} and {b} differ", (a, b))
         return min(a, b, key=self.inferencer.vagueness)
-
-    def axis(self, axis: int, rank: int) -> int:
-        """An axis counted from the front."""
-        if not -rank <= axis < rank:
-            self.fail(f"axis {axis} is out of range for rank {rank}")
-        return axis % rank
-
-    def axes(self, axes: Iterable[int], rank: int) -> list[int]:
-        """Distinct axes counted from the front."""
-        found = [self.axis(axis, rank) for axis in axes]
-        if len(set(found)) != len(found):
-            self.fail(f"the axes {found} are not distinct")
-        return found
 
     def broadcast(self, first: Shape, *others: Shape) -> Shape:
         """The shape to which NumPy would broadcast these."""

@@ -12,32 +12,30 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, derive
 from onnxscript_ext.operators.definitions import schema_of
+from onnxscript_ext.operators.traits import VIEWS, names
 from onnxscript_ext.runtime import sessions
 from onnxscript_ext.shapes.types import constants
 from onnxscript_ext.simplifier.workspace import Workspace
 from onnxscript_ext.workarounds.driver import with_right_kernels
-
-VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-"""The operators that change nothing but a tensor's shape."""
 
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 """The floats that both NumPy and onnxruntime compute with. Each holds all those before it."""
 
 # A list of what is allowed, because some kernels end the process on odd input. QuantizeLinear and
 # DequantizeLinear are left out on purpose: runtimes look for them.
-_EXACT = frozenset(
+_EXACT = names(
     """Abs And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip
     Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Floor Gather GatherElements
     GatherND Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Max Min Neg NonZero Not OneHot Or
     Pad ReduceMax ReduceMin Relu Round ScatterElements ScatterND Sign Slice SpaceToDepth Split Tile
-    TopK Transpose Trilu Unique Where Xor""".split()  # noqa: SIM905
+    TopK Transpose Trilu Unique Where Xor"""
 ).union(VIEWS)
-_ROUNDING = frozenset(
+_ROUNDING = names(
     """Acos Acosh Add Asin Asinh Atan Atanh BlackmanWindow Cos Cosh CumSum Div Einsum Elu Erf Exp
     Gelu Gemm HammingWindow HannWindow HardSigmoid LeakyRelu Log LogSoftmax LpNormalization MatMul
     Mean Mod Mul Pow Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean
     ReduceProd ReduceSum ReduceSumSquare Sigmoid Sin Sinh Softmax Softplus Sqrt Sub Sum Tan
-    Tanh""".split()  # noqa: SIM905
+    Tanh"""
 )
 NUMPY_TYPES = frozenset(
     ir.DataType.from_numpy(np.dtype(code))
@@ -111,10 +109,10 @@ def _in_runtime(
     dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}
     if not dtypes <= NUMPY_TYPES:
         raise NotComputable("its element type cannot be computed with")
-    names = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
-    present = [name for name in names if name]
+    slots = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
+    present = [name for name in slots if name]
     proto = onnx.helper.make_node(
-        node.op_type, names, [f"out{i}" for i in range(len(node.outputs))]
+        node.op_type, slots, [f"out{i}" for i in range(len(node.outputs))]
     )
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     declared = [

@@ -9,8 +9,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.simplifier.evaluation import VIEWS
 
 _MOVING_DATA = (*VIEWS, "Concat", "Expand", "Gather", "Identity", "Slice", "Split", "Transpose")
 _ROUNDED_ALREADY = ("Constant", "ConstantOfShape", "If", "Loop", "Scan")

@@ -11,40 +11,22 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, VIEWS
+from onnxscript_ext.shapes.typed_node import Shape, TypedNode, Undetermined
 from onnxscript_ext.shapes.types import Type, as_tensor
 
 
-class UnknownSize(Exception):
-    """A size that a count needs is not known."""
-
-
-class Sized:
-    """A node with the shapes of its values."""
+class Sized(TypedNode):
+    """A node as a count sees it: with the shape of its result too."""
 
     def __init__(self, node: ir.Node, type_of: Callable[[ir.Value], Type]) -> None:
-        self.node = node
+        super().__init__(node, [None if value is None else type_of(value) for value in node.inputs])
         self._type_of = type_of
 
-    def has(self, index: int) -> bool:
-        return index < len(self.node.inputs) and self.node.inputs[index] is not None
-
-    def input(self, index: int) -> tuple[Dim, ...]:
-        return self._shape(self.node.inputs[index])
-
-    def output(self) -> tuple[Dim, ...]:
-        return self._shape(self.node.outputs[0])
-
-    def integer(self, name: str, default: int | None = None) -> int:
-        value = self.node.attributes.get(name)
-        number = default if value is None else value.value
-        if not isinstance(number, int):
-            raise UnknownSize
-        return number
-
-    def _shape(self, value: ir.Value | None) -> tuple[Dim, ...]:
-        shape = None if value is None else as_tensor(self._type_of(value)).known_shape
+    def output(self) -> Shape:
+        shape = as_tensor(self._type_of(self.node.outputs[0])).known_shape
         if shape is None:
-            raise UnknownSize
+            raise Undetermined
         return shape
 
 
@@ -53,28 +35,28 @@ MacCounter = Callable[[Sized], Dim]
 
 def _matmul(op: Sized) -> Dim:
     if op.integer("transBatchA", 0):
-        raise UnknownSize
-    return product(op.output()) * op.input(0)[-2 if op.integer("transA", 0) else -1]
+        raise Undetermined
+    return product(op.output()) * op.shape(0)[-2 if op.integer("transA", 0) else -1]
 
 
 def _conv(weights: int) -> MacCounter:
     """Each output element sums over one filter."""
-    return lambda op: product(op.output()) * product(op.input(weights)[1:])
+    return lambda op: product(op.output()) * product(op.shape(weights)[1:])
 
 
 def _conv_transpose(op: Sized) -> Dim:
     """Each input element is spread by one filter."""
-    return product(op.input(0)) * product(op.input(1)[1:])
+    return product(op.shape(0)) * product(op.shape(1)[1:])
 
 
 def _recurrent(op: Sized) -> Dim:
     """Each weight is used once for each step of each sample."""
-    return product(op.input(0)[:2]) * (product(op.input(1)) + product(op.input(2)))
+    return product(op.shape(0)[:2]) * (product(op.shape(1)) + product(op.shape(2)))
 
 
 def _einsum(op: Sized) -> Dim:
     """Operands are contracted from the left, each letter as soon as nothing else needs it."""
-    equation = "".join(op.node.attributes.get_string("equation", "").split())
+    equation = "".join(op.string("equation", "").split())
     sources, arrow, target = equation.replace("...", "*").partition("->")
     if not arrow:
         target = "".join(
@@ -83,7 +65,7 @@ def _einsum(op: Sized) -> Dim:
     sizes: dict[str | int, Dim] = {}
     operands: list[set[str | int]] = []
     for index, term in enumerate(sources.split(",")):
-        shape = op.input(index)
+        shape = op.shape(index)
         head, star, tail = term.partition("*")
         batch = range(len(head) + len(tail) - len(shape), 0) if star else ()
         labels: list[str | int] = [*head, *batch, *tail]
@@ -107,17 +89,17 @@ def _attend(queries: tuple[Dim, ...], keys: Dim, results: tuple[Dim, ...]) -> Di
 
 
 def _cached(op: Sized, index: int) -> Dim:
-    return op.input(index)[-2] if op.has(index) else 0
+    return op.shape(index)[-2] if op.has(index) else 0
 
 
 def _attention(op: Sized) -> Dim:
-    return _attend(op.input(0), op.input(1)[-2] + _cached(op, 4), op.output())
+    return _attend(op.shape(0), op.shape(1)[-2] + _cached(op, 4), op.output())
 
 
 def _projecting_attention(op: Sized) -> Dim:
     """com.microsoft's Attention, which computes queries, keys and values from its input."""
-    batch, length = op.input(0)[0], op.input(0)[1]
-    weights, result = op.input(1), op.output()
+    batch, length = op.shape(0)[0], op.shape(0)[1]
+    weights, result = op.shape(1), op.output()
     width = (weights[1] - result[-1]) // 2
     projection = batch * length * product(weights)
     return projection + _attend((batch, length, width), length + _cached(op, 4), result)
@@ -130,31 +112,24 @@ def _heads_attention(past: int) -> MacCounter:
         result = op.output()
         if not op.has(1):
             return _attend(result, result[1] + _cached(op, past), result)
-        keys = op.input(1)
-        return _attend(op.input(0), keys[2 if len(keys) == 4 else 1] + _cached(op, past), result)
+        keys = op.shape(1)
+        return _attend(op.shape(0), keys[2 if len(keys) == 4 else 1] + _cached(op, past), result)
 
     return count
 
 
 _WITHOUT_MACS = """
-    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
-    Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Cast
-    CastLike Ceil Celu CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence Constant
-    ConstantOfShape Cos Cosh CumProd CumSum DepthToSpace DequantizeLinear Div Dropout
-    DynamicQuantizeLinear Elu Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements
-    GatherND Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual
-    GroupNormalization HammingWindow HannWindow HardSigmoid HardSwish Hardmax Identity If
-    InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Less LessOrEqual Log
-    LogSoftmax Loop LpNormalization LpPool Max MaxPool MaxUnpool Mean MeanVarianceNormalization Min
-    Mish Mod Mul Neg NonZero Not OneHot Optional OptionalGetElement OptionalHasElement Or PRelu Pad
-    Pow QuantizeLinear RMSNormalization RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
-    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ReverseSequence
-    RotaryEmbedding Round Scan Scatter ScatterElements ScatterND Selu SequenceAt SequenceConstruct
-    SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap Shape Shrink Sigmoid Sign
-    Sin Sinh Size Slice Softmax Softplus Softsign SpaceToDepth Split SplitToSequence Sqrt Squeeze
-    Sub Sum Swish Tan Tanh TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze
-    Upsample Where Xor
+    ArgMax ArgMin AveragePool BatchNormalization Bernoulli BitCast BlackmanWindow CastLike
+    CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence Constant ConstantOfShape CumProd
+    CumSum DepthToSpace DequantizeLinear Dropout DynamicQuantizeLinear Expand EyeLike Gather
+    GatherElements GatherND GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization
+    HammingWindow HannWindow Hardmax If InstanceNormalization LRN LayerNormalization LogSoftmax Loop
+    LpNormalization LpPool MaxPool MaxUnpool MeanVarianceNormalization NonZero OneHot Optional
+    OptionalGetElement OptionalHasElement PRelu Pad QuantizeLinear RMSNormalization RandomNormal
+    RandomNormalLike RandomUniform RandomUniformLike Range Resize ReverseSequence RotaryEmbedding
+    Scan Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty SequenceErase
+    SequenceInsert SequenceLength SequenceMap Shape Size Slice Softmax SpaceToDepth Split
+    SplitToSequence TensorScatter Tile TopK Transpose Trilu Unique Upsample
 """
 _MICROSOFT_WITHOUT_MACS = """
     BiasGelu DequantizeLinear EmbedLayerNormalization FastGelu Gelu QuantizeLinear QuickGelu
@@ -162,6 +137,7 @@ _MICROSOFT_WITHOUT_MACS = """
 """
 
 _STANDARD: dict[str, MacCounter] = {
+    **dict.fromkeys(ELEMENTWISE | BROADCASTING | REDUCTIONS | VIEWS, lambda op: 0),
     **dict.fromkeys(_WITHOUT_MACS.split(), lambda op: 0),
     **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _conv(weights=1)),

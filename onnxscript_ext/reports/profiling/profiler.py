@@ -18,12 +18,13 @@ from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, root_graphs
 from onnxscript_ext.reports.profiling.costs import NodeCost, OperatorCost, Profile
-from onnxscript_ext.reports.profiling.macs import Sized, UnknownSize, rule_for
+from onnxscript_ext.reports.profiling.macs import Sized, rule_for
 from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips, repeat_of
 from onnxscript_ext.reports.profiling.tally import Share, Tally
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
 from onnxscript_ext.reports.text import counted, operator_of
 from onnxscript_ext.shapes.inputs import InputShapes
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType, Type, dims_of
 from onnxscript_ext.spelling import offer
 
@@ -230,7 +231,7 @@ class _Counter:
         rule = rule_for(node)
         try:
             macs = None if rule is None else rule(Sized(node, self._shapes.type_of))
-        except (UnknownSize, IndexError, FormulaTooLarge):  # IndexError: a rank is too low.
+        except (Undetermined, IndexError, FormulaTooLarge):  # IndexError: a rank is too low.
             macs = None
         written = self._bytes_written(node)
         totals = self._total(macs, loops), self._total(written, loops)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
-from onnxscript_ext.shapes.op import Op, Shape, rule
+from onnxscript_ext.shapes.op import Op, rule
+from onnxscript_ext.shapes.typed_node import Shape
 from onnxscript_ext.shapes.types import TensorType, Type
 
 

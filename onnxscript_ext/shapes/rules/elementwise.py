@@ -13,10 +13,12 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.dims.facts import Relation, relate
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.traits import BROADCASTING, BROADCASTING_SINCE, ELEMENTWISE
 from onnxscript_ext.shapes.contents.conditions import COMPARISONS, meaning
 from onnxscript_ext.shapes.contents.floats import Number, Scaled, float_contents
 from onnxscript_ext.shapes.contents.integers import fitted, truncated_quotient
-from onnxscript_ext.shapes.op import Elements, Op, Undetermined, flat, rule
+from onnxscript_ext.shapes.op import Op, flat, rule
+from onnxscript_ext.shapes.typed_node import Elements, Undetermined
 from onnxscript_ext.shapes.types import (
     INTEGER_RANGES,
     MAX_CONTENTS,
@@ -31,21 +33,19 @@ _FIRST_CLIP_WITH_INPUTS = 11
 _Element = Dim | None
 
 
-@rule("Identity")
-def identity(op: Op) -> Type:
-    return op.inputs[0] or UNKNOWN
-
-
+@rule(ELEMENTWISE)  # Those that keep or compute contents get rules of their own below.
 @rule(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor "
-    "Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf IsNaN LRN LeakyRelu "
-    "Log Log1p LpNormalization MeanVarianceNormalization Mish PRelu Reciprocal Relu Round Selu "
-    "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu "
-    "RegexFullMatch ReverseSequence RotaryEmbedding TensorScatter"
+    "GroupNormalization InstanceNormalization LRN LpNormalization MeanVarianceNormalization PRelu "
+    "RegexFullMatch ReverseSequence RotaryEmbedding TensorScatter Trilu"
 )
 def same_shape(op: Op) -> Type:
     x = op.input(0)
     return x if x.data is None and op.dtypes == (x.dtype,) else op.tensor(x.shape)
+
+
+@rule("Identity")
+def identity(op: Op) -> Type:
+    return op.inputs[0] or UNKNOWN
 
 
 @rule("Clip")
@@ -194,9 +194,7 @@ _ON_ELEMENTS: dict[str, Callable[..., _Element]] = {
 }
 
 
-# Before opset 7, broadcasting had other rules.
-@rule(" ".join(_ON_ELEMENTS), since=7)
-@rule("Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat", since=7)
+@rule([*BROADCASTING, *_ON_ELEMENTS, "StringConcat"], since=BROADCASTING_SINCE)
 def broadcasting(op: Op) -> Type:
     first = op.input(0)
     shape, any_data = first.shape, first.data is not None

@@ -10,9 +10,11 @@ import numpy as np
 
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.dims.facts import Facts, Relation
+from onnxscript_ext.operators.traits import REDUCTIONS
 from onnxscript_ext.shapes.contents.floats import constant_floats
 from onnxscript_ext.shapes.contents.integers import fitted
-from onnxscript_ext.shapes.op import Op, Undetermined, flat, replaced, rule
+from onnxscript_ext.shapes.op import Op, flat, replaced, rule
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import Dims, Type, constants
 
 _FAR = 2**31 - 1  # Exporters write "to the end" as the largest 32-bit or 64-bit number.
@@ -142,8 +144,7 @@ _REDUCERS: dict[str, Callable[[Op, tuple[Dim, ...]], Dim]] = {
 }
 
 
-@rule(" ".join(_REDUCERS))
-@rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
+@rule(REDUCTIONS)
 def reduce(op: Op) -> Type:
     keep = op.integer("keepdims", 1)
     if op.has(1) and constants(op.contents(1)) is None:

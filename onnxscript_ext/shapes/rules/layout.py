@@ -11,8 +11,9 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.dims.expr import divide_exactly
 from onnxscript_ext.dims.facts import Relation
-from onnxscript_ext.shapes.op import Op, Shape, Undetermined, flat, replaced, rule
+from onnxscript_ext.shapes.op import Op, flat, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
+from onnxscript_ext.shapes.typed_node import Shape, Undetermined
 from onnxscript_ext.shapes.types import Dims, Type, constants, format_dims, is_small
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from onnxscript_ext.dims.algebra import Dim
-from onnxscript_ext.shapes.op import Op, Shape, rule
+from onnxscript_ext.shapes.op import Op, rule
+from onnxscript_ext.shapes.typed_node import Shape
 from onnxscript_ext.shapes.types import Type
 
 _FIRST_GEMM_OF_ANY_RANK = 29

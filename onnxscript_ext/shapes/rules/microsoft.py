@@ -10,11 +10,12 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.shapes.findings import describe_node
-from onnxscript_ext.shapes.op import Op, Rule, Shape, Undetermined, replaced, rule
+from onnxscript_ext.shapes.op import Op, Rule, replaced, rule
 from onnxscript_ext.shapes.rules.attention import by_heads, per_head
 from onnxscript_ext.shapes.rules.linear import gemm, matrix_product
 from onnxscript_ext.shapes.rules.microsoft_signatures import unknown_part
 from onnxscript_ext.shapes.rules.spatial import convolution
+from onnxscript_ext.shapes.typed_node import Shape, Undetermined
 from onnxscript_ext.shapes.types import TensorType, Type
 
 _FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32

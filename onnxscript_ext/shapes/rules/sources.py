@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.shapes.contents.floats import as_scaled, float_contents
-from onnxscript_ext.shapes.op import Op, Undetermined, rule
+from onnxscript_ext.shapes.op import Op, rule
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import (
     MAX_CONTENTS,
     Dims,

@@ -15,8 +15,9 @@ from onnxscript_ext.dims.facts import Relation
 from onnxscript_ext.shapes.contents.floats import constant_floats
 from onnxscript_ext.shapes.contents.integers import truncated_quotient
 from onnxscript_ext.shapes.fallback import ask_onnx
-from onnxscript_ext.shapes.op import Op, Shape, Undetermined, replaced, rule
+from onnxscript_ext.shapes.op import Op, replaced, rule
 from onnxscript_ext.shapes.rules.sources import read_as_shape
+from onnxscript_ext.shapes.typed_node import Shape, Undetermined
 from onnxscript_ext.shapes.types import Dims, Type
 
 

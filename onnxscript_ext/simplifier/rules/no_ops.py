@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.tensors import is_readable
-from onnxscript_ext.simplifier.evaluation import VIEWS
+from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.simplifier.rules.chains import order_of
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace, is_used

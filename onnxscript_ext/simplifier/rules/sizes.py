@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.shapes.types import Dims
-from onnxscript_ext.simplifier.evaluation import VIEWS
 from onnxscript_ext.simplifier.rules.no_ops import is_view
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace

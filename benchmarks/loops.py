@@ -23,8 +23,8 @@ import time
 import numpy as np
 import onnxruntime
 
-from benchmarks.loop_models import MODELS, NATIVE_TWINS, feeds
 from onnxscript_ext import optimize
+from tests.support.loop_models import MODELS, NATIVE_TWINS, feeds
 
 SIZES = ((200, 1, 64), (100, 1, 256), (100, 16, 128), (50, 64, 256))
 """Steps, batch, and the size of both the input and the state."""

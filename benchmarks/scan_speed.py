@@ -12,9 +12,9 @@ import onnx
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
-from benchmarks.loop_models import MODELS, feeds
 from benchmarks.loops import SIZES, load, speed_ups
 from onnxscript_ext import rnn, scan, script
+from tests.support.loop_models import MODELS, feeds
 
 
 def cumulative_sum(w):

@@ -1,6 +1,6 @@
 """An estimate of how long nodes take in onnxruntime, on one thread of a CPU.
 
-All figures are nanoseconds, fitted to the models of ``benchmarks/loop_models.py``. Only their
+All figures are nanoseconds, fitted to the models of ``tests/support/loop_models.py``. Only their
 ratios matter: the estimate ranks the ways to compute one loop.
 """
 

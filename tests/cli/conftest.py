@@ -3,10 +3,10 @@ import sys
 import onnx
 import pytest
 
-from benchmarks.loop_models import gru
 from onnxscript_ext.cli import main
 from tests.cli.support import SCRIPTS, Result
 from tests.reports.support import ones, parse
+from tests.support.loop_models import gru
 
 PYRAMID = """
 m (float["DynamicDimension.0",3,"DynamicDimension.1","DynamicDimension.2"] x)

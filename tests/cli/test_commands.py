@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.loop_models import feeds
 from onnxscript_ext.cli import main
 from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import command
 from tests.reports.support import assert_same_results, hostile_model, run_source
+from tests.support.loop_models import feeds
 
 COMMANDS = ["export", "infer", "simplify", "optimize", "verify", "profile", "draw", "source"]
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.loop_models import feeds, gru
 from onnxscript_ext import load, save
 from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model, ones
+from tests.support.loop_models import feeds, gru
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),

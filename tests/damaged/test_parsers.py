@@ -8,12 +8,12 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.loop_models import gru
 from onnxscript_ext import Error, infer_shapes, profile
 from onnxscript_ext.cli import main
 from onnxscript_ext.cli.options import parse_inputs, parse_sizes
 from onnxscript_ext.dims.assumptions import parse_assumptions
 from onnxscript_ext.dims.parse import parse_dim
+from tests.support.loop_models import gru
 
 MODEL = gru(2, 3)
 NUMBERS = ["0", "1", "2", "3", "32", "-1", "0.5", "1e9", "9" * 19, "9" * 5000, "²", "٣", "1_0"]

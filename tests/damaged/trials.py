@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 
 import onnxscript_ext as ext
-from benchmarks import loop_models
 from benchmarks.shapes import CASES
 from tests.damaged.mutations import damage, damaged_bytes
+from tests.support import loop_models
 
 _CELLS = ("gru", "gru_loop", "lstm", "lstm_native", "selective_scan", "cumulative_sum")
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, rebuild_loop, view_loop
 from onnxscript_ext.graphs.names import make_names_unique
-from tests.passes.helpers import floats, parse, run
+from tests.simplifier.helpers import floats, parse, run
 
 
 def test_a_loop_becomes_a_scan_that_also_stacks_its_state():

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.loop_models import MODELS
 from onnxscript_ext import Error, draw
 from onnxscript_ext.reports.drawing import picture as drawing
 from tests.examples.gallery import GALLERY
 from tests.reports.support import HOSTILE, hostile_model, parse
+from tests.support.loop_models import MODELS
 
 needs_graphviz = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
 

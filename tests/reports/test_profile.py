@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
 from onnxscript_ext import Error, ShapeError, profile
 from onnxscript_ext.dims.algebra import substitute, symbol
 from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips
 from onnxscript_ext.runtime.sessions import Session, TooSlow
 from tests.reports.support import HOSTILE, hostile_model, ones, parse
+from tests.support.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
 
 T, B, P, D, N, M = map(symbol, "TBPDNM")
 IN, H, S = 5, 7, STATE_SIZE

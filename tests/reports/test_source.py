@@ -13,7 +13,6 @@ from onnx import helper
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
-from benchmarks.loop_models import MODELS, NATIVE_TWINS, feeds
 from benchmarks.shapes import CASES
 from onnxscript_ext import Error, graph, script, to_source
 from onnxscript_ext.errors import ModelWarning
@@ -30,6 +29,7 @@ from tests.reports.support import (
 )
 from tests.shapes.oracle import make_feeds
 from tests.shapes.test_cases import ENTRIES
+from tests.support.loop_models import MODELS, NATIVE_TWINS, feeds
 
 X = np.linspace(-2, 3, 6, dtype=np.float32).reshape(3, 2)
 

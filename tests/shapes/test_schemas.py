@@ -10,7 +10,7 @@ from onnxscript_ext import Error, ModelWarning, analyze_shapes, optimize, simpli
 from onnxscript_ext.operators import definitions
 from onnxscript_ext.shapes.op import RULES
 from onnxscript_ext.shapes.rules.microsoft_signatures import SIGNATURES
-from tests.passes.helpers import floats, operators, run
+from tests.simplifier.helpers import floats, operators, run
 
 
 def parse(text, opset=21, **weights):

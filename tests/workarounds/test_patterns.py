@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from onnxscript_ext import optimize, simplify
-from tests.passes import random_fusions
-from tests.passes.helpers import assert_same, floats, ints, operators, parse, run
+from tests.simplifier.helpers import assert_same, floats, ints, operators, parse, run
+from tests.workarounds import random_fusions
 from tests.workarounds.support import cured, default_session
 
 HEAD = """(float[3,3] A, float[3,3] B, float[3,3,3] C, float[3] v, double[3,3] D, int64[3] k,

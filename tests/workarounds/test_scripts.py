@@ -7,7 +7,7 @@ from onnxscript import DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, scan, script
-from tests.passes.helpers import assert_same, floats, operators, parse
+from tests.simplifier.helpers import assert_same, floats, operators, parse
 from tests.workarounds.support import default_session
 
 

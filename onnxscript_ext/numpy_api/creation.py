@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext import trees
+from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.tensors.operands import cast, operand, unify
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
@@ -56,6 +57,4 @@ _MAKERS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     np.zeros_like: lambda like, dtype=None: _full_like(like, 0, dtype),
 }
 
-OVERLOADS: dict[Any, Callable[..., Any]] = {
-    python: _if_any_tensor(python, ours) for python, ours in _MAKERS.items()
-}
+OVERLOADS.update({python: _if_any_tensor(python, ours) for python, ours in _MAKERS.items()})

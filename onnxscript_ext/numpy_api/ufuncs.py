@@ -1,10 +1,11 @@
-"""NumPy's element-wise functions on tensors, with NumPy's values and dtypes."""
+"""Answering NumPy's element-wise functions on tensors, in the dtypes that NumPy would use."""
 
 from __future__ import annotations
 
 import dis
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -14,8 +15,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.arithmetic import as_in_python
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.tensors.operands import (
     BOOL,
     DOUBLE,
@@ -28,8 +28,13 @@ from onnxscript_ext.tensors.operands import (
     is_integer,
     operand,
 )
-from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
+from onnxscript_ext.tensors.tensor import (
+    PYTHON_KINDS,
+    Concrete,
+    Kind,
+    Tensor,
+    install_methods,
+)
 
 _OPERATOR_INSTRUCTIONS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP")
 
@@ -57,41 +62,36 @@ _REFLECTED: dict[np.ufunc, str] = {
 }
 """NumPy turns ``array / tensor`` into a call of a ufunc. This is the tensor's method for each."""
 
-
-def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return as_in_python("/", a, b)
-
-
-def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    return as_in_python("%", a, b if is_float(b.element) else _harmless_divisor(b))
+_Translation = Callable[..., Tensor]
+_TRANSLATIONS: dict[np.ufunc, _Translation] = {}
 
 
-def _fmod(a: Tensor, b: Tensor) -> Tensor:
-    if is_float(a.element):
-        return apply("Mod", a, b, fmod=1)
-    b = _harmless_divisor(b)
-    result: Tensor = a - apply("Div", a, b) * b  # onnxruntime's fmod rounds large integers.
-    return result
+def translates(ufunc: np.ufunc) -> Callable[[_Translation], _Translation]:
+    """Register a ufunc's translation, which gets tensors of the dtype that NumPy computes in."""
+
+    def register(translation: _Translation) -> _Translation:
+        _TRANSLATIONS[ufunc] = translation
+        OVERLOADS[ufunc] = functools.partial(_called, ufunc)
+        return translation
+
+    return register
 
 
-def _harmless_divisor(b: Tensor) -> Tensor:
-    """Replace 0 and -1, on which a processor may trap, by 1. NumPy's remainder is 0 for all."""
-    known, element = engine().known(b), b.element or INT64
-    for trap in (0, -1) if element.is_signed() else (0,):
-        if known is None or np.any(known == trap):
-            b = b + cast(b == trap, element) * (1 - trap)
-    return b
+class _UfuncHook:
+    """Serves as ``__array_ufunc__``, which NumPy reads from the class.
+
+    Masked arrays read it from the instance, where None makes them leave operators to the tensor.
+    """
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Callable[..., Any] | None:
+        return self._answer if tensor is None else None
+
+    @staticmethod
+    def _answer(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _dispatch(ufunc, method, inputs, options, sys._getframe(1))
 
 
-_TRANSLATIONS: dict[np.ufunc, Callable[..., Tensor]] = {
-    np.divide: _divide,
-    np.fmod: _fmod,
-    np.remainder: _remainder,
-}
-"""Each is given tensors of the dtype in which NumPy would compute."""
-
-
-def dispatch(
+def _dispatch(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any], caller: FrameType
 ) -> Any:
     """Answer NumPy, which calls a ufunc both for the user and for an operator of an array."""
@@ -177,15 +177,6 @@ def _unsupported(name: str) -> TypeError:
     return TypeError(f"a tensor does not support np.{name} (__array_ufunc__)")
 
 
-def astype(tensor: Tensor, dtype: Any) -> Tensor:
-    """``tensor.astype(dtype)``, for NumPy's dtypes and for ONNX's."""
-    code = getattr(dtype, "dtype", dtype)  # onnxscript's FLOAT holds its code there.
-    element = ir.DataType(code) if isinstance(code, int) else element_of(np.dtype(dtype))
-    if ir.DataType.STRING in (element, tensor.element) and element != tensor.element:
-        raise Refusal("`astype` does not convert text, which ONNX spells otherwise than NumPy")
-    return cast(tensor, element).of_kind(Kind.ARRAY if tensor.kind is Kind.ARRAY else Kind.TENSOR)
-
-
 def _called(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     """A call in rewritten code, which is known to be no operator."""
     if not any(isinstance(leaf, Tensor) for leaf in trees.flat(inputs)):
@@ -195,6 +186,5 @@ def _called(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     return _translate(ufunc, inputs, options)
 
 
-OVERLOADS: dict[Any, Callable[..., Any]] = {
-    ufunc: functools.partial(_called, ufunc) for ufunc in (*_REFLECTED, *_TRANSLATIONS)
-}
+OVERLOADS.update({ufunc: functools.partial(_called, ufunc) for ufunc in _REFLECTED})
+install_methods({"__array_ufunc__": _UfuncHook()})

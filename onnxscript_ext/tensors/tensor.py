@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import enum
 import functools
-import operator
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
@@ -66,45 +63,33 @@ class DType(int):
         return str(self.dtype)
 
 
-def _binary(symbol: str) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: language.arithmetic.binary(symbol, self, other)
+class Tensor:
+    """A value of a script: a tensor, or an ONNX sequence or optional.
 
+    A `Concrete` has its value at hand, and a `Traced` stands for a value of the model that is
+    being built. Both compute as NumPy's arrays do. Each operation goes to the running engine,
+    which outside any conversion runs it at once:
 
-def _both_orders(symbol: str) -> tuple[Callable[[Tensor, Any], Any], Callable[[Tensor, Any], Any]]:
-    return _binary(symbol), lambda self, other: language.arithmetic.binary(symbol, other, self)
+    >>> x = Concrete(np.array([[1, 2, 3], [4, 5, 6]], np.float32))
+    >>> y = x[:, 1:] * 0.5
+    >>> y.value
+    array([[1. , 1.5],
+           [2.5, 3. ]], dtype=float32)
+    >>> print(y.type, y.kind.name)
+    FLOAT[2,2] TENSOR
 
+    The 0.5 became a tensor of the `Kind` NUMBER, and so took the dtype of ``x``.
 
-def _unary(symbol: str) -> Callable[[Tensor], Any]:
-    return lambda self: language.arithmetic.unary(symbol, self)
-
-
-def _as_python(convert: Callable[[Any], Any], use: str) -> Callable[[Tensor], Any]:
-    return lambda self: convert(language.known.python_value(self, use))
-
-
-class _UfuncHook:
-    """``__array_ufunc__``, which NumPy reads from the class.
-
-    Masked arrays read it from the instance, where None makes them leave operators to the tensor.
+    The methods that compute are built on this class, so they are added by `install_methods`:
+    Python's operators by `tensors.methods`, and NumPy's hooks by `numpy_api`.
     """
 
-    def __get__(self, tensor: Tensor | None, owner: type) -> Callable[..., Any] | None:
-        return self._answer if tensor is None else None
-
-    @staticmethod
-    def _answer(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return language.ufuncs.dispatch(ufunc, method, inputs, options, sys._getframe(1))
-
-
-class Tensor:
-    """A value of a script: a tensor, or an ONNX sequence or optional."""
-
     __slots__ = ("element", "kind", "regions")
-    __array_ufunc__ = _UfuncHook()
+    __array_ufunc__ = None  # Until `numpy_api` answers, NumPy leaves `array + tensor` to us.
 
     element: ir.DataType | None
     kind: Kind
-    regions: list[language.views.Region]
+    regions: list[Any]
     """Set if in NumPy this would be a view: the memory that it may share."""
 
     @property
@@ -122,18 +107,6 @@ class Tensor:
         return known.shape if isinstance(known, TensorType) else None
 
     @property
-    def shape(self) -> Any:
-        return language.sizes.shape_of(self)
-
-    @property
-    def ndim(self) -> Any:
-        return language.sizes.rank_of(self)
-
-    @property
-    def size(self) -> Any:
-        return language.sizes.count_of(self)
-
-    @property
     def dtype(self) -> DType:
         if self.element is None:
             raise Refusal(
@@ -142,83 +115,63 @@ class Tensor:
             )
         return DType(self.element)
 
-    @property
-    def T(self) -> Tensor:
-        flipped = language.operators.apply("Transpose", self.of_kind(Kind.TENSOR))
-        return language.views.as_view(flipped.of_kind(self.kind), self, is_flipped=True)
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
-        """The values with another dtype, as NumPy converts them."""
-        result = language.ufuncs.astype(self, dtype)
-        return language.views.as_copy(result, self) if copy else result
-
-    def __pos__(self) -> Any:
-        return language.views.as_copy(_unary("+")(self), self)
-
-    __add__, __radd__ = _both_orders("+")
-    __sub__, __rsub__ = _both_orders("-")
-    __mul__, __rmul__ = _both_orders("*")
-    __truediv__, __rtruediv__ = _both_orders("/")
-    __floordiv__, __rfloordiv__ = _both_orders("//")
-    __mod__, __rmod__ = _both_orders("%")
-    __pow__, __rpow__ = _both_orders("**")
-    __matmul__, __rmatmul__ = _both_orders("@")
-    __and__, __rand__ = _both_orders("&")
-    __or__, __ror__ = _both_orders("|")
-    __xor__, __rxor__ = _both_orders("^")
-    __lshift__, __rlshift__ = _both_orders("<<")
-    __rshift__, __rrshift__ = _both_orders(">>")
-    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
-    __eq__, __ne__ = _binary("=="), _binary("!=")
-    __neg__, __invert__, __abs__ = _unary("-"), _unary("~"), _unary("abs")
-
-    __bool__ = _as_python(bool, "a Python condition")
-    __index__ = _as_python(operator.index, "a Python index")
-    __int__ = _as_python(lambda value: int(value.item()), "a Python integer")
-    __float__ = _as_python(lambda value: float(value.item()), "a Python float")
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
-
-    def __hash__(self) -> int:
-        if self.kind is Kind.TENSOR and self.dims != ():
-            return id(self)
-        return hash(language.known.python_value(self, "a key").item())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(language.known.python_value(self, "a NumPy array"), dtype, copy=copy)
-
-    def __getitem__(self, index: Any) -> Any:
-        return language.views.as_view(language.indexing.subscript(self, index), self, index=index)
-
     def __setitem__(self, index: Any, value: Any) -> None:
         raise Refusal(
             "a tensor cannot be changed in place",
             "Make a new one, with op.ScatterND, op.Where or op.Concat.",
         )
 
-    def __len__(self) -> int:
-        length = language.sizes.length_of(self)
-        return language.known.python_length(length)
-
-    def __iter__(self) -> Iterator[Any]:
-        length = len(self)
-        language.known.check_unrolling(length)
-        return (self[index] for index in range(length))
-
     def __contains__(self, item: Any) -> bool:
         raise Refusal("`in` does not search a tensor", "Compare with == and reduce the result.")
 
-    if not TYPE_CHECKING:
+    if TYPE_CHECKING:  # What is installed, for editors and type checkers.
+
+        @property
+        def shape(self) -> Any: ...
+        @property
+        def ndim(self) -> Any: ...
+        @property
+        def size(self) -> Any: ...
+        @property
+        def T(self) -> Tensor: ...
+        def astype(self, dtype: Any, *, copy: bool = True) -> Tensor: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[Any]: ...
+        def __bool__(self) -> bool: ...
+        def __index__(self) -> int: ...
+        def __int__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __hash__(self) -> int: ...
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+        def __neg__(self) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+        def __eq__(self, other: object) -> Any: ...
+        def __ne__(self, other: object) -> Any: ...
+
+        __pos__ = __invert__ = __abs__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __add__
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
+        __divmod__ = __rdivmod__ = __pow__ = __rpow__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+    else:
 
         def __getattr__(self, name):
             raise AttributeError(
                 f"a tensor has no attribute `{name}`; it has shape, ndim, size, dtype, T and "
                 "astype, and the rest is done with the operators of an opset"
             )
+
+
+def install_methods(table: Mapping[str, Any]) -> None:
+    """Give all tensors these methods and properties. Declare each in `Tensor` too."""
+    for name, method in table.items():
+        if vars(Tensor).get(name) is not None:
+            raise ValueError(f"tensors have `{name}` already")
+        setattr(Tensor, name, method)
 
 
 class Traced(Tensor):
@@ -239,16 +192,6 @@ class Traced(Tensor):
 
     def of_kind(self, kind: Kind) -> Tensor:
         return self if kind is self.kind else Traced(self.ir_value, self._type, self.scope, kind)
-
-    def __repr__(self) -> str:
-        if self.kind is Kind.TENSOR:
-            return f"Tensor({self._type})"
-        return repr(language.known.python_value(self, "text").tolist())
-
-    def __format__(self, spec: str) -> str:
-        if self.kind is Kind.TENSOR and not spec:
-            return repr(self)
-        return format(language.known.python_value(self, "text").tolist(), spec)
 
 
 class Concrete(Tensor):

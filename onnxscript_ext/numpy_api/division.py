@@ -1,0 +1,40 @@
+"""NumPy's ufuncs that divide, which differ from the operators `/` and `%` of a script."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxscript_ext.numpy_api.ufuncs import translates
+from onnxscript_ext.tensors.arithmetic import as_in_python
+from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.operands import INT64, cast, is_float
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Tensor
+
+
+@translates(np.divide)
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return as_in_python("/", a, b)
+
+
+@translates(np.remainder)
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    return as_in_python("%", a, b if is_float(b.element) else _harmless_divisor(b))
+
+
+@translates(np.fmod)
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    if is_float(a.element):
+        return apply("Mod", a, b, fmod=1)
+    b = _harmless_divisor(b)
+    result: Tensor = a - apply("Div", a, b) * b  # onnxruntime's fmod rounds large integers.
+    return result
+
+
+def _harmless_divisor(b: Tensor) -> Tensor:
+    """Replace 0 and -1, on which a processor may trap, by 1. NumPy's remainder is 0 for all."""
+    known, element = engine().known(b), b.element or INT64
+    for trap in (0, -1) if element.is_signed() else (0,):
+        if known is None or np.any(known == trap):
+            b = b + cast(b == trap, element) * (1 - trap)
+    return b

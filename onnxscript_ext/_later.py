@@ -64,7 +64,7 @@ _HOMES = {
     "scripts": "onnxscript_ext.language.scripts.script",
     "functions": "onnxscript_ext.language.scripts.function",
     "definitions": "onnxscript_ext.language.scripts.definition",
-    "annotations": "onnxscript_ext.language.scripts.annotations",
+    "annotations": "onnxscript_ext.language.annotations",
     "calls": "onnxscript_ext.language.scripts.calls",
     "entry": "onnxscript_ext.language.scripts.entry",
     "interface": "onnxscript_ext.language.scripts.interface",

@@ -1,1 +1,5 @@
-"""Control flow on tensors: tracing it into If, Scan and Loop, and running it eagerly."""
+"""Branches and loops on tensors, and the interpreter and tracing that transforms are made of."""
+
+from onnxscript_ext.control import graph_attributes  # It registers If, Loop, Scan and SequenceMap.
+
+__all__ = ["graph_attributes"]

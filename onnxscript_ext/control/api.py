@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxscript_ext import trees
 from onnxscript_ext.control.conditions import choose
+from onnxscript_ext.control.entry import works_eagerly
 from onnxscript_ext.control.graph_attributes import GraphArgument, as_function
 from onnxscript_ext.control.lengths import active_steps, masked
 from onnxscript_ext.control.loop import BareLoop
@@ -16,7 +17,6 @@ from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan import Scan
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.language.scripts.entry import works_eagerly
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.sizes import integer

@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.branches import Branches
 from onnxscript_ext.effects.watch import Watch
-from onnxscript_ext.language.statements import lookups
-from onnxscript_ext.shapes.types import OptionalType
 from onnxscript_ext.tensors import arithmetic
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, cast
-from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import as_number, scalar
-from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, DType, Tensor
+from onnxscript_ext.tensors.sizes import scalar
+from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
 Arm = Callable[[], Any]
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "Eq": operator.eq,
-    "NotEq": operator.ne,
-    "Lt": operator.lt,
-    "LtE": operator.le,
-    "Gt": operator.gt,
-    "GtE": operator.ge,
-    "Is": lambda a, b: identical(a, b),
-    "IsNot": lambda a, b: negate(identical(a, b)),
-    "In": lambda a, b: contains(a, b),
-    "NotIn": lambda a, b: negate(contains(a, b)),
-}
 
 
 def truth(value: Any) -> bool | Tensor:
@@ -84,49 +66,3 @@ def either(left: Any, right: Arm) -> Any:
 def negate(value: Any) -> Any:
     """``not value``. As in onnxscript, a tensor is negated element by element."""
     return arithmetic.unary("not", value) if isinstance(value, Tensor) else not value
-
-
-def identical(a: Any, b: Any) -> Any:
-    """``a is b``. A truth value that is known only at run time is True or False all the same."""
-    if a is None or b is None:
-        other = b if a is None else a
-        if isinstance(other, Tensor) and isinstance(other.type, OptionalType):
-            return as_number(~apply("OptionalHasElement", other))
-        return a is b
-    is_truth = [
-        isinstance(side, bool)
-        or (isinstance(side, Tensor) and side.kind in PYTHON_KINDS and side.element == BOOL)
-        for side in (a, b)
-    ]
-    return a == b if all(is_truth) else a is b
-
-
-def contains(item: Any, items: Any) -> Any:
-    """``item in items``, where a scalar tensor may be on either side."""
-    if isinstance(items, lookups.HASHED) and not isinstance(item, Tensor):
-        if lookups.key_in(items, item) in items:
-            return True
-        if not isinstance(item, DType):  # That also equals keys of other hashes, as np.float32.
-            return False
-    is_short = isinstance(items, list | tuple | set | frozenset | dict)
-    if not is_short or not any(isinstance(x, Tensor | DType) for x in (item, *items)):
-        return item in items
-    found: Any = False
-    for other in items:
-        found = either(found, functools.partial(_matches, item, other))
-    return found
-
-
-def _matches(item: Any, other: Any) -> Any:
-    return item is other or truth(item == other)
-
-
-def chain(comparisons: tuple[str, ...], left: Any, *operands: Arm) -> Any:
-    """``left < a() <= b()`` and the like."""
-    right = operands[0]()
-    result = _COMPARISONS[comparisons[0]](left, right)
-    if len(operands) == 1:
-        return result
-    return choose(
-        result, lambda: chain(comparisons[1:], right, *operands[1:]), lambda: result, operands
-    )

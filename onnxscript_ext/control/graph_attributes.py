@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext import trees
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.conditions import choose
+from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.loop import BareLoop
 from onnxscript_ext.control.loop_state import State
 from onnxscript_ext.control.scan import Layout, Scan
@@ -39,7 +39,7 @@ def as_function(value: Any, role: str) -> Callable[..., Any]:
             explain_unbound(current, value, f"used as {role}")
         what = f"a tensor, {value.type}," if isinstance(value, Tensor) else trees.outline(value)
         raise Refusal(f"{role} must be a graph or function, but {what} is given")
-    function: Callable[..., Any] = language.hooks.callee(value)
+    function: Callable[..., Any] = callee(value)
     return function
 
 

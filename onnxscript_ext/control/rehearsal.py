@@ -39,7 +39,7 @@ from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import EMPTY, Plan, Restart, Tracer
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
-_MAX_BYTES_COPIED = 2**20  # Little, because every eager call may rehearse.
+MAX_BYTES_COPIED_EAGERLY = 2**20  # Little, because every eager call may rehearse.
 
 
 class _Rehearsed(dict[Hashable, Any]):
@@ -92,7 +92,7 @@ def can_be_undone(roots: Iterable[Any]) -> bool:
 
 def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
     """A function that puts the state back as it is now, or gives False if that cannot be done."""
-    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
     state = Snapshot(roots, large=arrays)
 
     def undo() -> bool:
@@ -107,7 +107,7 @@ def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
 
 def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
     """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
-    arrays = LargeArrays(_MAX_BYTES_COPIED, hashes_all=False)
+    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
     plan = Plan(DEFAULT_OPSET, inline=True, large_arrays=arrays)
     while True:
         tracer = Tracer(plan, sys._getframe(), rehearsal=True)

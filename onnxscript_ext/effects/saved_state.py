@@ -23,7 +23,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.builder.large_arrays import Array, LargeArrays
 from onnxscript_ext.bytecode import PREFIX, global_names
 from onnxscript_ext.effects import progress
@@ -54,6 +53,17 @@ _NO_ARRAYS = LargeArrays()  # Outside a conversion, it only tells which arrays a
 
 Found = list[tuple[str, Any]]
 """Values that a value leads to, each with words for it in a message."""
+
+
+class Decorated:
+    """A base for what our decorators make, which says itself what its function can reach."""
+
+    function: Any
+    """The Python function that was decorated."""
+
+    def _reachable(self) -> Found:
+        """What its free names and bound arguments hold, each with its name if it has one."""
+        raise NotImplementedError
 
 
 class Change(NamedTuple):
@@ -215,7 +225,7 @@ class SavedState:
             return [] if _is_library(value.__module__) else self._save_function(name, value)
         if isinstance(value, type):
             return self._save_class(value) if _is_users(value) else []
-        if isinstance(value, language.functions.Function | language.scripts.Script):
+        if isinstance(value, Decorated):
             parts = value._reachable()
             found = [(f"`{key}`" if key else name, part) for key, part in parts]
             return found + self._save_modules(value.function.__code__, [p for _, p in parts])

@@ -12,8 +12,8 @@ from typing import Any
 
 from onnxscript import values
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.bytecode import nested_codes
+from onnxscript_ext.control.api import cond, scan, stack, while_loop
 
 _TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 
@@ -37,8 +37,7 @@ class Callees:
         called = call.func
         if isinstance(called, ast.Attribute) and called.attr in _TAKE_BODIES:
             return isinstance(self._find(called.value), values.Opset)
-        control = language.control
-        ours = (control.cond, control.scan, control.stack, control.while_loop)
+        ours = (cond, scan, stack, while_loop)
         return self._is_among(called, *ours, all, any, list, max, min, sum, tuple)
 
     def reads_variables(self, call: ast.Call) -> bool:

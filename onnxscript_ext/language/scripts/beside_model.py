@@ -16,9 +16,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext import trees
+from onnxscript_ext.control.entry import run_eagerly
 from onnxscript_ext.errors import ConversionError, Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine, lines_of, origin_of
-from onnxscript_ext.language.scripts.entry import run_eagerly
 from onnxscript_ext.language.scripts.export_model import ExportOptions, export_model
 from onnxscript_ext.runtime.sessions import RunError, TooSlow
 from onnxscript_ext.tensors.eager import Eager, concrete

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import ConversionError, Refusal
-from onnxscript_ext.language.scripts.annotations import Attribute, Declared, check_dtypes
+from onnxscript_ext.language.annotations import Attribute, Declared, check_dtypes
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.shapes.types import (
     UNKNOWN,

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.files.saving import save
-from onnxscript_ext.language.scripts.annotations import Declared
+from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.scripts.export_model import Exported
 from onnxscript_ext.language.scripts.run_failures import RunFailures
 from onnxscript_ext.runtime.sessions import RunError, Session

@@ -18,13 +18,13 @@ from onnxscript_ext.control import rehearsal
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.language.interop import bridge
-from onnxscript_ext.language.scripts.annotations import (
+from onnxscript_ext.language.annotations import (
     Attribute,
     Declared,
     is_type,
     read_annotation,
 )
+from onnxscript_ext.language.interop.onnxscript import opset_near
 from onnxscript_ext.language.scripts.calls import argument, call_script
 from onnxscript_ext.language.scripts.export_function import Generic, export_function
 from onnxscript_ext.language.scripts.export_model import ExportOptions
@@ -187,9 +187,7 @@ class Definition:
 
     def standard_opset(self, fallback: int | None) -> int:
         """As in onnxscript, ``fallback`` counts only if the script itself shows no opset."""
-        return (
-            bridge.opset_near([value for _, value in self.reachable()]) or fallback or DEFAULT_OPSET
-        )
+        return opset_near([value for _, value in self.reachable()]) or fallback or DEFAULT_OPSET
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments of a call, by name."""

@@ -11,8 +11,8 @@ from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_function
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import ConversionError, Refusal
-from onnxscript_ext.language.interop import bridge
-from onnxscript_ext.language.scripts.annotations import Declared
+from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.interop.torch import TORCH_OPSET, record_call
 from onnxscript_ext.language.scripts.calls import argument
 from onnxscript_ext.language.scripts.entry import convert
 from onnxscript_ext.language.scripts.interface import add_inputs, collect_outputs, value_parameters
@@ -107,10 +107,10 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
     values = [leaf for leaf in trees.flat(given) if isinstance(leaf, ir.Value)]
 
     def trace(tracer: Tracer) -> Generic:
-        if tracer.plan.opset != bridge.TORCH_OPSET:
+        if tracer.plan.opset != TORCH_OPSET:
             raise Refusal(
                 f"`{script.name}` uses an operator that needs opset {tracer.plan.opset}, "
-                f"but torch.onnx takes only functions of opset {bridge.TORCH_OPSET}"
+                f"but torch.onnx takes only functions of opset {TORCH_OPSET}"
             )
         declared = {f"input{k}": Declared(declared_type(value)) for k, value in enumerate(values)}
         supply = iter(add_inputs(tracer, declared).values())
@@ -120,7 +120,7 @@ def record_in_other_graph(script: Definition, given: dict[str, Any]) -> Any:
         }
         return _finished(tracer, script, arguments, [])
 
-    plan = Plan(bridge.TORCH_OPSET, inline=True)
+    plan = Plan(TORCH_OPSET, inline=True)
     function, nesting = convert(plan, trace, script)
     function.name = name_by_contents(function)
-    return trees.with_present(nesting, bridge.record_call(function, script.opset, values))
+    return trees.with_present(nesting, record_call(function, script.opset, values))

@@ -13,7 +13,7 @@ from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_model
 from onnxscript_ext.errors import ConversionError, ModelWarning, Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
-from onnxscript_ext.language.scripts.annotations import Declared, read_annotation
+from onnxscript_ext.language.annotations import Declared, read_annotation
 from onnxscript_ext.language.scripts.entry import convert
 from onnxscript_ext.language.scripts.interface import (
     Outputs,

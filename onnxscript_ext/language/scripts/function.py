@@ -11,18 +11,20 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any, overload
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.bytecode import global_names, nested_codes
+from onnxscript_ext.control.entry import run_eagerly
+from onnxscript_ext.effects.saved_state import Decorated
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.errors import ConversionError, Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine
+from onnxscript_ext.language.annotations import check_dtypes, read_annotation
+from onnxscript_ext.language.interop.onnxscript import bare_operator, opsets_named
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.source import find_source
-from onnxscript_ext.language.scripts.annotations import check_dtypes, read_annotation
-from onnxscript_ext.language.scripts.entry import run_eagerly
 from onnxscript_ext.language.scripts.rebinding import warn_of_rebound
+from onnxscript_ext.language.statements.hooks import FOR_SCRIPTS
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.known import WithoutSource
 from onnxscript_ext.tensors.tracer import Tracer
@@ -30,7 +32,7 @@ from onnxscript_ext.tensors.tracer import Tracer
 _EMPTY = object()
 
 
-class Function:
+class Function(Decorated):
     """A Python function whose control flow may depend on tensors. A call expands it in place.
 
     It sees the values that its free names had when it was decorated.
@@ -108,7 +110,7 @@ class Function:
         return [
             *self._globals.items(),
             *late,
-            *(("", opset) for opset in language.bridge.opsets_named(self.function)),
+            *(("", opset) for opset in opsets_named(self.function)),
             *self._cells.items(),
             *(("", default) for default in defaults),
         ]
@@ -136,10 +138,10 @@ class Function:
         missing = global_names(code).keys() - scope.keys()
         for name in missing:
             if name[:1].isupper() and not hasattr(builtins, name):
-                scope |= language.bridge.bare_operator(name, self._default_opset, self)
+                scope |= bare_operator(name, self._default_opset, self)
         if self.rewritten or self._is_rewritten:
             scope.setdefault(_MODULE, original.__globals__.get(_MODULE, original.__globals__))
-        cells = self._cells | {HOOKS: CellType(language.hooks.FOR_SCRIPTS)}
+        cells = self._cells | {HOOKS: CellType(FOR_SCRIPTS)}
         closure = tuple(cells[name] for name in code.co_freevars)
         runnable = FunctionType(code, scope, original.__name__, original.__defaults__, closure)
         runnable.__kwdefaults__ = original.__kwdefaults__

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.language.scripts.annotations import Declared
+from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, TensorType, Type, symbols_in
 from onnxscript_ext.tensors.known import UntypedInputs
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand, settle_dtype

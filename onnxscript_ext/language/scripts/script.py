@@ -18,15 +18,16 @@ import onnx_ir as ir
 from onnxscript import values
 
 from onnxscript_ext import trees
+from onnxscript_ext.control.entry import run_eagerly
+from onnxscript_ext.effects.saved_state import Decorated
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto
-from onnxscript_ext.language.interop import bridge
+from onnxscript_ext.language.interop.onnxscript import onnxscript_asks, signature_of
 from onnxscript_ext.language.scripts.beside_model import BesideModel
 from onnxscript_ext.language.scripts.calls import call_script
 from onnxscript_ext.language.scripts.compiled import Compiled
 from onnxscript_ext.language.scripts.definition import Definition
-from onnxscript_ext.language.scripts.entry import run_eagerly
 from onnxscript_ext.language.scripts.export_function import (
     export_function,
     name_by_contents,
@@ -40,7 +41,7 @@ _NAMED: weakref.WeakValueDictionary[str, Script] = weakref.WeakValueDictionary()
 """The first living script to have taken each name by contents."""
 
 
-class Script(values.OnnxFunction[Any, Any]):
+class Script(values.OnnxFunction[Any, Any], Decorated):
     """What `script` makes. onnxscript and torch.onnx take it for one of their own functions."""
 
     def __init__(self, definition: Definition) -> None:
@@ -154,7 +155,7 @@ class Script(values.OnnxFunction[Any, Any]):
     @property
     def name(self) -> str:
         """The function's name. Each specialisation that can be converted has its own."""
-        if self._definition.is_specialised or (self._is_from_factory and bridge.onnxscript_asks()):
+        if self._definition.is_specialised or (self._is_from_factory and onnxscript_asks()):
             with contextlib.suppress(ConversionError):
                 return self.function_ir.name
         return self._definition.name
@@ -178,7 +179,7 @@ class Script(values.OnnxFunction[Any, Any]):
 
     @functools.cached_property
     def op_signature(self) -> ir.schemas.OpSignature | None:
-        return bridge.signature_of(self.opset, self.name, self.__signature__, self.__annotations__)
+        return signature_of(self.opset, self.name, self.__signature__, self.__annotations__)
 
     @property
     def function(self) -> FunctionType:  # type: ignore[override]

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.control import conditions
+from onnxscript_ext.control.entry import callee
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.effects.watch import check_change
@@ -193,7 +193,7 @@ def _calling(python: Callable[..., Any], position: int = 0) -> Callable[..., Any
     """A function such as `map`, which calls the argument at this position as a script would."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = [language.hooks.callee(a) if k == position else a for k, a in enumerate(args)]
+        given = [callee(a) if k == position else a for k, a in enumerate(args)]
         return python(*given, **kwargs)
 
     return call

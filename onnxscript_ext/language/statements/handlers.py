@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.effects import swallowed
 from onnxscript_ext.effects.watch import was_traced_anyway
 from onnxscript_ext.errors import Error, Refusal
-from onnxscript_ext.language.statements import swallowed
 from onnxscript_ext.language.statements.variables import UnboundVariables
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import is_from_ufunc

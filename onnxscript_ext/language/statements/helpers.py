@@ -11,10 +11,10 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from onnxscript_ext import _later as language
+from onnxscript_ext.control.entry import callee
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
@@ -26,6 +26,12 @@ _LEFT_ALONE = {
     *("onnx", "onnx_ir", "onnxruntime", "onnxscript", "onnxscript_ext"),
 }
 _DISPATCHER = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
+
+FOR_HELPERS = ModuleType(__name__)
+"""The hooks of an undecorated function, which leave to Python all that it can do.
+
+They convert the helpers that they meet, so `hooks` stands above this module and fills them in.
+"""
 
 _codes: dict[int, CodeType | None] = {}
 """The rewritten code by the id of the original, because equal code may be of another file."""
@@ -40,7 +46,7 @@ def converted(function: Any) -> Any:
         inner = converted(function.__func__)
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
     if kind is functools.partial:
-        inner = language.hooks.callee(function.func)
+        inner = callee(function.func)
         return functools.partial(inner, *function.args, **function.keywords)
     if kind is staticmethod:
         return converted(function.__func__)
@@ -104,7 +110,7 @@ def _function(function: FunctionType) -> Any:
     if code is None:
         return function
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))
-    cells[HOOKS] = CellType(language.hooks.FOR_HELPERS)
+    cells[HOOKS] = CellType(FOR_HELPERS)
     closure = tuple(cells[name] for name in code.co_freevars)
     new: Any = FunctionType(
         code, function.__globals__, function.__name__, function.__defaults__, closure
@@ -132,7 +138,7 @@ def _dispatcher(function: Any) -> Any:
 
     @functools.wraps(function)
     def dispatch(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        chosen = function.dispatch(language.hooks.callee(type)(first))
-        return language.hooks.callee(chosen)(first, *args, **kwargs)
+        chosen = function.dispatch(callee(type)(first))
+        return callee(chosen)(first, *args, **kwargs)
 
     return dispatch

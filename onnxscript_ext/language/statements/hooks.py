@@ -9,20 +9,19 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import PREFIX
-from onnxscript_ext.control import conditions, interpreter
+from onnxscript_ext.control import conditions
+from onnxscript_ext.control.api import stack
+from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.language.interop import bridge
-from onnxscript_ext.language.scripts.annotations import Declared, check_dtypes, read_annotation
+from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
+from onnxscript_ext.language.interop.onnxscript import operator_of
 from onnxscript_ext.language.statements import builtins as overloads
-from onnxscript_ext.language.statements import handlers, helpers, lookups
+from onnxscript_ext.language.statements import comparisons, handlers, helpers, lookups
 from onnxscript_ext.language.statements.if_statement import run_if
 from onnxscript_ext.language.statements.loop_statements import (
     run_comprehension,
@@ -35,7 +34,7 @@ from onnxscript_ext.language.statements.updates import Updates
 from onnxscript_ext.language.statements.variables import named
 from onnxscript_ext.shapes.types import UNKNOWN
 from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.known import check_not_optional, explain_unbound, python_value
+from onnxscript_ext.tensors.known import check_not_optional, python_value
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
@@ -46,21 +45,9 @@ _CHANGING_METHODS = {
 }  # fmt: skip
 
 
-def callee(function: Any) -> Any:
-    """What to call in place of ``function``."""
-    if isinstance(function, Tensor):
-        tracer = active_engine()
-        if isinstance(tracer, Tracer):
-            explain_unbound(tracer, function, "called")
-        raise Refusal(f"a tensor, {function.type}, is called as if it were a graph or function")
-    if isinstance(function, onnx.GraphProto | ir.Graph):
-        return interpreter.graph_as_function(function)
-    return overloads.BY_ID.get(id(function)) or helpers.converted(bridge.translate(function))
-
-
 def method(updates: Updates, owner: Any, name: str) -> Any:
     """What to call in place of ``owner.name``."""
-    found = bridge.operator_of(owner, name)
+    found = operator_of(owner, name)
     if found is not None:
         return found
     if name in _CHANGING_METHODS and isinstance(owner, list | dict | set | np.ndarray):
@@ -81,7 +68,7 @@ def consumer(function: Any) -> Any:
 
     A function that reads all the items at once gets a list, which a loop of the model can fill.
     """
-    readers = (TrackedList, overloads.BY_ID[id(sum)], language.control.stack, np.stack, np.sum)
+    readers = (TrackedList, overloads.BY_ID[id(sum)], stack, np.stack, np.sum)
 
     def call(iterable: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
         reads_all = any(function is reader for reader in readers)
@@ -167,15 +154,15 @@ def _refuse_global() -> None:
     raise Refusal("`global` cannot be converted", "Pass the value in, and return the new one.")
 
 
-def _hooks(*, in_helper: bool) -> ModuleType:
-    """The hooks as a module, which snapshots of Python's state do not look into."""
+def _install(module: ModuleType, *, in_helper: bool) -> None:
+    """Put the hooks in a module, because snapshots of Python's state do not look into one."""
     updates = Updates(in_helper)
     hooks = {
         "and": conditions.both,
         "annotated": (lambda value, _: value) if in_helper else annotated,
         "assertion": assertion,
         "call": callee,
-        "chain": conditions.chain,
+        "chain": comparisons.chain,
         "changed": updates.changed,
         "choose": conditions.choose,
         "comprehension": run_comprehension,
@@ -185,9 +172,9 @@ def _hooks(*, in_helper: bool) -> ModuleType:
         "global": (lambda: None) if in_helper else _refuse_global,
         "hiding": functools.partial(handlers.hiding, in_helper),
         "if": run_if,
-        "in": conditions.contains,
+        "in": comparisons.contains,
         "indexed": lookups.indexed,
-        "is": conditions.identical,
+        "is": comparisons.identical,
         "list": TrackedList,
         "matched": matched,
         "method": functools.partial(method, updates),
@@ -208,13 +195,11 @@ def _hooks(*, in_helper: bool) -> ModuleType:
         "update_item": updates.item,
         "while": run_helpers_while if in_helper else run_while,
     }
-    module = ModuleType(__name__)
     vars(module).update({PREFIX + name: hook for name, hook in hooks.items()})
-    return module
 
 
-FOR_SCRIPTS = _hooks(in_helper=False)
+FOR_SCRIPTS = ModuleType(__name__)
 """The hooks of a decorated function."""
 
-FOR_HELPERS = _hooks(in_helper=True)
-"""The hooks of an undecorated function, which leave to Python all that it can do."""
+_install(FOR_SCRIPTS, in_helper=False)
+_install(helpers.FOR_HELPERS, in_helper=True)

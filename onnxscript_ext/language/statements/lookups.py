@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext import _later as language
 from onnxscript_ext import trees
+from onnxscript_ext.language.statements.helpers import special_method
+from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.tensor import DType, Tensor
 from onnxscript_ext.tensors.views import as_view
@@ -56,9 +57,9 @@ class _Items:
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
         if isinstance(owner, np.ndarray) and _has_tensor(index):
-            return as_view(language.indexing.subscript(operand(owner), index), owner, index=index)
+            return as_view(subscript(operand(owner), index), owner, index=index)
         key = key_in(owner, index)
-        read = language.helpers.special_method(owner, "__getitem__")
+        read = special_method(owner, "__getitem__")
         return owner[key] if read is None else read(key)
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -20,7 +20,7 @@ from onnxscript_ext.control.loop_state import FirstStepDiffers, State
 from onnxscript_ext.control.rehearsal import has_empty_list, has_numbers, learn
 from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing
-from onnxscript_ext.effects import aliases
+from onnxscript_ext.effects import aliases, swallowed
 from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.open_watches import OpenWatches
@@ -28,7 +28,6 @@ from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.effects.watch import Watch, check_change
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
-from onnxscript_ext.language.statements import swallowed
 from onnxscript_ext.language.statements.if_statement import trace_if
 from onnxscript_ext.language.statements.iterables import (
     RunTimeIterable,

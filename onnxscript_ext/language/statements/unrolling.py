@@ -8,7 +8,6 @@ from types import CodeType
 
 import onnx_ir as ir
 
-from onnxscript_ext import _later as language
 from onnxscript_ext.control.loop_node import Body
 from onnxscript_ext.control.loop_state import FirstStepDiffers, LoopState
 from onnxscript_ext.effects.collected import StackedItems
@@ -16,14 +15,18 @@ from onnxscript_ext.effects.watch import Appended
 from onnxscript_ext.errors import Error, LimitReached
 from onnxscript_ext.graphs.walk import bodies, reads
 from onnxscript_ext.language.rewrite.names import HOOKS
+from onnxscript_ext.language.statements.builtins import BY_ID
 from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 
 _FACTORS = {"Add": 1, "Identity": 1, "Neg": 1, "Sub": 1, "Mul": 2, "Pow": 2}
 _PACKAGE = "onnxscript_ext."
 _ACT_FOR_THE_USER = {
-    "bodies", "control", "flow.conditions", "functions", "helpers", "hooks", "lookups",
-    "numpy_makers", "overloads", "rows", "tensor", "updates",
+    "control.api", "control.conditions", "control.entry", "control.graph_attributes",
+    "control.tracing", "effects.collected", "language.scripts.function",
+    "language.statements.builtins", "language.statements.comparisons",
+    "language.statements.helpers", "language.statements.hooks", "language.statements.lookups",
+    "language.statements.updates", "language.translation", "numpy_api.creation", "tensors.tensor",
 }  # fmt: skip
 """The modules that call the user's functions, or carry out Python's operations in their place."""
 
@@ -46,13 +49,13 @@ def _is_the_users(error: Exception) -> bool:
         if HOOKS in frame.f_code.co_freevars or module.startswith(_PACKAGE + "rnn"):
             return True
         if module.startswith(_PACKAGE):
-            acts_for_the_user = module.removeprefix(_PACKAGE + "language.") in _ACT_FOR_THE_USER
+            acts_for_the_user = module.removeprefix(_PACKAGE) in _ACT_FOR_THE_USER
             return acts_for_the_user or _stands_for_a_builtin(frame.f_code)
     return False
 
 
 def _stands_for_a_builtin(code: CodeType) -> bool:
-    return any(getattr(f, "__code__", None) is code for f in language.overloads.BY_ID.values())
+    return any(getattr(f, "__code__", None) is code for f in BY_ID.values())
 
 
 def has_tensor_work(carried: LoopState, appended: Appended) -> bool:

@@ -1,4 +1,4 @@
-"""All that knows how onnxscript calls operators and functions, and how torch.onnx does."""
+"""Working with onnxscript: its opsets, functions and tensors in our scripts, and ours in its."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ import onnxscript
 from onnxscript import evaluator, values
 from onnxscript import tensor as onnxscript_tensor
 
-from onnxscript_ext import _later as language
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import global_names
-from onnxscript_ext.control.interpreter import Replay
-from onnxscript_ext.effects.snapshots import read_cell
+from onnxscript_ext.control.entry import callee
+from onnxscript_ext.control.interpreter import Interpreter, NodeCall
+from onnxscript_ext.effects.saved_state import Decorated, read_cell
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
@@ -34,13 +34,6 @@ from onnxscript_ext.tensors.operators import Operator, call_operator
 
 _GENERATED = "onnxscript.onnx_opset"
 _MAX_SEARCHED = 1000
-
-TORCH_OPSET = 18
-"""torch.onnx builds every graph at this opset, and converts it afterwards."""
-
-
-# Their operators and functions, called from our scripts
-
 
 for _folder in ("_internal", "onnx_opset"):
     hide_frames_in(os.path.join(os.path.dirname(onnxscript.__file__), _folder))
@@ -60,21 +53,6 @@ def _operator_of_class(opset: Any, domain: str, name: str, version: int) -> Oper
     if member is not None and not getattr(member, "__module__", "").startswith(_GENERATED):
         return None  # A method that a subclass wrote itself.
     return Operator(domain, name, version)
-
-
-def translate(function: Any) -> Any:
-    """Our counterpart of something of onnxscript's that a script calls; anything else as it is."""
-    if isinstance(function, MethodType):
-        return operator_of(function.__self__, function.__name__) or function
-    if function is onnxscript.graph:
-        return language.functions.graph
-    if not isinstance(function, values.Op) or isinstance(function, language.scripts.Script):
-        return function
-    if isinstance(function, values.OnnxFunction):
-        return _as_script(function)
-    if isinstance(function, values.TracedOnnxFunction):
-        return function.func
-    return Operator(function.domain, function.name, function.opset.version)
 
 
 def bare_operator(name: str, default_opset: Any, function: Any) -> dict[str, Operator]:
@@ -109,7 +87,7 @@ def opset_near(roots: Iterable[Any]) -> int | None:
 
 
 def _used_by(value: Any) -> Sequence[Any]:
-    if isinstance(value, language.functions.Function | language.scripts.Script):
+    if isinstance(value, Decorated):
         return [part for _, part in value._reachable()]
     if isinstance(value, values.OnnxFunction):
         return [values.Opset("", v) for d, v in value.function_ir.opset_imports.items() if d == ""]
@@ -126,36 +104,33 @@ def _used_by(value: Any) -> Sequence[Any]:
     return [part for _, part in trees.children(value) or ()]
 
 
-def _as_script(function: values.OnnxFunction[Any, Any]) -> Any:
-    """Its Python would fail on a nested `@graph` of onnxscript's, so its nodes are replayed."""
+def interpreted(function: values.OnnxFunction[Any, Any]) -> Callable[..., Any]:
+    """A Python function that carries out the nodes of one of onnxscript's.
+
+    Its own Python would fail on a nested `@graph` of onnxscript's.
+    """
     compiled = function.function_ir
 
-    def replayed(*args: Any, **kwargs: Any) -> Any:
+    @functools.wraps(function.function)
+    def run(*args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(function.function).bind(*args, **kwargs)
         bound.apply_defaults()
-        inputs = {value: bound.arguments[str(value.name)] for value in compiled.inputs}
-        return Replay(compiled.opset_imports, bound.arguments, _callee_of).run(
-            compiled.graph, inputs
-        )
+        interpreter = Interpreter(compiled.opset_imports, {}, bound.arguments, _with_own_callee)
+        inputs = [bound.arguments[str(value.name)] for value in compiled.inputs]
+        outputs = interpreter.run(compiled.graph, inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    functools.update_wrapper(replayed, function.function)
-    body = language.functions.Function(replayed, as_it_is=True)
-    definition = language.definitions.Definition(body, function.opset, foreign=function)
-    return language.scripts.Script(definition)
+    return run
 
 
-def _callee_of(node: ir.Node) -> Callable[..., Any] | None:
+def _with_own_callee(call: NodeCall) -> Sequence[Any]:
     """onnxscript tells callees apart by name alone, but each node also holds its own."""
-    function = node.meta.get("callee")
+    function = call.node.meta.get("callee")
     if not isinstance(function, values.OnnxFunction) or function.op_signature is None:
-        return None
+        return call.run()
     names = [parameter.name for parameter in function.op_signature.inputs]
-
-    def call(inputs: list[Any], attributes: dict[str, Any]) -> Any:
-        given = {name: value for name, value in attributes.items() if value is not None}
-        return translate(function)(**dict(zip(names, inputs, strict=False)), **given)
-
-    return call
+    result = callee(function)(**dict(zip(names, call.inputs, strict=False)), **call.attributes)
+    return result if isinstance(result, tuple) else [result]
 
 
 class _Router:
@@ -189,7 +164,7 @@ class _Router:
     def eval_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if active_engine() is None:
             return self.previous.eval_function(function, args, kwargs)
-        return _as_script(function)(*args, **kwargs)
+        return callee(function)(*args, **kwargs)
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -256,31 +231,3 @@ def signature_of(
     }
     derived = values.TracedOnnxFunction(opset, stub).op_signature
     return derived and dataclasses.replace(derived, domain=opset.domain)
-
-
-def record_call(
-    function: ir.Function, opset: values.Opset, inputs: Sequence[ir.Value]
-) -> list[Any]:
-    """Have the current evaluator, such as torch's, add a call of the function to its graph."""
-    results = _Recorded(function, opset)(*inputs)
-    return list(results) if isinstance(results, Sequence) else [results]
-
-
-class _Recorded(values.OnnxFunction[Any, Any]):
-    """A finished function, with what torch's evaluator reads from one of onnxscript's."""
-
-    def __init__(self, function: ir.Function, opset: values.Opset) -> None:
-        values.Op.__init__(self, opset, function.name)
-        self.function_ir: Any = function
-        self.traceable = False
-        self.__name__ = function.name
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        formals = [inspect.Parameter(f"input{k}", kind) for k in range(len(function.inputs))]
-        self.__signature__ = inspect.Signature(formals)
-        self.__annotations__ = {"return": tuple[*[Any] * len(function.outputs)]}  # type: ignore[misc]
-        self._signature = signature_of(
-            opset, function.name, self.__signature__, self.__annotations__
-        )
-
-    def to_function_proto(self) -> onnx.FunctionProto:
-        return ir.serde.serialize_function(self.function_ir)

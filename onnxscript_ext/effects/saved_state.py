@@ -56,10 +56,7 @@ Found = list[tuple[str, Any]]
 
 
 class Decorated:
-    """A base for what our decorators make, which says itself what its function can reach."""
-
-    function: Any
-    """The Python function that was decorated."""
+    """A base for what our decorators make, which keeps the user's Python as ``function``."""
 
     def _reachable(self) -> Found:
         """What its free names and bound arguments hold, each with its name if it has one."""
@@ -228,12 +225,13 @@ class SavedState:
         if isinstance(value, Decorated):
             parts = value._reachable()
             found = [(f"`{key}`" if key else name, part) for key, part in parts]
-            return found + self._save_modules(value.function.__code__, [p for _, p in parts])
+            code = value.function.__code__  # type: ignore[attr-defined]
+            return found + self._save_modules(code, [p for _, p in parts])
         if isinstance(value, functools.partial):
             return [(name, part) for part in (value.func, value.args, *value.keywords.values())]
         if hasattr(type(value), "__self__"):
-            code = [(name, value.__func__)] if isinstance(value, MethodType) else []
-            return [(name, value.__self__), *code]
+            method = [(name, value.__func__)] if isinstance(value, MethodType) else []
+            return [(name, value.__self__), *method]
         return self._save_object(name, value)
 
     def _save_function(self, name: str, function: FunctionType) -> Found:

@@ -13,9 +13,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.large_arrays import MAX_BYTES_COPIED, LargeArrays, checksum, memory_key
 from onnxscript_ext.builder.large_arrays import Array as Array
 from onnxscript_ext.errors import Error, Refusal
-
-LARGEST_CONSTANT = 64
-"""Elements. More make an initializer, since a Constant node is never moved to external data."""
+from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
 
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:

@@ -30,7 +30,7 @@ from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.files.loading import load
 from onnxscript_ext.files.saving import save
 from onnxscript_ext.graphs.models import working_copy
-from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.reports.profiling.tables import tables_of
 from onnxscript_ext.reports.subject import equations
 from onnxscript_ext.reports.text import counted, shortened

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import graphlib
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -16,7 +14,7 @@ from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.walk import all_graphs, bodies, reads
-from onnxscript_ext.operators.definitions import opset_version, schema_of
+from onnxscript_ext.operators.schemas import Schema, opset_version, schema_of
 from onnxscript_ext.spelling import offer
 
 MAX_BODY_DEPTH = 30
@@ -28,7 +26,6 @@ MAX_CALL_DEPTH = 64
 _MAX_RANK = 64  # NumPy's.
 # ONNX lets these have attributes beyond their schema's, and runtimes ignore them.
 _LENIENT = ("LayerNormalization",)
-_Option = onnx.defs.OpSchema.FormalParameterOption
 
 
 def check_structure(model: ir.Model) -> None:
@@ -131,7 +128,7 @@ class _Checker:
             self.callees[key] = max(self.callees.get(key, 0), depth)
             problem = _call_problem(node, function)
         elif (schema := schema_of(node, self._opsets)) is not None:
-            problem = _schema_problem(node, _signature(schema)) or _body_problem(node, schema)
+            problem = _schema_problem(node, schema) or _body_problem(node, schema)
         elif not node.domain and not 0 < (opset_version(self._opsets) or 0) < 2**31:
             problem = "needs ONNX's operators, of which no valid version is imported"
         else:
@@ -169,66 +166,37 @@ def _call_depth(
     return depths[key]
 
 
-class _Signature(NamedTuple):
-    """What is checked of a schema, whose properties are slow to read."""
-
-    required_inputs: tuple[int, ...]
-    variadic_from: int | None
-    inputs: range
-    outputs: range
-    attribute_types: dict[str, int]
-    required_attributes: tuple[str, ...]
-
-
-@functools.lru_cache(maxsize=1024)
-def _signature(schema: onnx.defs.OpSchema) -> _Signature:
-    options = [formal.option for formal in schema.inputs]
-    required = tuple(i for i, option in enumerate(options) if option == _Option.Single)
-    variadic = options.index(_Option.Variadic) if _Option.Variadic in options else None
-    return _Signature(
-        required,
-        variadic,
-        range(0 if schema.name == "Loop" else schema.min_input, schema.max_input + 1),
-        range(schema.min_output, schema.max_output + 1),
-        {name: int(a.type) for name, a in schema.attributes.items()},  # type: ignore[call-overload]
-        tuple(name for name, attribute in schema.attributes.items() if attribute.required),
-    )
-
-
-def _schema_problem(node: ir.Node, signature: _Signature) -> str | None:
+def _schema_problem(node: ir.Node, schema: Schema) -> str | None:
     inputs = node.inputs
-    if len(inputs) not in signature.inputs:
+    if not (0 if schema.name == "Loop" else schema.min_inputs) <= len(inputs) <= schema.max_inputs:
         return f"cannot have {len(inputs)} inputs"
-    if len(node.outputs) not in signature.outputs:
+    if not schema.min_outputs <= len(node.outputs) <= schema.max_outputs:
         return f"cannot have {len(node.outputs)} outputs"
-    required: Iterable[int] = signature.required_inputs
-    if signature.variadic_from is not None:
-        required = [*required, *range(signature.variadic_from, len(inputs))]
-    for index in required:
-        if inputs[index] is None:
+    for index, value in enumerate(inputs):
+        if value is None and not schema.input(index).optional:
             return f"lacks input {index}"
-    for name in signature.required_attributes:
-        if name not in node.attributes:
+    for name, declared in schema.attributes.items():
+        if declared.required and name not in node.attributes:
             return f"lacks the attribute {name!r}"
     for name, attribute in node.attributes.items():
-        if name not in signature.attribute_types and not name.startswith("__"):  # For tools.
-            advice = offer(name, signature.attribute_types, "attributes")
+        formal = schema.attributes.get(name)
+        if formal is None and not name.startswith("__"):  # Those are for tools.
+            advice = offer(name, schema.attributes, "attributes")
             problem = f"cannot have the attribute {name!r} at this opset; {advice}"
             if node.op_type not in _LENIENT:
                 return problem
             warnings.warn(f"{_label(node)} {problem}", ModelWarning, stacklevel=1)
-        expected = signature.attribute_types.get(name, attribute.type)
-        if attribute.type != expected and not attribute.is_ref():
-            return f"needs {name!r} to be {ir.AttributeType(expected)}, not {attribute.type}"
+        if formal is not None and attribute.type != formal.type and not attribute.is_ref():
+            return f"needs {name!r} to be {formal.type}, not {attribute.type}"
     if node.op_type == "Constant" and len(node.attributes) == 0:
         return "has no value"
     return None
 
 
-def _body_problem(node: ir.Node, schema: onnx.defs.OpSchema) -> str | None:
+def _body_problem(node: ir.Node, schema: Schema) -> str | None:
     if node.op_type == "If":
         fits = all(not b.inputs and len(b.outputs) == len(node.outputs) for b in bodies(node))
-    elif node.op_type == "Loop" or (node.op_type == "Scan" and schema.since_version >= 9):
+    elif node.op_type == "Loop" or (node.op_type == "Scan" and schema.since >= 9):
         fits = view_loop(node) is not None or any(a.is_ref() for a in node.attributes.values())
     else:
         fits = True

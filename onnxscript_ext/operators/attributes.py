@@ -11,8 +11,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.builder.weights import LARGEST_CONSTANT
 from onnxscript_ext.errors import Refusal
+
+LARGEST_CONSTANT = 64
+"""The most elements that a Constant node holds.
+
+More make an initializer, since an attribute is never moved to external data.
+"""
 
 _Type = ir.AttributeType
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.inlining import MAX_EXPANDED_NODES, common_opsets, expand_in_main_graph
 from onnxscript_ext.graphs.loops import holds_loop, is_loop
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, all_nodes, bodies, root_graphs
-from onnxscript_ext.operators.definitions import schema_of
+from onnxscript_ext.operators.schemas import schema_of
 from onnxscript_ext.simplifier.report import Note, Report
 
 
@@ -60,7 +60,7 @@ def _obstacle(function: ir.Function, opsets: dict[str, int]) -> str:
     """Why the function's nodes cannot stand in a graph with these versions. Empty if they can."""
     for node in all_nodes(function.graph):
         own, common = (schema_of(node, imports) for imports in (function.opset_imports, opsets))
-        if (own and own.since_version) != (common and common.since_version):
+        if (own and own.since) != (common and common.since):
             return f"it imports another version of {node.op_type} than the model"
     if any(value.producer() is None for value in function.outputs):
         return "it returns one of its inputs"

@@ -15,7 +15,7 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
-from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import Inferencer, attempt_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.shape_tensors import reads_as_shape, shape_tensors

@@ -107,8 +107,8 @@ class Session:
         return events
 
 
-class Kernel(Session):
-    """A model of one node, of which eager mode keeps hundreds and runs each very often."""
+class LightSession(Session):
+    """A session that keeps no threads or memory between runs, so that hundreds can stay loaded."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__(model, threads=1, optimize=False, keeps_memory=False)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES
-from onnxscript_ext.operators.definitions import lookup_schema
+from onnxscript_ext.operators.schemas import Schema, find_schema
 from onnxscript_ext.shapes.contents.floats import constant_floats
 from onnxscript_ext.shapes.op import Op
 from onnxscript_ext.shapes.typed_node import Undetermined
@@ -39,7 +39,7 @@ _Input: TypeAlias = tuple[Type, tuple[float, ...] | None] | None
 
 def ask_onnx(op: Op) -> list[Type]:
     """The types of the outputs, as far as onnx can tell."""
-    schema = lookup_schema(op.node.domain, op.node.op_type, op.version)
+    schema = find_schema(op.node.domain, op.node.op_type, op.version)
     if schema is None:
         raise Undetermined
     inputs: list[_Input] = []
@@ -77,7 +77,7 @@ def _attributes(op: Op) -> tuple[_Attribute, ...]:
 
 
 def _ask(
-    schema: onnx.defs.OpSchema,
+    schema: Schema,
     attributes: tuple[_Attribute, ...],
     inputs: tuple[_Input, ...],
     outputs: tuple[bool, ...],
@@ -93,9 +93,11 @@ def _ask(
             types[node.input[-1]] = _to_proto(entry[0], symbols)
             if (tensor := _constant(*entry)) is not None:
                 tensors[node.input[-1]] = tensor
-    opsets = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
+    opsets = [onnx.helper.make_opsetid(schema.domain, schema.since)]
     try:
-        protos = onnx.shape_inference.infer_node_outputs(schema, node, types, tensors, None, opsets)
+        protos = onnx.shape_inference.infer_node_outputs(
+            schema.native, node, types, tensors, None, opsets
+        )
     except Exception as error:  # C++ exceptions arrive as all sorts.
         return re.sub(r"\[\w+Error\] ?", "", " ".join(str(error).split()))
     results = [_from_proto(protos.get(name), symbols) for name in node.output]

@@ -15,13 +15,13 @@ from onnxscript_ext.dims.assumptions import listed, parse_assumptions
 from onnxscript_ext.dims.expr import SIGNED, FormulaTooLarge
 from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
-from onnxscript_ext.operators.definitions import (
+from onnxscript_ext.operators.dtypes import ABSENT, OPTIONAL, SEQUENCE, Kind, output_dtypes
+from onnxscript_ext.operators.schemas import (
     NEWEST_STUDIED_OPSET,
+    find_schema,
     is_studied,
-    lookup_schema,
     opset_version,
 )
-from onnxscript_ext.operators.dtypes import ABSENT, OPTIONAL, SEQUENCE, Kind, signature
 from onnxscript_ext.shapes.annotate import annotate
 from onnxscript_ext.shapes.claims import Claims
 from onnxscript_ext.shapes.control.call_rule import Calls
@@ -205,17 +205,15 @@ class Inferencer:
 
         domain, op_type, outputs = node.domain, node.op_type, node.outputs
         version = opset_version(self.opsets, domain) or _NEWEST
-        dtypes, problem = signature(domain, op_type, version, tuple(kinds), len(outputs))
+        dtypes, problem = output_dtypes(domain, op_type, version, tuple(kinds), len(outputs))
         op = Op(self, node, version, inputs, dtypes)
         function = self.functions.get(node.op_identifier()) if self.functions else None
         since, rule = RULES.get((domain, op_type), (0, None))
-        if version > NEWEST_STUDIED_OPSET and not is_studied(
-            lookup_schema(domain, op_type, version)
-        ):
+        if version > NEWEST_STUDIED_OPSET and not is_studied(find_schema(domain, op_type, version)):
             rule = None
         results: Type | Sequence[Type]
         try:
-            if function is not None and lookup_schema(domain, op_type, version) is None:
+            if function is not None and find_schema(domain, op_type, version) is None:
                 results = self.calls.infer(op, function)
             elif problem is not None:
                 op.fail(problem)
@@ -238,7 +236,7 @@ class Inferencer:
         node = op.node
         for body in bodies(node):
             self.infer_body(node, "body", body, [self._claimed(value) for value in body.inputs])
-        if lookup_schema(node.domain, node.op_type, op.version) is not None:
+        if find_schema(node.domain, node.op_type, op.version) is not None:
             return ask_onnx(op)
         self.opaque.add(node)
         return [self._claimed(value) for value in node.outputs]

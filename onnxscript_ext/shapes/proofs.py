@@ -13,7 +13,7 @@ from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
 from onnxscript_ext.graphs.walk import is_standard, reads
-from onnxscript_ext.operators.definitions import is_studied, opset_version, schema_of
+from onnxscript_ext.operators.schemas import is_studied, opset_version, schema_of
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import Dims, TensorType, constants
 

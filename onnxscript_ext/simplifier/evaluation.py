@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.tensors import SMALL_BYTES, derive
-from onnxscript_ext.operators.definitions import schema_of
+from onnxscript_ext.graphs.tensors import derive
+from onnxscript_ext.operators.schemas import schema_of
 from onnxscript_ext.operators.traits import VIEWS, names
 from onnxscript_ext.runtime import sessions
+from onnxscript_ext.runtime.kernels import kernel_for
 from onnxscript_ext.shapes.types import constants
 from onnxscript_ext.simplifier.workspace import Workspace
 from onnxscript_ext.workarounds.driver import with_right_kernels
@@ -53,7 +52,7 @@ def obstacle(node: ir.Node, work: Workspace) -> str | None:
     is_listed = (node.op_type in _EXACT or node.op_type in _ROUNDING) and work.is_plain(node)
     if node.op_type == "DequantizeLinear" or (node.op_type == "Cast" and _dequantizes(node, work)):
         return "quantised weights stay quantised"
-    if not is_listed or schema is None or schema.since_version > sessions.MAX_OPSET:
+    if not is_listed or schema is None or schema.since > sessions.MAX_OPSET:
         return "this operator is never folded"
     if node.op_type in _ROUNDING and work.type_of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
         return "a runtime rounds a chain of float16 arithmetic only at its end"
@@ -109,33 +108,20 @@ def _in_runtime(
     dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}
     if not dtypes <= NUMPY_TYPES:
         raise NotComputable("its element type cannot be computed with")
-    slots = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
-    present = [name for name in slots if name]
-    proto = onnx.helper.make_node(
-        node.op_type, slots, [f"out{i}" for i in range(len(node.outputs))]
-    )
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    declared = [
-        onnx.helper.make_tensor_value_info(name, tensor.dtype, None)
-        for name, tensor in zip(present, inputs, strict=True)
-    ]
-    graph = onnx.helper.make_graph(
-        [proto], "g", declared, [onnx.ValueInfoProto(name=f"out{index}")]
-    )
-    opset = onnx.helper.make_opsetid("", min(work.opset, sessions.MAX_OPSET))
-    source = onnx.helper.make_model(graph, ir_version=10, opset_imports=[opset]).SerializeToString()
-    # A session holds on to the memory of its largest run.
-    sizes = [bytes_of(node.outputs[index], work) or 0, *(tensor.nbytes for tensor in inputs)]
-    open_session = _cached_session if max(sizes) <= SMALL_BYTES else _session
+    positions = [position for position, value in enumerate(node.inputs) if value is not None]
+    present = {k: (t.dtype, len(t.shape)) for k, t in zip(positions, inputs, strict=True)}
+    kinds = tuple(map(present.get, range(len(node.inputs))))
+    operator = ("", node.op_type, min(work.opset, sessions.MAX_OPSET))
+    attributes, outputs = list(node.attributes.values()), len(node.outputs)
     divides = node.op_type in ("Div", "Mod")
 
     def compute(*arrays: np.ndarray) -> np.ndarray:
         if divides and _division_traps(*arrays):
             raise NotComputable("it divides integers by zero, or overflows")
+        feeds = dict(zip(map(str, positions), arrays, strict=True))
         try:
-            result: np.ndarray = open_session(source).run(dict(zip(present, arrays, strict=True)))[
-                0
-            ]
+            kernel = kernel_for(operator, kinds, attributes, outputs, with_right_kernels)
+            result: np.ndarray = kernel.run(feeds)[index]
         except sessions.RunError:
             raise NotComputable("onnxruntime cannot compute it") from None
         return result
@@ -148,11 +134,3 @@ def _division_traps(dividend: np.ndarray, divisor: np.ndarray) -> bool:
         return False
     overflows = (divisor == -1).any() and (dividend == np.iinfo(dividend.dtype).min).any()
     return bool(overflows or not divisor.all())
-
-
-def _session(source: bytes) -> sessions.Session:
-    model = with_right_kernels(onnx.ModelProto.FromString(source))
-    return sessions.Session(model, threads=1, optimize=False)
-
-
-_cached_session = functools.lru_cache(maxsize=128)(_session)

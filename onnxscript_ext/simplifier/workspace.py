@@ -13,7 +13,7 @@ from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, detach
-from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,8 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
-from onnxscript_ext.runtime.sessions import Kernel, RunError
+from onnxscript_ext.runtime.kernels import InputKind, kernel_for
+from onnxscript_ext.runtime.sessions import RunError
 from onnxscript_ext.shapes.types import (
     Dims,
     OptionalType,
@@ -29,12 +29,8 @@ from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.workarounds.aborts import REASONS, would_abort
 from onnxscript_ext.workarounds.driver import with_right_kernels
 
-MAX_SESSIONS = 512
-
 _Type = ir.AttributeType
-_PLAIN_ATTRIBUTES = (_Type.INT, _Type.STRING)
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
-_IR_VERSION = 10
 
 
 class Eager(Engine):
@@ -61,23 +57,18 @@ class Eager(Engine):
         if name == "Constant" and len(attributes) == 1 and attributes[0].name != "sparse_value":
             return [Concrete(_constant(attributes[0]))]
         feeds = {}
-        signature: list[Any] = []
+        kinds: list[InputKind] = []
         for index, tensor in enumerate(inputs):
             if tensor is None:
-                signature.append(None)
+                kinds.append(None)
                 continue
             value = feeds[f"{index}"] = concrete(tensor).value
-            signature.append((tensor.element, value.ndim) if tensor.element else _outline(tensor))
+            kinds.append((tensor.element, value.ndim) if tensor.element else _outline(tensor))
         try:
             if name in REASONS and not operator[0] and would_abort(name, feeds):
                 raise RunError(REASONS[name])
-            session = _session(
-                operator,
-                tuple(signature),
-                tuple(map(_key, attributes)) if attributes else (),
-                outputs,
-            )
-            results = session.run(feeds)
+            kernel = kernel_for(operator, tuple(kinds), attributes, outputs, with_right_kernels)
+            results = kernel.run(feeds)
         except RunError as error:
             _check_types(operator, inputs, attributes, outputs)
             given = ", ".join("None" if tensor is None else str(tensor.type) for tensor in inputs)
@@ -157,61 +148,3 @@ def _outline(tensor: Tensor) -> bytes:
         return onnx.helper.make_tensor_type_proto(dtype or ir.DataType.FLOAT, None)
 
     return bytes(proto(tensor.type).SerializeToString())
-
-
-def _key(attribute: ir.Attr) -> tuple[str, Any] | bytes:
-    if attribute.type in _PLAIN_ATTRIBUTES:
-        return attribute.name, attribute.value
-    if attribute.type == _Type.INTS and attribute.value:
-        return attribute.name, tuple(attribute.value)
-    return bytes(ir.serde.serialize_attribute(attribute).SerializeToString())
-
-
-@functools.lru_cache(maxsize=MAX_SESSIONS)
-def _session(
-    operator: tuple[str, str, int],
-    inputs: tuple[tuple[ir.DataType, int] | bytes | None, ...],
-    attributes: tuple[tuple[str, Any] | bytes, ...],
-    outputs: int,
-) -> Kernel:
-    """A model of one node, for inputs of these dtypes and ranks."""
-    try:
-        model = _model(operator, inputs, attributes, outputs, ranked=False)
-        return Kernel(with_right_kernels(model))
-    except RunError:  # An operator that is defined by a function may need the ranks.
-        return Kernel(_model(operator, inputs, attributes, outputs, ranked=True))
-
-
-def _model(
-    operator: tuple[str, str, int],
-    inputs: tuple[tuple[ir.DataType, int] | bytes | None, ...],
-    attributes: tuple[tuple[str, Any] | bytes, ...],
-    outputs: int,
-    *,
-    ranked: bool,
-) -> onnx.ModelProto:
-    domain, name, version = operator
-    declared = [
-        onnx.helper.make_value_info(str(index), onnx.TypeProto.FromString(known))
-        if isinstance(known, bytes)
-        else onnx.helper.make_tensor_value_info(
-            str(index), known[0], [None] * known[1] if ranked else None
-        )
-        for index, known in enumerate(inputs)
-        if known is not None
-    ]
-    names = ["" if known is None else str(index) for index, known in enumerate(inputs)]
-    results = [onnx.ValueInfoProto(name=f"result{index}") for index in range(outputs)]
-    node = onnx.helper.make_node(name, names, [result.name for result in results], domain=domain)
-    node.attribute.extend(
-        onnx.AttributeProto.FromString(key)
-        if isinstance(key, bytes)
-        else onnx.helper.make_attribute(*key)
-        for key in attributes
-    )
-    opsets = {"": DEFAULT_OPSET, domain: version}
-    return onnx.helper.make_model(
-        onnx.helper.make_graph([node], name, declared, results),
-        opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
-        ir_version=_IR_VERSION,
-    )

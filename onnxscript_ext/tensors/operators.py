@@ -242,7 +242,7 @@ def _count_outputs(
             raise Refusal("the number of Split's outputs is not known", "Unpack them: a, b = ...")
         if "num_outputs" in schema.attributes and len(inputs) == 1:
             attributes.setdefault("num_outputs", unpacked)
-    count = unpacked or schema.min_outputs
+    count = unpacked or schema.min_outputs or 1
     if not schema.min_outputs <= count <= schema.max_outputs:
         raise Refusal(f"{schema.name} cannot have the {count} outputs that are unpacked here")
     return count

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.models import proto_graphs, to_proto
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
-from onnxscript_ext.operators.definitions import opset_version
+from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 from onnxscript_ext.workarounds import fusions, kernels, normalizations

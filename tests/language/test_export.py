@@ -18,7 +18,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, ModelWarning, graph, inline, scan, script
-from onnxscript_ext.tensors import eager
+from onnxscript_ext.runtime import kernels
 from tests.language.support import (
     YES,
     assert_same,
@@ -298,9 +298,9 @@ def test_conversions_leave_nothing_behind():
 
 def test_the_session_cache_is_bounded():
     fn = script(lambda x, alpha: op.LeakyRelu(x, alpha=alpha))
-    for k in range(eager.MAX_SESSIONS + 5):
+    for k in range(kernels.MAX_KERNELS + 5):
         assert fn(f32(-1), k) == -k
-    assert eager._session.cache_info().currsize == eager.MAX_SESSIONS
+    assert kernels._loaded.cache_info().currsize == kernels.MAX_KERNELS
 
 
 def test_a_script_that_is_called_again_sees_what_has_changed():

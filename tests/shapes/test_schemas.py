@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 from onnxscript_ext import Error, ModelWarning, analyze_shapes, optimize, simplify
-from onnxscript_ext.operators import definitions
+from onnxscript_ext.operators import schemas
 from onnxscript_ext.shapes.op import RULES
 from onnxscript_ext.shapes.rules.microsoft_signatures import SIGNATURES
 from tests.simplifier.helpers import floats, operators, run
@@ -71,7 +71,7 @@ def test_the_size_of_a_cache(sliding, capacity, total):
 def test_a_version_that_no_rule_knows_is_left_alone(monkeypatch):
     model = parse("(float[2,3] x) => (float[2,3] y) { t = Transpose (x)  y = Transpose (t) }")
     assert "Transpose" not in operators(simplify(model))
-    monkeypatch.setattr(definitions, "NEWEST_STUDIED_OPSET", 20)
+    monkeypatch.setattr(schemas, "NEWEST_STUDIED_OPSET", 20)
     assert operators(simplify(model)) == {"Transpose": 2}
 
 

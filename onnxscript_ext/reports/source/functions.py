@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
@@ -15,7 +14,7 @@ from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import has_body, is_standard, reads
-from onnxscript_ext.operators.definitions import schema_of
+from onnxscript_ext.operators.schemas import schema_of
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import (
     WeightTable,
@@ -159,12 +158,12 @@ class FunctionWriter:
             return False
         if has_body(node):
             return False
-        variable = _type_variable(schema, index)
+        variable = schema.input(index).variable
         peers = [
             other
             for position, other in enumerate(node.inputs)
             if other is not None and position != index
-            if variable is not None and _type_variable(schema, position) == variable
+            if variable is not None and schema.input(position).variable == variable
         ]
         if not peers:
             return tensor.dtype == ir.DataType.INT64 and index > 0
@@ -267,9 +266,3 @@ class FunctionWriter:
 
 def _then_first(item: tuple[str, ir.Attr]) -> bool:
     return item[0] == "else_branch"
-
-
-def _type_variable(schema: onnx.defs.OpSchema, index: int) -> str | None:
-    """What the input shares with the others that must have its type."""
-    formal = schema.inputs[min(index, len(schema.inputs) - 1)]
-    return formal.type_str if formal.is_homogeneous and "(" not in formal.type_str else None

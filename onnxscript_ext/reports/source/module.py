@@ -15,7 +15,7 @@ from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.outputs import own_outputs
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, is_standard, root_graphs
-from onnxscript_ext.operators.definitions import opset_version, schema_of
+from onnxscript_ext.operators.schemas import opset_version, schema_of
 from onnxscript_ext.reports.source.data import TYPE_NAMES, WeightTable
 from onnxscript_ext.reports.source.functions import FunctionWriter, Module
 from onnxscript_ext.reports.source.syntax import (

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.validate import MAX_CALL_DEPTH
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
-from onnxscript_ext.operators.definitions import PLAIN_ATTRIBUTES
+from onnxscript_ext.operators.schemas import PLAIN_ATTRIBUTES
 from onnxscript_ext.shapes.contents.floats import Number, float_contents
 from onnxscript_ext.shapes.control.fixed_point import LoopFacts
 from onnxscript_ext.shapes.findings import CannotRun, Failure

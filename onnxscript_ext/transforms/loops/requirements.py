@@ -8,7 +8,7 @@ from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import Control, LoopView, view_loop
 from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, bodies
-from onnxscript_ext.operators.definitions import is_studied, schema_of
+from onnxscript_ext.operators.schemas import is_studied, schema_of
 from onnxscript_ext.shapes.proofs import Proofs
 
 _MIN_OPSET = 11

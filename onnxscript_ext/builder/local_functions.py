@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.dims.algebra import symbols_of
+from onnxscript_ext.graphs.equality import graph_key
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType, Type, join, map_dims, without_contents
@@ -43,7 +44,9 @@ class LocalFunctions:
             for value in _all_values(graph)
         }
         declared = tuple((attribute.name, repr(attribute.value)) for attribute in attributes)
-        key = (domain, name, declared, _structure(graph, {}, types))
+        # onnxruntime relies on the types inside bodies, so those must be equal as well.
+        in_bodies = tuple(type_ for value, type_ in types.items() if value.graph is not graph)
+        key = (domain, name, declared, graph_key(graph), in_bodies)
         function = self._by_structure.get(key)
         if function is None:
             overload = str(len(self._by_structure))
@@ -99,35 +102,3 @@ def _common(a: Type, b: Type) -> Type:
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
         return join(a, b)
     return a if a == b else UNKNOWN
-
-
-def _structure(
-    graph: ir.Graph, numbers: dict[ir.Value | None, int], types: dict[ir.Value, Type]
-) -> Hashable:
-    """Equal for graphs that differ in names only.
-
-    onnxruntime relies on the types inside bodies, so those must be equal as well.
-    """
-
-    def attribute_key(attribute: ir.Attr) -> Hashable:
-        value = attribute.value
-        if attribute.is_ref():
-            return ("reference", attribute.ref_attr_name)
-        if attribute.type == ir.AttributeType.GRAPH:
-            return _structure(value, numbers, types), tuple(map(types.get, defined_values(value)))
-        if attribute.type == ir.AttributeType.TENSOR:
-            return bytes(ir.serde.serialize_tensor(value).SerializeToString())
-        return bytes(ir.serde.serialize_attribute(attribute).SerializeToString())
-
-    for value in defined_values(graph):
-        numbers[value] = len(numbers)
-    nodes = tuple(
-        (
-            node.op_identifier(),
-            tuple(map(numbers.get, node.inputs)),
-            len(node.outputs),
-            tuple((name, attribute_key(attribute)) for name, attribute in node.attributes.items()),
-        )
-        for node in graph
-    )
-    return len(graph.inputs), nodes, tuple(map(numbers.get, graph.outputs))

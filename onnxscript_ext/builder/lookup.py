@@ -8,10 +8,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.shapes.types import constants
-
-_MAX_VALUES_VISITED = 256
 
 
 def find_axis(builder: Builder, size: Dim) -> tuple[ir.Value, int] | None:
@@ -54,7 +53,7 @@ def _typed_alike(builder: Builder, value: ir.Value) -> list[ir.Value]:
     if node.op_type == "If":
         return [branch.as_graph().outputs[index] for branch in node.attributes.values()]
     if node.op_type in ("Scan", "Loop"):
-        return [node.attributes["body"].as_graph().outputs[index + (node.op_type == "Loop")]]
+        return [node.attributes["body"].as_graph().outputs[layout_of(node).results][index]]
     schema = find_schema("", node.op_type, builder.opsets[""])
     variable = schema and schema.outputs[min(index, len(schema.outputs) - 1)].variable
     if not schema or not variable:
@@ -63,16 +62,6 @@ def _typed_alike(builder: Builder, value: ir.Value) -> list[ir.Value]:
 
 
 def depends_on_constants_alone(builder: Builder, value: ir.Value | None) -> bool:
-    """Whether a runtime could compute the value when it loads the model, in a few steps."""
-    pending, seen = [value], set[ir.Value]()
-    while pending and len(seen) < _MAX_VALUES_VISITED:
-        if (current := pending.pop()) is None or current in seen:
-            continue
-        seen.add(current)
-        if constants(builder.inferencer.tensor_of(current).data) is not None:
-            continue
-        if (node := current.producer()) is not None:
-            pending += node.inputs
-        elif current.const_value is None:
-            return False
-    return not pending
+    """Whether a runtime could compute the value when it loads the model."""
+    is_proved = constants(builder.inferencer.tensor_of(value).data) is not None
+    return value is None or is_proved or value in builder.known_at_load

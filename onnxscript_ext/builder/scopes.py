@@ -10,11 +10,13 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.weights import Array, Weights, as_ir_tensor, content_key
 from onnxscript_ext.errors import LimitReached, ShapeError, TypeMismatch
+from onnxscript_ext.graphs.constants import KnownAtLoad
+from onnxscript_ext.graphs.outputs import owned
 from onnxscript_ext.graphs.source_lines import Frames, set_origin
 from onnxscript_ext.graphs.validate import MAX_BODY_DEPTH
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.inferencer import Inferencer
-from onnxscript_ext.shapes.types import SequenceType, Type
+from onnxscript_ext.shapes.types import SequenceType, Type, constants
 from onnxscript_ext.workarounds.operands import misshapen_operand
 
 MAX_NODES = 500_000
@@ -56,6 +58,8 @@ class Builder:
         self.root = self.scope = Scope(None, 0)
         self.made: list[ir.Node] = []
         self.captures: dict[ir.Graph, list[ir.Value]] = {}
+        self.known_at_load = KnownAtLoad(self._unknown_inputs)
+        """The values that a runtime might compute when it loads the model."""
         self._heights: dict[ir.Graph, int] = {}
         self._serial = itertools.count()
 
@@ -127,7 +131,8 @@ class Builder:
         self, scope: Scope, name: str, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
     ) -> ir.Graph:
         """The scope as a graph, without the nodes that no output needs."""
-        results = self._own_outputs(scope, outputs)
+        with self.inside(scope):
+            results = owned(outputs, scope.nodes, self._copy)
         needed = dict.fromkeys(results)
         kept = []
         height = 0
@@ -155,22 +160,9 @@ class Builder:
         self.captures[graph] = [value for value in reversed(needed) if value.graph is not graph]
         return graph
 
-    def _own_outputs(self, scope: Scope, outputs: Sequence[ir.Value]) -> list[ir.Value]:
-        """Copy each output that is not the only use as such of a value computed in the scope.
-
-        onnxruntime returns wrong numbers for a body that lists an input, or one value twice.
-        A constant is copied too, because onnxruntime turns it into an initializer.
-        """
-        free = {node for node in scope.nodes if node.op_type != "Constant"}
-        results: dict[ir.Value, None] = {}
-        with self.inside(scope):
-            for value in outputs:
-                own = value
-                if value.producer() not in free or value in results:
-                    own = self._copy(value)
-                    own.name = value.name and f"{value.name}_out"
-                results[own] = None
-        return list(results)
+    def _unknown_inputs(self, node: ir.Node) -> list[ir.Value]:
+        inputs = (value for value in node.inputs if value is not None)
+        return [v for v in inputs if constants(self.inferencer.tensor_of(v).data) is None]
 
     def _copy(self, value: ir.Value) -> ir.Value:
         is_old = self.opsets[""] < _SEQUENCE_IDENTITY_OPSET
@@ -180,7 +172,9 @@ class Builder:
             and isinstance(self.inferencer.type_of(value), SequenceType)
         ):
             self._require_opset(_SEQUENCE_IDENTITY_OPSET)
-        return self.emit("", "Identity", [value]).outputs[0]
+        (copy,) = self.emit("", "Identity", [value]).outputs
+        copy.name = value.name and f"{value.name}_out"
+        return copy
 
 
 def _check_depth(depth: int) -> None:

@@ -1,34 +1,45 @@
-"""Outputs: each of a body comes from a node of its own, and a new one stands in for an old."""
+"""Give each output of a body a node of its own, and let a new value stand in for an old one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
 
-def own_outputs(body: ir.Graph) -> list[ir.Node]:
-    """Put an Identity before each output that is an input, an outer value or a repeat.
+def owned(
+    results: Iterable[ir.Value], nodes: Iterable[ir.Node], copy: Callable[[ir.Value], ir.Value]
+) -> list[ir.Value]:
+    """Return the results, each made by one of ``nodes`` or by ``copy``, and none listed twice.
 
-    Without it onnxruntime refuses the model, or returns wrong numbers. Returns the new nodes.
+    ``copy`` adds an Identity after the nodes, and returns its output. onnxruntime refuses a body,
+    or returns wrong numbers, if an output is an input, an outer value or a repeat. A Constant
+    needs no copy: onnxruntime makes it an initializer, and returns that correctly.
     """
-    count = len(body)
-    for index, value in enumerate(owned(body, body.outputs)):
-        if value is not body.outputs[index]:
-            body.outputs[index] = value
-    return list(body)[count:] if len(body) > count else []
-
-
-def owned(body: ir.Graph, results: Iterable[ir.Value]) -> list[ir.Value]:
-    """The results, each made by a node of its own in the body. Appends the copies this takes."""
+    inside = set(nodes)
     found: dict[ir.Value, None] = {}
     for value in results:
-        producer = value.producer()
-        if producer is None or producer.graph is not body or value in found:
-            body.append(copy := copy_of(value))
-            value = copy.outputs[0]
-        found[value] = None
+        is_own = value.producer() in inside and value not in found
+        found[value if is_own else copy(value)] = None
     return list(found)
+
+
+def own_outputs(body: ir.Graph, results: Iterable[ir.Value] | None = None) -> list[ir.Node]:
+    """Make the body return ``results``, or its present outputs, as ``owned`` values.
+
+    Returns the Identity nodes that this appended.
+    """
+    copies: list[ir.Node] = []
+
+    def copy(value: ir.Value) -> ir.Value:
+        copies.append(copy_of(value))
+        return copies[-1].outputs[0]
+
+    outputs = owned(body.outputs if results is None else results, body, copy)
+    body.extend(copies)
+    body.outputs.clear()
+    body.outputs.extend(outputs)
+    return copies
 
 
 def copy_of(value: ir.Value) -> ir.Node:

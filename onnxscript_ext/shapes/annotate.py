@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.dims.parse import parse_dim
+from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import (
     all_graphs,
     all_nodes,
@@ -113,7 +114,8 @@ def _withheld(inferencer: Inferencer, root: ir.Graph) -> set[ir.Value]:
                 for index, value in inputs
             )
         ):
-            first = 2 if is_standard(node, "Loop") else 0  # Its counter and condition need shapes.
+            # A Loop's counter and condition need shapes.
+            first = layout_of(node).state.start if is_standard(node, "Loop") else 0
             beyond_onnx.update(node.outputs, *(body.inputs[first:] for body in bodies(node)))
 
     withheld: set[ir.Value] = set()

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbols_of
+from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import defined_values
 from onnxscript_ext.shapes.annotate import SYM_DATA
 from onnxscript_ext.shapes.types import (
@@ -23,8 +24,7 @@ def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
     """The body outputs whose declared shape is what a Loop returns if it runs zero times."""
     if node.op_type != "Loop":
         return ()
-    body = node.attributes["body"].as_graph()
-    return body.outputs[len(body.inputs) - 1 :]
+    return node.attributes["body"].as_graph().outputs[layout_of(node).rows]
 
 
 def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
@@ -42,9 +42,10 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
         for node in graph:
             for body in work.open_bodies(node):
                 if node.op_type == "Loop":
-                    untouched.update(body.inputs[:2])  # They give the counter its rank, 0 or 1.
+                    layout = layout_of(node)
+                    untouched.update(body.inputs[layout.control])  # They declare a rank, 0 or 1.
                     stacked.update(stacked_outputs(node))
-                    carried.update(body.inputs[2:] if stacked_outputs(node) else ())
+                    carried.update(body.inputs[layout.state] if stacked_outputs(node) else ())
                 elif node.op_type == "Scan":
                     scanned.update(body.outputs)  # onnxruntime fails if it finds no rank for one.
         for value in defined_values(graph):

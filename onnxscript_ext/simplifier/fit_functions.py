@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.equality import of_attribute
+from onnxscript_ext.graphs.equality import attribute_key
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.operators.definitions import PLAIN_ATTRIBUTES, schema_of
@@ -45,7 +45,7 @@ def _bind_attributes(function: ir.Function, calls: Sequence[ir.Node], work: Work
     common = {}
     for name, default in function.attributes.items():
         given = [call.attributes.get(name, default) for call in calls]
-        if all(map(_is_short, given)) and len({of_attribute(a, {}) for a in given}) == 1:
+        if all(map(_is_short, given)) and len(set(map(attribute_key, given))) == 1:
             common[name] = given[0]
     for node in all_nodes(function.graph) if common else ():
         for name, attribute in list(node.attributes.items()):

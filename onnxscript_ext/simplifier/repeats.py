@@ -7,14 +7,14 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.equality import signature
+from onnxscript_ext.graphs.equality import node_key
 from onnxscript_ext.graphs.walk import has_body
 from onnxscript_ext.simplifier.half_precision import may_be_wider
 from onnxscript_ext.simplifier.workspace import Workspace
 
 
 def merge_repeats(work: Workspace) -> None:
-    """Two nodes are one if they have the same signature, or provably hold the same sizes."""
+    """Two nodes are one if they have the same key, or provably hold the same sizes."""
     _Merger(work).visit(work.root, ChainMap())
 
 
@@ -47,7 +47,7 @@ class _Merger:
         # The Identity nodes that are left give outputs a node of their own.
         if node.op_type == "Identity" or not self._work.purity.is_pure(node):
             return []
-        keys = [signature(node, {})]
+        keys = [node_key(node)]
         if len(node.outputs) == 1:
             known = self._work.type_of(node.outputs[0])
             if known.data and known.shape is not None and None not in (*known.data, *known.shape):

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.equality import signature
+from onnxscript_ext.graphs.equality import node_key
 from onnxscript_ext.simplifier.evaluation import NotComputable, bytes_of, evaluate, obstacle
 from onnxscript_ext.simplifier.rules.folding import ALLOWANCE
 from onnxscript_ext.simplifier.workspace import Workspace
@@ -71,7 +71,7 @@ def _fold_group(group: list[ir.Node], work: Workspace) -> None:
     first: dict[Hashable, ir.Node] = {}
     aliases: dict[ir.Value, ir.Value] = {}
     for node in group:
-        twin = first.setdefault(signature(node, aliases), node)
+        twin = first.setdefault(node_key(node, aliases), node)
         aliases.update(zip(node.outputs, twin.outputs, strict=True))
     results = {aliases[value] for value in aliases if escapes(value)}
     tensors = {v: t for n in group for v in n.inputs if v and (t := work.tensor_of(v)) is not None}

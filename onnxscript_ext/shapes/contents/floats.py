@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, Expr
+from onnxscript_ext.graphs.constants import tensor_in
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType, constants
 
@@ -112,14 +113,9 @@ def _read(tensor: ir.TensorProtocol | None) -> list[Number] | None:
 
 
 def _constant(inferencer: Inferencer, node: ir.Node) -> list[Number] | None:
-    attribute: ir.Attr | None = next(iter(node.attributes.values()))
-    if attribute is not None and attribute.is_ref():
-        attribute = inferencer.attributes.get(attribute.ref_attr_name or "")
-    if attribute is None or attribute.type == ir.AttributeType.SPARSE_TENSOR:
-        return None
-    if attribute.type == ir.AttributeType.TENSOR:
-        return _read(attribute.value)
-    return [float(number) for number in np.ravel(attribute.value)]
+    name, attribute = next(iter(node.attributes.items()))
+    given = inferencer.attributes.get(attribute.ref_attr_name or "", attribute)
+    return None if given is None else _read(tensor_in(name, given))
 
 
 def _picked(

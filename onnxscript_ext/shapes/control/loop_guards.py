@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.loops import limits_of
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.op import Op
 
@@ -23,7 +24,7 @@ def is_guarded(op: Op) -> bool:
             true += node.inputs
         elif node is not None and is_standard(node, "Greater") and _is(op, node.inputs[-1], 0):
             positive.append(node.inputs[0])
-    trips, condition = (*op.node.inputs, None, None)[:2]
+    trips, condition = limits_of(op.node)
     has_trips = trips is None or trips in positive
     return has_trips and (condition is None or condition in true or _is(op, condition, 1))
 

@@ -12,6 +12,7 @@ from onnxscript_ext.dims.algebra import Dim, alternatives
 from onnxscript_ext.dims.expr import split_linear
 from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.dims.recurrences import at
+from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.shapes.contents.conditions import conjuncts, implied, meaning
 from onnxscript_ext.shapes.control.fixed_point import LoopFacts, StateInference
 from onnxscript_ext.shapes.control.if_rule import body_of
@@ -41,11 +42,14 @@ class _Body:
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.initial = [type_ or UNKNOWN for type_ in op.inputs[2:]]
+        self.layout = layout = layout_of(op.node)
+        self.initial = [type_ or UNKNOWN for type_ in op.inputs[layout.state]]
         if len(self.initial) > len(op.node.outputs):
             op.fail("there must be an output for each state")
         self.limit = op.scalar(0) if op.has(0) else None
-        self.graph = body_of(op, "body", len(self.initial) + 2, len(op.node.outputs) + 1)
+        self.graph = body_of(
+            op, "body", layout.state.stop, layout.results.start + len(op.node.outputs)
+        )
 
     def facts(self, step: Dim) -> Facts:
         """What holds because that step is taken."""
@@ -64,7 +68,9 @@ class _Body:
 
     def updated(self, state: Sequence[Type], outputs: Sequence[Type]) -> list[Type]:
         results = []
-        for index, (before, after) in enumerate(zip(state, outputs[1:], strict=False)):
+        for index, (before, after) in enumerate(
+            zip(state, outputs[self.layout.updated], strict=False)
+        ):
             if as_tensor(before).dtype != as_tensor(after).dtype:
                 check_state(self.op, index, before, after)
             unwrapped = isinstance(before, OptionalType) and not isinstance(after, OptionalType)
@@ -84,7 +90,7 @@ class _Body:
 @rule("Loop")
 def loop(op: Op) -> list[Type]:
     inferencer, body = op.inferencer, _Body(op)
-    count, first_finding = len(body.initial), len(inferencer.findings)
+    layout, first_finding = body.layout, len(inferencer.findings)
     state, facts, (outputs, failure) = body.settle(body.initial)
     trips = _trips(op, state, body.graph, facts)
     is_news = trips not in (None, 0, body.limit) and not op.inferencer.less_equal(body.limit, trips)
@@ -103,7 +109,7 @@ def loop(op: Op) -> list[Type]:
         inferencer.findings += [] if trips == 0 else [failure]
         inferencer.forget_bodies(op.node)
         finals = body.initial if trips == 0 else map(without_shape, body.initial)
-        return [*finals, *map(without_shape, outputs[1 + count :])]
+        return [*finals, *map(without_shape, outputs[layout.rows])]
 
     finals = body.initial if trips == 0 else state.final(steps)
     ranks = [[as_tensor(type_).rank for type_ in types] for types in (body.initial, finals)]
@@ -119,11 +125,11 @@ def loop(op: Op) -> list[Type]:
         without_shape(output)
         if isinstance(final, OptionalType) and not isinstance(output, OptionalType)
         else final
-        for final, output in zip(finals, outputs[1:], strict=False)
+        for final, output in zip(finals, outputs[layout.updated], strict=False)
     ]
     takes_a_step = op.facts.less_equal(1, steps) or is_guarded(op)
     may_be_empty = trips == 0 or (inferencer.strict and not takes_a_step)
-    for output in outputs[1 + count :]:
+    for output in outputs[layout.rows]:
         row = as_tensor(inferencer.outside(state.mark, output))
         if may_be_empty and row.shape:  # With no step, onnxruntime makes every symbol 0.
             row = TensorType(row.dtype, tuple(n if isinstance(n, int) else None for n in row.shape))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.graphs.loops import LoopLayout
 from onnxscript_ext.shapes.control.fixed_point import LoopFacts, StateInference
 from onnxscript_ext.shapes.control.if_rule import body_of
 from onnxscript_ext.shapes.findings import CannotRun
@@ -37,16 +38,16 @@ def scan(op: Op) -> list[Type]:
 
 def _scan(op: Op, inputs: list[TensorType]) -> list[Type]:
     inferencer = op.inferencer
-    count = len(inputs) - op.integer("num_scan_inputs")
-    if not 0 <= count < len(inputs) or count > len(op.node.outputs):
+    layout = LoopLayout.of_scan(len(inputs), op.integer("num_scan_inputs"))
+    if layout is None or layout.state_count > len(op.node.outputs):
         op.fail("`num_scan_inputs` does not fit the numbers of inputs and outputs")
     body = body_of(op, "body", len(inputs), len(op.node.outputs))
-    output_axes = _scan_axes(op, "scan_output_axes", len(body.outputs) - count)
-    input_axes = _scan_axes(op, "scan_input_axes", len(inputs) - count)
+    output_axes = _scan_axes(op, "scan_output_axes", len(body.outputs[layout.rows]))
+    input_axes = _scan_axes(op, "scan_input_axes", len(inputs[layout.scanned]))
 
     trips: Dim | None = None
     slices = []
-    for tensor, axis in zip(inputs[count:], input_axes, strict=True):
+    for tensor, axis in zip(inputs[layout.scanned], input_axes, strict=True):
         shape = tensor.shape
         if shape is not None:
             axis = op.axis(axis, len(shape))
@@ -66,7 +67,7 @@ def _scan(op: Op, inputs: list[TensorType]) -> list[Type]:
         ]
 
     steps = inferencer.fresh() if trips is None else trips
-    state = StateInference(op, inputs[:count], updated)
+    state = StateInference(op, inputs[layout.state], updated)
     outputs, failure = state.settle(run, op.facts)
     if failure is not None:
         raise CannotRun(failure)
@@ -76,7 +77,7 @@ def _scan(op: Op, inputs: list[TensorType]) -> list[Type]:
         _kept_state(op, index, as_tensor(final), as_tensor(outputs[index]))
         for index, final in enumerate(state.final(steps))
     ]
-    stacks = zip(outputs[count:], output_axes, strict=True)
+    stacks = zip(outputs[layout.rows], output_axes, strict=True)
     return [*finals, *(stacked(op, output, steps, axis) for output, axis in stacks)]
 
 

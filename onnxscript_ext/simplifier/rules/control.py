@@ -7,7 +7,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.equality import of_attribute
+from onnxscript_ext.graphs.equality import graph_key
 from onnxscript_ext.graphs.loops import StackedOutput, view_loop
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
@@ -34,7 +34,7 @@ def _are_twins(node: ir.Node) -> bool:
     then, otherwise = node.attributes["then_branch"], node.attributes["else_branch"]
     if len(then.value) != len(otherwise.value):
         return False
-    return of_attribute(then, {}) == of_attribute(otherwise, {})
+    return graph_key(then.value) == graph_key(otherwise.value)
 
 
 def _condition_inside(node: ir.Node, work: Workspace) -> None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.loop_state import LoopState
+from onnxscript_ext.graphs.loops import LoopLayout
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.operands import BOOL, INT64, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
@@ -55,7 +56,10 @@ def emit(
     operands: Sequence[Tensor | None],
     attributes: Sequence[ir.Attr] = (),
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The final state and the stacks. ``operands`` are a Scan's inputs or a Loop's two limits."""
+    """The final state and the stacks.
+
+    ``operands`` are a Scan's inputs or a Loop's two limits. A Scan needs ``scan_attributes``.
+    """
     tracer = carried.tracer
     slots = [(slot.start, slot.inner, slot.result) for slot in carried.slots.values()]
     starts, inner, results = ([state[k] for state in (*slots, *body.extra)] for k in range(3))
@@ -72,12 +76,11 @@ def emit(
         ]
         values = [tracer.value_of(t.of_kind(Kind.TENSOR)) for t in outputs if t is not None]
     graph = ir.AttrGraph("body", tracer.builder.close(scope, name, inputs, values))
-    if body.control is None:
-        attributes = [ir.AttrInt64("num_scan_inputs", len(operands)), *attributes]
     op_type, given = (
         ("Scan", [*starts, *operands]) if body.control is None else ("Loop", [*operands, *starts])
     )
     count = len(starts) + len(body.stacked)
     made = tracer.run(("", op_type, tracer.plan.opset), given, [graph, *attributes], count)
-    stacks = zip(made[len(starts) :], body.stacked, strict=True)
-    return made[: len(starts)], [stack.of_kind(row.kind) for stack, row in stacks]
+    layout = LoopLayout(body.control is None, len(starts))
+    stacks = zip(made[layout.stacks], body.stacked, strict=True)
+    return made[layout.finals], [stack.of_kind(row.kind) for stack, row in stacks]

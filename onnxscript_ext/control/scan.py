@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxscript_ext import trees
 from onnxscript_ext.control import conditions, rehearsal
 from onnxscript_ext.control.lengths import NeedsBatchAxis
@@ -18,6 +16,7 @@ from onnxscript_ext.control.stand_ins import no_rows
 from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.graphs.loops import Traversal, scan_attributes
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
@@ -25,8 +24,7 @@ from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
-Layout = tuple[int, bool]
-"""An axis, and whether it is gone through backwards."""
+Layout = Traversal
 
 
 @dataclass
@@ -37,8 +35,8 @@ class Scan:
     step: Callable[[State, list[Tensor]], tuple[State, Any]]
     roots: tuple[Any, ...]
     """The user's functions behind ``step``."""
-    inputs: list[tuple[str, Tensor, Layout]]
-    output_layouts: Callable[[int], Sequence[Layout]]
+    inputs: list[tuple[str, Tensor, Traversal]]
+    output_traversals: Callable[[int], Sequence[Traversal]]
     broadcasts: bool = False
     """Whether a tensor that starts the state may have a smaller shape, as a number may."""
     allow_empty: bool = False
@@ -89,16 +87,15 @@ class Scan:
         )
         scope, (body, outputs, appended) = carried.settle(trial)
         mark_escaped(appended)
-        layouts = self.output_layouts(len(body.stacked))
+        traversals = self.output_traversals(len(body.stacked))
 
         def run() -> tuple[list[Tensor], list[Tensor]]:
-            attributes = _layout_attributes("input", [layout for _, _, layout in self.inputs])
-            attributes += _layout_attributes("output", layouts)
+            attributes = scan_attributes([traversal for _, _, traversal in self.inputs], traversals)
             return emit(carried, scope, body, self.name, tensors, attributes)
 
         def skip() -> tuple[list[Tensor], list[Tensor]]:
             starts = [slot.start.of_kind(Kind.TENSOR) for slot in carried.slots.values()]
-            pairs = zip(body.stacked, layouts, strict=True)
+            pairs = zip(body.stacked, traversals, strict=True)
             return starts, [no_rows(tracer, row, axis, is_row=True) for row, (axis, _) in pairs]
 
         finals, stacks = conditions.choose(length > 0, run, skip) if self.allow_empty else run()
@@ -113,7 +110,7 @@ class Scan:
         if length == 0:
             final, outputs = rehearsal.rehearse(lambda: self.run(state), self.roots)
             stacks = trees.present(outputs)
-            axes = (axis for axis, _ in self.output_layouts(len(stacks)))
+            axes = (axis for axis, _ in self.output_traversals(len(stacks)))
             empty = list(map(rehearsal.emptied, stacks, axes))
             return fitted(state, final, may_grow), trees.with_present(outputs, empty)
         mismatch = None
@@ -142,16 +139,9 @@ class Scan:
                 state = rehearsal.like(trees.refilled(state, results), state)
                 steps.append(trees.present(outputs))
         columns = list(zip(*steps, strict=True))
-        layouts = self.output_layouts(len(columns))
+        traversals = self.output_traversals(len(columns))
         stacks = [
             settle_dtype(stack_items(list(reversed(column) if backwards else column), axis))
-            for column, (axis, backwards) in zip(columns, layouts, strict=True)
+            for column, (axis, backwards) in zip(columns, traversals, strict=True)
         ]
         return state, trees.with_present(outputs, stacks)
-
-
-def _layout_attributes(side: str, layouts: Sequence[Layout]) -> list[ir.Attr]:
-    columns = zip(("axes", "directions"), zip(*layouts, strict=True), strict=False)
-    return [
-        ir.AttrInt64s(f"scan_{side}_{name}", list(map(int, c))) for name, c in columns if any(c)
-    ]

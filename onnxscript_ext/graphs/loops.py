@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.outputs import own_outputs, take_over
-from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
 
 FINISHED = "onnxscript_ext.optimized"
 """In the metadata of a loop's guard or fallback, which rewriting again must leave alone."""
@@ -275,3 +275,13 @@ def rebuild_loop(view: LoopView) -> ir.Node:
     if control is not None:
         control.updated_condition = body.outputs[0]
     return new
+
+
+def is_loop(node: ir.Node) -> bool:
+    """Whether the node is a Scan or a Loop."""
+    return is_standard(node, "Scan", "Loop")
+
+
+def holds_loop(graph: ir.Graph) -> bool:
+    """Whether the graph has a Scan or a Loop at any depth."""
+    return any(map(is_loop, all_nodes(graph)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.outputs import take_over
+from onnxscript_ext.graphs.outputs import owned, take_over
 from onnxscript_ext.graphs.walk import detach
 from onnxscript_ext.transforms.emitter import Emitter, declare_ends, needed
 
@@ -54,11 +54,8 @@ class Fragment:
 
     def _own_outputs(self, nodes: list[ir.Node]) -> list[ir.Value]:
         """The outputs, each made by one of ``nodes`` for it alone. Adds the copies this takes."""
-        unclaimed = {value for node in nodes for value in node.outputs}
-        copies, outputs = Emitter(self.emitter.proofs), []
-        for value in self.outputs:
-            outputs.append(value if value in unclaimed else copies.op("Identity", value))
-            unclaimed.discard(value)
+        copies = Emitter(self.emitter.proofs)
+        outputs = owned(self.outputs, nodes, lambda value: copies.op("Identity", value))
         nodes += copies.nodes
         return outputs
 

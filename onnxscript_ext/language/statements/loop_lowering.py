@@ -6,8 +6,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.loop_node import Body, count_input, emit, loop_inputs, row_input
@@ -16,6 +14,7 @@ from onnxscript_ext.control.stand_ins import no_rows
 from onnxscript_ext.effects.collected import StackedItems
 from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Appended, Watch
+from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.language.statements.iterables import Column, RunTimeIterable
 from onnxscript_ext.language.statements.unrolling import (
     BetterUnrolled,
@@ -131,9 +130,8 @@ class Loop:
             if body.control is None:
                 assert self.walk is not None
                 scanned = [column.scanned(self.walk.length) for column in self.walk.columns]
-                backwards = [int(column.backwards) for column in self.walk.columns]
-                directions = [ir.AttrInt64s("scan_input_directions", backwards)] * any(backwards)
-                return emit(carried, scope, body, "step", scanned, directions)
+                read = [(0, column.backwards) for column in self.walk.columns]
+                return emit(carried, scope, body, "step", scanned, scan_attributes(read, []))
             trips = None if self.walk is None else operand(self.walk.length)
             limited = self.condition is not True or body.going is not True or trips is None
             return emit(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.optimizer.context import Context
@@ -52,7 +53,7 @@ _OF_RESULT = {
 
 def range_of(context: Context, value: ir.Value, depth: int = _MAX_DEPTH) -> Range:
     """Bounds that hold for each element that is not NaN."""
-    tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+    tensor = fixed_constant_of(value)
     if tensor is not None:
         if not is_readable(tensor) or not 0 < tensor.size <= _MAX_ELEMENTS:
             return ANY

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView
-from onnxscript_ext.graphs.outputs import copy_of
+from onnxscript_ext.graphs.outputs import own_outputs
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.shapes.proofs import Proofs
@@ -60,13 +60,10 @@ def hoist_invariants(proofs: Proofs, view: LoopView) -> int:
     nodes, graph, body = invariant_nodes(proofs, view), view.node.graph, view.body
     if not nodes or graph is None:
         return 0
-    # A body cannot return an outer value, so each output that leaves is replaced by a copy.
-    leaving = {value for node in nodes for value in node.outputs}
-    for index, value in enumerate(body.outputs):
-        if value in leaving:
-            body.append(copy := copy_of(value))
-            body.outputs[index] = copy.outputs[0]
-            proofs.inferencer.infer_node(copy)
+    results = list(body.outputs)
+    body.outputs.clear()
     body.remove(nodes)
+    for copy in own_outputs(body, results):
+        proofs.inferencer.infer_node(copy)
     graph.insert_before(view.node, nodes)
     return len(nodes)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.errors import require
+from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.errors import Declined, Refusal, listener, require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import (
     LoopView,
@@ -18,51 +20,108 @@ from onnxscript_ext.graphs.loops import (
     rebuild_loop,
 )
 from onnxscript_ext.graphs.producers import made_by
+from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, has_body, reads
 from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.tensors.axes import merge_axes, squeeze, unsqueeze
+from onnxscript_ext.tensors.engines import running
+from onnxscript_ext.tensors.operands import operand
+from onnxscript_ext.tensors.operators import apply, call_operator
+from onnxscript_ext.tensors.sizes import compute_size
+from onnxscript_ext.tensors.stacking import move_axis
+from onnxscript_ext.tensors.tensor import Concrete, Tensor
+from onnxscript_ext.tensors.tracer import Plan, Tracer
 
 Operand = ir.Value | int | Sequence[int] | None
 """Python integers stand for INT64 constants."""
 
 
+class _DetachedTracer(Tracer):
+    """A tracer for part of a model that exists already, whose types it extends."""
+
+    def __init__(self, proofs: Proofs) -> None:
+        super().__init__(Plan(proofs.opset), sys._getframe(), inferencer=proofs.inferencer)
+
+    def require_opset(self, version: int) -> None:
+        raise Declined(f"it needs opset {version}")
+
+    def here(self) -> Frames:
+        return ()  # No line of a script is running.
+
+    def value_of(self, tensor: Tensor) -> ir.Value:
+        if isinstance(tensor, Concrete):  # Never an initializer, as no graph would adopt it.
+            return self.builder.constant(tensor.value)
+        return super().value_of(tensor)
+
+
 class Emitter:
-    """A list of typed nodes that belong to no graph yet."""
+    """Writes typed nodes that belong to no graph yet, and may read the values of any.
+
+    It is a tracer with a scope of its own, for code that holds a graph's values and not tensors.
+    ``compute`` runs any function of tensors on values, and the methods after it are short forms of
+    that. What a conversion would refuse raises ``Declined``. A ``Fragment`` puts the nodes in a
+    graph, and ``keep([])`` throws them away.
+    """
 
     def __init__(self, proofs: Proofs) -> None:
         self.proofs = proofs
-        self.nodes: list[ir.Node] = []
-        self._constants: dict[int | tuple[int, ...], ir.Value] = {}
+        self._tracer = _DetachedTracer(proofs)
+        self._scope = self._tracer.builder.root
+
+    @property
+    def nodes(self) -> list[ir.Node]:
+        """The nodes so far, in order."""
+        return self._scope.nodes
+
+    @nodes.setter
+    def nodes(self, nodes: list[ir.Node]) -> None:
+        self._scope.nodes = nodes
+        self._scope.constants.clear()
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> list[ir.Value]:
+        """Call a function with tensors in place of values, and return its one or more results."""
+        tracer, first = self._tracer, len(self.nodes)
+        given = [tracer.tensor_for(a) if isinstance(a, ir.Value) else a for a in arguments]
+        token = listener.set(None)  # To a script that is running, these refusals mean nothing.
+        try:
+            with running(tracer):
+                results = function(*given)
+                results = results if isinstance(results, list | tuple) else [results]
+                values = [tracer.value_of(operand(result)) for result in results]
+        except Refusal as refusal:
+            raise Declined(refusal.reason) from None
+        finally:
+            listener.reset(token)
+        _name_after_operators(self.nodes[first:])
+        return values
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         """Add a standard operator that has one output."""
-        return self.node(op_type, inputs, attributes).outputs[0]
+        return self.outputs_of(op_type, inputs, attributes, 1)[0]
 
-    def node(
-        self,
-        op_type: str,
-        inputs: Sequence[Operand],
-        attributes: Mapping[str, Any],
-        outputs: int = 1,
-    ) -> ir.Node:
-        """Add a standard operator."""
-        values = [None if operand is None else self.value(operand) for operand in inputs]
-        node = ir.node(op_type, values, attributes, num_outputs=outputs, name="")
-        for output in node.outputs:
-            output.name = op_type.lower()
-        self.nodes.append(node)
-        self.proofs.inferencer.infer_node(node)
-        return node
+    def outputs_of(
+        self, op_type: str, inputs: Sequence[Operand], attributes: dict[str, Any], count: int
+    ) -> list[ir.Value]:
+        """Add a standard operator that has ``count`` outputs."""
 
-    def value(self, operand: ir.Value | int | Sequence[int]) -> ir.Value:
-        if isinstance(operand, ir.Value):
-            return operand
-        key = operand if isinstance(operand, int) else tuple(operand)
-        if key not in self._constants:
-            self._constants[key] = self.constant(np.array(key, np.int64))
-        return self._constants[key]
+        def call(*tensors: Tensor | None) -> Any:
+            return call_operator("", op_type, self.proofs.opset, tensors, attributes, outputs=count)
+
+        return self.compute(call, *(None if item is None else self.value(item) for item in inputs))
+
+    def value(self, item: ir.Value | int | Sequence[int]) -> ir.Value:
+        """The value itself, or an INT64 constant."""
+        return item if isinstance(item, ir.Value) else self.constant(np.array(item, np.int64))
 
     def constant(self, array: np.ndarray) -> ir.Value:
-        return self.op("Constant", value=ir.tensor(array))
+        """A Constant that holds the array."""
+        return self.compute(Concrete, array)[0]
+
+    def size(self, dim: Dim, sources: Sequence[ir.Value]) -> ir.Value:
+        """An inferred size as a scalar, computed from the shapes of the sources."""
+        self._scope.inputs = list(sources)  # That is where a size is looked for first.
+        reason = f"no value has the size {dim}"
+        return self.compute(lambda: require(compute_size(self._tracer, dim), reason))[0]
 
     def number(self, number: float, like: ir.Value) -> ir.Value:
         """A scalar with the dtype of ``like``."""
@@ -70,22 +129,19 @@ class Emitter:
         return self.constant(np.array(number, dtype.numpy()))
 
     def unsqueeze(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        return self._with_axes("Unsqueeze", value, list(axes))
+        """Add axes of size 1."""
+        return self.compute(unsqueeze, value, axes)[0]
 
     def squeeze(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        return self._with_axes("Squeeze", value, list(axes))
+        """Drop axes of size 1."""
+        return self.compute(squeeze, value, axes)[0]
 
-    def sum(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        return self._with_axes("ReduceSum", value, list(axes), keepdims=0)
-
-    def _with_axes(self, op_type: str, value: ir.Value, axes: list[int], **more: int) -> ir.Value:
-        if not axes:
-            return value
-        if self.proofs.opset < 13:
-            return self.op(op_type, value, axes=axes, **more)
-        return self.op(op_type, value, axes, **more)
+    def sum(self, value: ir.Value, axis: int) -> ir.Value:
+        """Add up along an axis, which is dropped."""
+        return self.compute(lambda terms: apply("ReduceSum", terms, [axis], keepdims=0), value)[0]
 
     def concat(self, values: Sequence[ir.Value], axis: int) -> ir.Value:
+        """Join values along an axis. One value makes no node."""
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def cut(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
@@ -102,28 +158,12 @@ class Emitter:
         return flipped
 
     def move_axis(self, value: ir.Value, source: int, target: int) -> ir.Value:
-        if source == target:
-            return value
-        order = list(range(len(self.proofs.required_shape(value))))
-        require(
-            all(-len(order) <= a < len(order) for a in (source, target)), "an axis is out of range"
-        )
-        order.insert(target % len(order), order.pop(source))
-        return value if order == sorted(order) else self.op("Transpose", value, perm=order)
-
-    def dims(self, value: ir.Value, start: int, stop: int = TO_THE_END) -> ir.Value:
-        """A part of the value's shape."""
-        return self.op("Slice", self.op("Shape", value), [start], [stop])
-
-    def reshape(self, value: ir.Value, *parts: ir.Value) -> ir.Value:
-        """Reshape to the concatenated parts, in which 0 means 0. Needs opset 14."""
-        return self.op("Reshape", value, self.concat(parts, 0), allowzero=1)
+        """Put one axis in another place."""
+        return self.compute(move_axis, value, source, target)[0]
 
     def merge_axes(self, value: ir.Value, axis: int) -> ir.Value:
-        """Make one axis of this one and the next."""
-        sizes = self.dims(value, axis, axis + 1), self.dims(value, axis + 1, axis + 2)
-        merged = self.op("Mul", *sizes)
-        result = self.reshape(value, self.dims(value, 0, axis), merged, self.dims(value, axis + 2))
+        """Make one axis of this one and the next. Needs opset 14."""
+        (result,) = self.compute(merge_axes, value, axis)
         shape = list(self.proofs.required_shape(value))
         shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
         self.proofs.set_shape(result, value, shape)
@@ -181,12 +221,19 @@ class Emitter:
         kept = needed(self.nodes, results)
         for node in set(self.nodes).difference(kept):
             detach(node)
-        self.nodes, self._constants = kept, {}
+        self.nodes = kept
         return kept
 
 
+def _name_after_operators(nodes: Iterable[ir.Node]) -> None:
+    for node in nodes:
+        node.name = ""
+        for output in node.outputs:
+            output.name = node.op_type.lower()
+
+
 def declare_ends(proofs: Proofs, graph: ir.Graph) -> None:
-    """Some runtimes need a body's types. Simplifying fills in the dimensions that are proved."""
+    """Write the dtype and rank on a body's inputs and outputs, as some runtimes need them."""
     for value in (*graph.inputs, *graph.outputs):
         found = proofs.type_of(value)
         if found.dtype is not None:

@@ -17,20 +17,18 @@ class SizeSources:
     """Finds dimensions in the shapes of some values, in order to compute them at run time."""
 
     def __init__(self, proofs: Proofs, values: Iterable[ir.Value]) -> None:
-        self._places: dict[Dim, tuple[ir.Value, int]] = {}
-        for value in values:
-            for axis, dim in enumerate(proofs.known_shape(value) or ()):
-                self._places.setdefault(dim, (value, axis))
+        self._values = [value for value in values if proofs.known_shape(value)]
+        self._dims = {dim for value in self._values for dim in proofs.required_shape(value)}
 
     def knows(self, dims: Iterable[Dim]) -> bool:
-        return all(isinstance(dim, int) or dim in self._places for dim in dims)
+        """Whether each of the dimensions is a number, or the size of an axis of a value."""
+        return all(isinstance(dim, int) or dim in self._dims for dim in dims)
 
     def size(self, emit: Emitter, *dims: Dim) -> ir.Value:
         """The product of the dimensions, as a scalar."""
         require(self.knows(dims), "a size that it depends on is not known before the loop")
-        places = [self._places[dim] for dim in dims if not isinstance(dim, int)]
-        factors = [emit.op("Gather", emit.op("Shape", value), axis) for value, axis in places]
+        factors = [dim for dim in dims if not isinstance(dim, int)]
         fixed = product(dim for dim in dims if isinstance(dim, int))
-        if isinstance(fixed, int) and (fixed != 1 or not factors):
-            factors.append(emit.value(fixed))
-        return reduce(lambda a, b: emit.op("Mul", a, b), factors)
+        wanted = factors if factors and fixed == 1 else [*factors, fixed]
+        sizes = [emit.size(dim, self._values) for dim in wanted]
+        return reduce(lambda a, b: emit.op("Mul", a, b), sizes)

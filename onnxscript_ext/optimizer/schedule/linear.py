@@ -13,6 +13,7 @@ from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.optimizer.recognize.affine import AffineUpdate
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
+from onnxscript_ext.tensors.axes import shape_part
 from onnxscript_ext.transforms.emitter import Emitter
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -146,7 +147,7 @@ def _block_indices(timeline: Timeline) -> tuple[ir.Value, ir.Value]:
 
 def _filled(emit: Emitter, number: int, stack: ir.Value) -> ir.Value:
     """A number, in the shape of a slice of ``stack``."""
-    result = emit.op("Expand", emit.number(number, stack), emit.dims(stack, 1))
+    result = emit.op("Expand", emit.number(number, stack), *emit.compute(shape_part, stack, 1))
     emit.proofs.set_shape(result, stack, emit.proofs.required_shape(stack)[1:])
     return result
 

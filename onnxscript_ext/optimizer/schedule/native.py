@@ -89,7 +89,7 @@ class NativeCell:
         if reverse := self._steps.reverse:
             attributes["direction"] = "reverse"
         inputs = [emit.concat(parts, 2), *weights, lengths, *initial]
-        stacked, *lasts = emit.node(cell.op_type, inputs, attributes, 1 + len(initial)).outputs
+        stacked, *lasts = emit.outputs_of(cell.op_type, inputs, attributes, 1 + len(initial))
         timeline.held.append((stacked, (self._rows, len(cell.gates) * self._hidden)))
 
         outputs = updated = emit.squeeze(stacked, [1])
@@ -154,7 +154,7 @@ def _lengths(timeline: Timeline, mask: Mask) -> tuple[ir.Value, ir.Value]:
     earlier, later = (emit.op("Slice", ones, [a], [b], [0]) for a, b in ((0, -1), (1, TO_THE_END)))
     restarts = emit.op("NonZero", emit.op("Less", earlier, later))
     timeline.conditions.append(emit.op("Equal", emit.op("Size", restarts), 0))
-    return emit.unsqueeze(running, [2]), emit.sum(ones, [0])
+    return emit.unsqueeze(running, [2]), emit.sum(ones, 0)
 
 
 class _Packer:

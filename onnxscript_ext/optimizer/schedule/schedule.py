@@ -62,7 +62,26 @@ def unchanged(steps: Steps, node: ir.Node) -> Candidate:
 
 
 class Schedule:
-    """Decides which states are solved, and which nodes stay in the body."""
+    """Decides which nodes of a Scan's body run before it, in it and after it.
+
+    Take a body with the state ``h``, the scanned input ``x`` and the stacked output ``y``::
+
+        a = x @ W
+        h = relu(a + h @ U)
+        y = h @ V
+
+    ``a`` follows from the scanned input alone, so one product of all the steps computes it
+    ``before`` the Scan. The next step needs ``h``, so its nodes stay ``inside``. No step needs
+    ``y``, so with ``options.sink`` it is computed ``after`` the Scan. ``build`` then emits::
+
+        A = X @ W
+        H = Scan(h = relu(a + h @ U), for a in A)
+        Y = H @ V
+
+    A state is solved if all its values can be had without running the body, as CumSum gives those
+    of ``h = h + a``. It then counts as a scanned input, so more nodes can run before the Scan.
+    Where every state is solved and nothing stays inside, no Scan is left.
+    """
 
     def __init__(self, steps: Steps, options: ScheduleOptions) -> None:
         self.steps, self._options = steps, options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -10,16 +10,33 @@ from onnxscript_ext.dims.algebra import evaluate, product
 from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import defined_values, reads
+from onnxscript_ext.graphs.walk import defined_values, is_standard, reads
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.simplifier.evaluation import NUMPY_TYPES
+from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.size_sources import SizeSources
+from onnxscript_ext.transforms.vmap.call import BatchedCall
 from onnxscript_ext.transforms.vmap.rules import batch
 
 NARROW = 4
 """A value is narrow if it is at most this many times the largest that a step reads or stacks."""
+
+
+def on_all_steps(
+    emit: Emitter, node: ir.Node, over_time: Mapping[ir.Value, ir.Value]
+) -> list[ir.Value]:
+    """A node's outputs over time, given those of its inputs that vary. Raises ``Declined``."""
+    require(is_standard(node), "it has no batching rule")
+    mapped = [value in over_time for value in node.inputs]
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+
+    def call(*inputs: Tensor | None) -> Sequence[Tensor]:
+        opset, count = emit.proofs.opset, len(node.outputs)
+        return batch(BatchedCall(node.op_type, opset, inputs, mapped, attributes, count))
+
+    return emit.compute(call, *(value and over_time.get(value, value) for value in node.inputs))
 
 
 class Steps:
@@ -83,7 +100,7 @@ class Steps:
                 stand_in, value, (self.length, *self.context.required_shape(value))
             )
         if stand_ins or node.op_type != "Identity":
-            batch(emit, node, stand_ins)
+            on_all_steps(emit, node, stand_ins)
 
     def can_batch(self, node: ir.Node, wide: bool) -> bool:
         """Whether the node can run on all steps at once; with ``wide``, at any width."""

@@ -11,10 +11,9 @@ from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.producers import operands, original
-from onnxscript_ext.optimizer.schedule.steps import Steps
+from onnxscript_ext.optimizer.schedule.steps import Steps, on_all_steps
 from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.transforms.emitter import Emitter, needed
-from onnxscript_ext.transforms.vmap.rules import batch
 
 
 class Solution(Protocol):
@@ -80,7 +79,9 @@ class Timeline:
                 varying = {v: self._known[v] for v in operands(node) if v in self.steps.varying}
                 # Only the copies that end a body read nothing that varies.
                 results = (
-                    batch(self.emit, node, varying) if varying else map(self.get, operands(node))
+                    on_all_steps(self.emit, node, varying)
+                    if varying
+                    else map(self.get, operands(node))
                 )
                 for output, whole in zip(node.outputs, results, strict=True):
                     self.put(output, whole)

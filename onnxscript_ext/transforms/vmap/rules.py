@@ -1,99 +1,41 @@
-"""How to run an operator on all the steps of a loop at once.
+"""How to run an operator on many samples at once, such as all the steps of a loop.
 
-A value that varies from step to step is held as one tensor with the steps along a new first axis.
-Each rule computes such tensors for a node's outputs, or raises ``Declined``.
+A value that differs from sample to sample is mapped: it is one tensor with the samples along a new
+first axis. Each rule computes such tensors for an operator's outputs, or raises ``Declined``. The
+rules compute on tensors, so they work both eagerly and under a tracer.
 """
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
-from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.shapes.proofs import Shape
-from onnxscript_ext.transforms.emitter import Emitter, Operand
+from onnxscript_ext.tensors.axes import merge_axes, reshape_to_parts, shape_part, squeeze, unsqueeze
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.stacking import move_axis
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.transforms.vmap.call import BatchedCall
 
-
-@dataclass
-class BatchedNode:
-    """A node of a body, and the tensors over time that stand for its varying inputs."""
-
-    emit: Emitter
-    node: ir.Node
-    over_time: dict[ir.Value, ir.Value]
-
-    def __post_init__(self) -> None:
-        self.proofs = self.emit.proofs
-        self.inputs = [value and self.over_time.get(value, value) for value in self.node.inputs]
-
-    def input(self, index: int) -> ir.Value:
-        return require(self.inputs[index], "an input is missing")
-
-    def has(self, index: int) -> bool:
-        return index < len(self.inputs) and self.inputs[index] is not None
-
-    def varies(self, index: int) -> bool:
-        return self.has(index) and self.node.inputs[index] in self.over_time
-
-    def only_first_varies(self) -> None:
-        fixed = not any(map(self.varies, range(1, len(self.inputs))))
-        require(fixed, "only its first input may vary")
-
-    def shape(self, index: int = 0) -> Shape:
-        """The shape of an input at one step."""
-        return self.proofs.required_shape(require(self.node.inputs[index], "an input is missing"))
-
-    def rank(self, index: int = 0) -> int:
-        return len(self.shape(index))
-
-    @property
-    def result_rank(self) -> int:
-        return len(self.proofs.required_shape(self.node.outputs[0]))
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        found = self.node.attributes.get(name)
-        return default if found is None else found.value
-
-    def aligned(self, index: int, rank: int) -> ir.Value:
-        """An input with its steps in front of ``rank`` axes, ready to broadcast."""
-        missing = rank - self.rank(index) if self.varies(index) else 0
-        return self.emit.unsqueeze(self.input(index), range(1, 1 + missing))
-
-    def length(self) -> ir.Value:
-        """The number of steps, in a tensor of shape [1]."""
-        return self.emit.dims(next(iter(self.over_time.values())), 0, 1)
-
-    def repeated(self, index: int) -> ir.Value:
-        """An input over time, even if it does not vary."""
-        if self.varies(index):
-            return self.input(index)
-        shape = self.emit.concat([self.length(), self.emit.value([1] * self.rank(index))], 0)
-        return self.emit.op("Expand", self.input(index), shape)
-
-    def again(self, inputs: Sequence[Operand] | None = None, **changed: Any) -> Sequence[ir.Value]:
-        """The same operator, with other inputs or attributes."""
-        attributes = {**self.node.attributes, **changed}
-        inputs = self.inputs if inputs is None else inputs
-        return self.emit.node(self.node.op_type, inputs, attributes, len(self.node.outputs)).outputs
-
-
-BatchingRule = Callable[[BatchedNode], Sequence[ir.Value]]
+BatchingRule = Callable[[BatchedCall], Sequence[Tensor]]
 RULES: dict[str, BatchingRule] = {}
 
 
-def batch(emit: Emitter, node: ir.Node, over_time: dict[ir.Value, ir.Value]) -> Sequence[ir.Value]:
-    """The node's outputs over time, given those of its inputs that vary."""
-    found = RULES.get(node.op_type) if is_standard(node) and over_time else None
-    return require(found, "it has no batching rule")(BatchedNode(emit, node, over_time))
+def batch(call: BatchedCall) -> Sequence[Tensor]:
+    """The outputs of a call that has a mapped input, all of them mapped.
+
+    Raises ``Declined`` if no rule covers the call, which can then still run sample by sample.
+    """
+    found = RULES.get(call.op_type) if any(call.mapped) else None
+    return require(found, "it has no batching rule")(call)
 
 
 def rule(op_types: str) -> Callable[[BatchingRule], BatchingRule]:
+    """Make a function the rule of the operators that the text names."""
+
     def register(function: BatchingRule) -> BatchingRule:
         RULES.update(dict.fromkeys(op_types.split(), function))
         return function
@@ -106,7 +48,7 @@ def _shifted(axis: int) -> int:
 
 
 @rule("Identity")
-def _identity(call: BatchedNode) -> Sequence[ir.Value]:
+def _identity(call: BatchedCall) -> Sequence[Tensor]:
     return [call.input(0)]
 
 
@@ -116,13 +58,13 @@ def _identity(call: BatchedNode) -> Sequence[ir.Value]:
     Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
     Trilu Expm1 Log1p"""
 )
-def _on_trailing_axes(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
+def _on_trailing_axes(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
     return call.again()
 
 
 @rule("CastLike")
-def _cast_like(call: BatchedNode) -> Sequence[ir.Value]:
+def _cast_like(call: BatchedCall) -> Sequence[Tensor]:
     return call.again([call.repeated(0), call.input(1)])
 
 
@@ -130,197 +72,185 @@ def _cast_like(call: BatchedNode) -> Sequence[ir.Value]:
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
 )
-def _broadcasting(call: BatchedNode) -> Sequence[ir.Value]:
-    return call.again([call.aligned(i, call.result_rank) for i in range(len(call.inputs))])
+def _broadcasting(call: BatchedCall) -> Sequence[Tensor]:
+    indices = range(len(call.inputs))
+    rank = max(map(call.rank, indices))
+    return call.again([call.aligned(index, rank) for index in indices])
 
 
 @rule(
     """ArgMax ArgMin Hardmax LayerNormalization LogSoftmax LpNormalization RMSNormalization Softmax
     Split TopK"""
 )
-def _along_an_axis(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    op_type = call.node.op_type
+def _along_an_axis(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    op_type = call.op_type
     default = 0 if op_type in ("ArgMax", "ArgMin", "Split") else -1
-    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.proofs.opset < 13:
+    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.opset < 13:
         default = 1
-    axis = call.attribute("axis", default)
+    axis = call.attributes.get("axis", default)
     require(-call.rank() <= axis < call.rank(), "its axis is out of range")
     return call.again(axis=_shifted(axis))
 
 
 @rule("Concat GatherElements")
-def _along_an_axis_of_all_inputs(call: BatchedNode) -> Sequence[ir.Value]:
+def _along_an_axis_of_all_inputs(call: BatchedCall) -> Sequence[Tensor]:
     inputs = [call.repeated(index) for index in range(len(call.inputs))]
-    return call.again(inputs, axis=_shifted(call.attribute("axis", 0)))
+    return call.again(inputs, axis=_shifted(call.attributes.get("axis", 0)))
 
 
 @rule("CumSum")
-def _cumulative(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    return call.again([call.input(0), _shifted(call.proofs.required_ints(call.inputs[1])[0])])
+def _cumulative(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    return call.again([call.input(0), _shifted(call.ints(1)[0])])
 
 
 @rule("OneHot")
-def _one_hot(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
+def _one_hot(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
     require(call.rank() > 0, "onnxruntime treats a scalar index in its own way")
-    return call.again(axis=_shifted(call.attribute("axis", -1)))
+    return call.again(axis=_shifted(call.attributes.get("axis", -1)))
 
 
-def _axes(call: BatchedNode) -> list[int]:
-    return (
-        call.proofs.required_ints(call.inputs[1])
-        if call.has(1)
-        else list(call.attribute("axes", ()))
-    )
+def _axes(call: BatchedCall) -> list[int]:
+    return call.ints(1) if call.has(1) else list(call.attributes.get("axes", ()))
 
 
 @rule("Unsqueeze")
-def _unsqueeze(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    return [call.emit.unsqueeze(call.input(0), [_shifted(axis) for axis in _axes(call)])]
+def _unsqueeze(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    return [unsqueeze(call.input(0), [_shifted(axis) for axis in _axes(call)])]
 
 
 @rule("Squeeze")
-def _squeeze(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
+def _squeeze(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
     axes = _axes(call)
     if not axes:
         require(not call.has(1), "runtimes disagree on an empty list of axes")
         require(all(isinstance(dim, int) for dim in call.shape()), "its axes depend on sizes")
         axes = [axis for axis, dim in enumerate(call.shape()) if dim == 1]
-    return [call.emit.squeeze(call.input(0), [_shifted(axis) for axis in axes])]
+    return [squeeze(call.input(0), [_shifted(axis) for axis in axes])]
 
 
 @rule(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
     ReduceSum ReduceSumSquare"""
 )
-def _reduce(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
+def _reduce(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
     axes = _axes(call)
-    if not axes and call.attribute("noop_with_empty_axes"):
+    if not axes and call.attributes.get("noop_with_empty_axes"):
         return call.again()
     # onnxruntime ignores a negative axis of an empty tensor, so the sign of each axis is kept.
     axes = [_shifted(axis) for axis in axes or range(call.rank())]
     require(bool(axes), "it reduces a scalar")
-    if call.proofs.opset < (13 if call.node.op_type == "ReduceSum" else 18):
-        return call.again(axes=axes)
-    return call.again([call.input(0), axes])
+    return call.again([call.input(0)], axes=axes)
 
 
 @rule("Transpose")
-def _transpose(call: BatchedNode) -> Sequence[ir.Value]:
-    order = call.attribute("perm", range(call.rank())[::-1])
+def _transpose(call: BatchedCall) -> Sequence[Tensor]:
+    order = call.attributes.get("perm", range(call.rank())[::-1])
     return call.again(perm=[0, *(axis + 1 for axis in order)])
 
 
 @rule("Slice")
-def _slice(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    count = call.shape(1)[0]
-    if not isinstance(count, int):
-        raise Declined("the number of its axes is not known")
-    axes = call.proofs.required_ints(call.inputs[3]) if call.has(3) else range(count)
-    shifted = call.emit.value([_shifted(axis) for axis in axes])
-    if (dtype := call.proofs.type_of(call.input(1)).dtype) == ir.DataType.INT32:
-        shifted = call.emit.op("Cast", shifted, to=dtype)
-    return call.again([*call.inputs[:3], shifted, *call.inputs[4:]])
+def _slice(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    axes = call.ints(3) if call.has(3) else range(call.length(1))
+    return call.again([*call.inputs[:3], [_shifted(axis) for axis in axes], *call.inputs[4:]])
 
 
 @rule("Pad")
-def _pad(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
+def _pad(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
     if call.has(3):
-        axes = [_shifted(axis) for axis in call.proofs.required_ints(call.inputs[3])]
+        axes = [_shifted(axis) for axis in call.ints(3)]
         return call.again([*call.inputs[:3], axes])
-    pads, rank = call.proofs.required_ints(call.inputs[1]), call.rank()
+    pads, rank = call.ints(1), call.rank()
     return call.again([call.input(0), [0, *pads[:rank], 0, *pads[rank:]], *call.inputs[2:]])
 
 
 @rule("Reshape")
-def _reshape(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    steps = call.length() if call.attribute("allowzero") else call.emit.value([0])
-    return call.again([call.input(0), call.emit.concat([steps, call.input(1)], 0)])
+def _reshape(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    samples = call.sample_count() if call.attributes.get("allowzero") else [0]
+    return call.again([call.input(0), apply("Concat", samples, call.input(1), axis=0)])
 
 
 @rule("Flatten")
-def _flatten(call: BatchedNode) -> Sequence[ir.Value]:
-    require(call.attribute("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
-    width = call.proofs.required_shape(call.node.outputs[0])[1]
-    if not isinstance(width, int) or width == 0:
+def _flatten(call: BatchedCall) -> Sequence[Tensor]:
+    require(call.attributes.get("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
+    sizes = call.shape()[1:]
+    width = math.prod(size if isinstance(size, int) else 0 for size in sizes)
+    if width == 0:
         raise Declined("its width is not a fixed number")
-    return [call.emit.op("Reshape", call.input(0), [0, 0, width])]
+    return [apply("Reshape", call.input(0), [0, 0, width])]
 
 
 @rule("Expand Tile")
-def _repeat(call: BatchedNode) -> Sequence[ir.Value]:
-    call.only_first_varies()
-    counts = call.emit.concat([call.emit.value([1]), call.input(1)], 0)
-    return call.again([call.aligned(0, call.result_rank), counts])
+def _repeat(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    counts = apply("Concat", [1], call.input(1), axis=0)
+    return call.again([call.aligned(0, max(call.rank(), call.length(1))), counts])
 
 
 @rule("Gather")
-def _gather(call: BatchedNode) -> Sequence[ir.Value]:
-    axis = call.attribute("axis", 0) % max(call.rank(), 1)
-    if call.varies(0):
-        call.only_first_varies()
+def _gather(call: BatchedCall) -> Sequence[Tensor]:
+    axis = call.attributes.get("axis", 0) % max(call.rank(), 1)
+    if call.is_mapped(0):
+        call.require_only_first_mapped()
         return call.again(axis=axis + 1)
-    return [call.emit.move_axis(call.again()[0], axis, 0)]
+    return [move_axis(call.again()[0], axis, 0)]
 
 
 @rule("MatMul")
-def _matmul(call: BatchedNode) -> Sequence[ir.Value]:
-    emit = call.emit
-    if not call.varies(1) and call.rank(1) <= 2:
+def _matmul(call: BatchedCall) -> Sequence[Tensor]:
+    if not call.is_mapped(1) and call.rank(1) <= 2:
         return call.again()
-    if call.rank(0) == 2 and call.rank(1) == 1 and not call.varies(0):
-        return call.again([call.input(1), emit.op("Transpose", call.input(0))])
+    if call.rank(0) == 2 and call.rank(1) == 1 and not call.is_mapped(0):
+        return call.again([call.input(1), apply("Transpose", call.input(0))])
     rank = max(call.rank(0), call.rank(1), 2)
     sides, added = [], []
     for index, axis in enumerate((-2, -1)):  # A vector is a row on the left, else a column.
         side = call.input(index)
         if call.rank(index) == 1:
-            side = emit.unsqueeze(side, [axis])
+            side = unsqueeze(side, [axis])
             added.append(rank + 1 + axis)
-        missing = rank - max(call.rank(index), 2) if call.varies(index) else 0
-        sides.append(emit.unsqueeze(side, range(1, 1 + missing)))
-    return [emit.squeeze(call.again(sides)[0], added)]
+        missing = rank - max(call.rank(index), 2) if call.is_mapped(index) else 0
+        sides.append(unsqueeze(side, range(1, 1 + missing)))
+    return [squeeze(call.again(sides)[0], added)]
 
 
 @rule("Gemm")
-def _gemm(call: BatchedNode) -> Sequence[ir.Value]:
-    emit = call.emit
-
-    def side(index: int, flag: str) -> ir.Value:
+def _gemm(call: BatchedCall) -> Sequence[Tensor]:
+    def side(index: int, flag: str) -> Tensor:
         value = call.input(index)
-        return emit.move_axis(value, -1, -2) if call.attribute(flag) else value
+        return move_axis(value, -1, -2) if call.attributes.get(flag) else value
 
-    def scaled(value: ir.Value, name: str) -> ir.Value:
-        factor = call.attribute(name, 1.0)
-        return value if factor == 1 else emit.op("Mul", value, emit.number(factor, value))
+    def scaled(value: Tensor, name: str) -> Tensor:
+        factor = call.attributes.get(name, 1.0)
+        return value if factor == 1 else apply("Mul", value, factor)
 
     require(call.rank(0) == 2, "its first input is no matrix")  # Opset 29 allows any rank.
-    dtype = call.proofs.type_of(call.input(0)).dtype
+    dtype = call.dtype()
     require(dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE), "MatMul and Add would round twice")
-    require(call.attribute("alpha", 1.0) != 0, "its product is ignored")
-    terms = [scaled(emit.op("MatMul", side(0, "transA"), side(1, "transB")), "alpha")]
-    if call.has(2) and call.attribute("beta", 1.0) != 0:
+    require(call.attributes.get("alpha", 1.0) != 0, "its product is ignored")
+    terms = [scaled(apply("MatMul", side(0, "transA"), side(1, "transB")), "alpha")]
+    if call.has(2) and call.attributes.get("beta", 1.0) != 0:
         terms.append(scaled(call.aligned(2, 2), "beta"))
     else:
-        require(call.varies(0) or call.varies(1), "the input that varies is ignored")
-    return [reduce(lambda a, b: emit.op("Add", a, b), terms)]
+        require(call.is_mapped(0) or call.is_mapped(1), "the input that varies is ignored")
+    return [apply("Add", *terms) if len(terms) == 2 else terms[0]]
 
 
 @rule("Einsum")
-def _einsum(call: BatchedNode) -> Sequence[ir.Value]:
-    equation = call.attribute("equation", "").replace(" ", "")
+def _einsum(call: BatchedCall) -> Sequence[Tensor]:
+    equation = call.attributes.get("equation", "").replace(" ", "")
     left, arrow, right = equation.partition("->")
     free = [letter for letter in string.ascii_lowercase if letter not in equation]
     require(bool(arrow and free), "its equation does not name the result")
-    terms = [free[0] * call.varies(index) + term for index, term in enumerate(left.split(","))]
+    terms = [free[0] * call.is_mapped(index) + term for index, term in enumerate(left.split(","))]
     return call.again(equation=f"{','.join(terms)}->{free[0]}{right}")
 
 
@@ -328,12 +258,11 @@ def _einsum(call: BatchedNode) -> Sequence[ir.Value]:
     """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
     GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool MaxPool SpaceToDepth"""
 )
-def _per_sample(call: BatchedNode) -> Sequence[ir.Value]:
-    """These treat each index of their first axis alone, so the steps can join that axis."""
-    call.only_first_varies()
-    require(len(call.node.outputs) == 1, "it has several outputs")
-    require(not call.attribute("training_mode"), "it mixes samples")
-    require(call.proofs.opset >= 14, "Reshape cannot make an empty batch before opset 14")
-    emit, whole = call.emit, call.input(0)
-    (result,) = call.again([emit.merge_axes(whole, 0), *call.inputs[1:]])
-    return [emit.reshape(result, emit.dims(whole, 0, 2), emit.dims(result, 1))]
+def _per_sample(call: BatchedCall) -> Sequence[Tensor]:
+    """Merge the samples into the first axis, as these operators treat each index of it alone."""
+    call.require_only_first_mapped()
+    require(call.outputs == 1, "it has several outputs")
+    require(not call.attributes.get("training_mode"), "it mixes samples")
+    whole = call.input(0)
+    (result,) = call.again([merge_axes(whole, 0), *call.inputs[1:]])
+    return [reshape_to_parts(result, [shape_part(whole, 0, 2), shape_part(result, 1)])]

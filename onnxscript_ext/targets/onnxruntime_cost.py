@@ -15,6 +15,7 @@ from onnxscript_ext.dims.algebra import Dim, evaluate
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.shapes.inferencer import Inferencer
 
 _CALL = 10_000  # Nothing runs faster, so small differences do not count for much.
@@ -28,7 +29,7 @@ _WEIGHT_READ = 0.08  # What bounds a product with few rows.
 _CACHED_ELEMENTS = 2**15
 _UNCACHED_ELEMENT = 0.17
 
-_VIEWS = frozenset(["Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Shape", "Size"])
+_WITHOUT_WORK = VIEWS | {"Identity", "Shape", "Size"}
 # For each step, and for each element of each gate. RNN's activation is not vectorised.
 _RECURRENT = {"LSTM": (300, 0.9), "GRU": (300, 1.2), "RNN": (100, 14.0)}
 _SLOW_ELEMENTS = {
@@ -68,7 +69,7 @@ class Estimate:
         return sum(_NODE + self._work(node) for node in running)
 
     def _work(self, node: ir.Node) -> float:
-        if node.op_type in _VIEWS:
+        if node.op_type in _WITHOUT_WORK:
             return 0
         if (view := view_loop(node)) and view.scanned:
             first = view.scanned[0]

@@ -50,8 +50,11 @@ def move_axis(tensor: Tensor, source: int, target: int) -> Tensor:
     if tensor.dims is None:
         raise Refusal(f"the axis {source or target} needs the rank, which is unknown here")
     rank = len(tensor.dims)
-    if not -rank <= (source or target) < rank:
-        raise TypeMismatch(f"{tensor.type} has no axis {source or target}")
+    for axis in (source or target, target):
+        if not -rank <= axis < rank:
+            raise TypeMismatch(f"{tensor.type} has no axis {axis}")
+    if source % rank == target % rank:
+        return tensor
     order = list(range(rank))
     order.insert(target % rank, order.pop(source))
     moved = apply_settled("Transpose", tensor.of_kind(Kind.TENSOR), perm=order)

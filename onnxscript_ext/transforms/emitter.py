@@ -40,7 +40,8 @@ class _DetachedTracer(Tracer):
     """A tracer for part of a model that exists already, whose types it extends."""
 
     def __init__(self, proofs: Proofs) -> None:
-        super().__init__(Plan(proofs.opset), sys._getframe(), inferencer=proofs.inferencer)
+        super().__init__(Plan(proofs.opset), sys._getframe())
+        self.builder.inferencer = proofs.inferencer
 
     def require_opset(self, version: int) -> None:
         raise Declined(f"it needs opset {version}")

@@ -17,6 +17,7 @@ from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.optimizer.recognize.polynomials import (
     Activation,
     Columns,
@@ -28,7 +29,7 @@ from onnxscript_ext.optimizer.recognize.polynomials import (
 from onnxscript_ext.optimizer.schedule.steps import Steps
 
 _MAX_DEPTH = 48
-RESHAPES = ("Identity", "Squeeze", "Unsqueeze", "Reshape", "Flatten")
+RESHAPES = VIEWS | {"Identity"}
 
 
 def _total(terms: Iterable[Polynomial]) -> Polynomial:

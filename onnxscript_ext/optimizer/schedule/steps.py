@@ -10,7 +10,7 @@ from onnxscript_ext.dims.algebra import evaluate, product
 from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import defined_values, is_standard, reads
+from onnxscript_ext.graphs.walk import defined_values, reads
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.simplifier.evaluation import NUMPY_TYPES
@@ -28,13 +28,10 @@ def on_all_steps(
     emit: Emitter, node: ir.Node, over_time: Mapping[ir.Value, ir.Value]
 ) -> list[ir.Value]:
     """A node's outputs over time, given those of its inputs that vary. Raises ``Declined``."""
-    require(is_standard(node), "it has no batching rule")
     mapped = [value in over_time for value in node.inputs]
-    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
 
-    def call(*inputs: Tensor | None) -> Sequence[Tensor]:
-        opset, count = emit.proofs.opset, len(node.outputs)
-        return batch(BatchedCall(node.op_type, opset, inputs, mapped, attributes, count))
+    def call(*tensors: Tensor | None) -> Sequence[Tensor]:
+        return batch(BatchedCall(node, emit.proofs.opset, tensors, mapped))
 
     return emit.compute(call, *(value and over_time.get(value, value) for value in node.inputs))
 

@@ -14,6 +14,9 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS
+from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.tensors.axes import merge_axes, reshape_to_parts, shape_part, squeeze, unsqueeze
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
@@ -29,35 +32,35 @@ def batch(call: BatchedCall) -> Sequence[Tensor]:
 
     Raises ``Declined`` if no rule covers the call, which can then still run sample by sample.
     """
-    found = RULES.get(call.op_type) if any(call.mapped) else None
-    return require(found, "it has no batching rule")(call)
+    is_batchable = is_standard(call.node) and any(call.mapped)
+    found = RULES.get(call.node.op_type) if is_batchable else None
+    try:
+        return require(found, "it has no batching rule")(call)
+    except Undetermined as reason:
+        raise Declined(str(reason)) from None
 
 
-def rule(op_types: str) -> Callable[[BatchingRule], BatchingRule]:
-    """Make a function the rule of the operators that the text names."""
+def rule(*op_types: str) -> Callable[[BatchingRule], BatchingRule]:
+    """Make a function the rule of these operators."""
 
     def register(function: BatchingRule) -> BatchingRule:
-        RULES.update(dict.fromkeys(op_types.split(), function))
+        RULES.update(dict.fromkeys(op_types, function))
         return function
 
     return register
 
 
 def _shifted(axis: int) -> int:
+    """Where an axis of one sample lies in a mapped tensor."""
     return axis if axis < 0 else axis + 1
 
 
 @rule("Identity")
 def _identity(call: BatchedCall) -> Sequence[Tensor]:
-    return [call.input(0)]
+    return [call.tensor(0)]
 
 
-@rule(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Det Elu Erf Exp
-    Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not PRelu Reciprocal Relu
-    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
-    Trilu Expm1 Log1p"""
-)
+@rule(*ELEMENTWISE - {"Identity"}, "Clip", "Det", "PRelu", "Trilu")
 def _on_trailing_axes(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
     return call.again()
@@ -65,61 +68,56 @@ def _on_trailing_axes(call: BatchedCall) -> Sequence[Tensor]:
 
 @rule("CastLike")
 def _cast_like(call: BatchedCall) -> Sequence[Tensor]:
-    return call.again([call.repeated(0), call.input(1)])
+    return call.again([call.repeated(0), call.tensor(1)])
 
 
-@rule(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
-)
+@rule(*BROADCASTING)
 def _broadcasting(call: BatchedCall) -> Sequence[Tensor]:
-    indices = range(len(call.inputs))
+    indices = range(len(call.tensors))
     rank = max(map(call.rank, indices))
     return call.again([call.aligned(index, rank) for index in indices])
 
 
-@rule(
-    """ArgMax ArgMin Hardmax LayerNormalization LogSoftmax LpNormalization RMSNormalization Softmax
-    Split TopK"""
-)
+@rule("ArgMax", "ArgMin", "Hardmax", "LayerNormalization", "LogSoftmax")
+@rule("LpNormalization", "RMSNormalization", "Softmax", "Split", "TopK")
 def _along_an_axis(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    op_type = call.op_type
+    op_type = call.node.op_type
     default = 0 if op_type in ("ArgMax", "ArgMin", "Split") else -1
     if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.opset < 13:
         default = 1
-    axis = call.attributes.get("axis", default)
+    axis = call.integer("axis", default)
     require(-call.rank() <= axis < call.rank(), "its axis is out of range")
     return call.again(axis=_shifted(axis))
 
 
-@rule("Concat GatherElements")
+@rule("Concat", "GatherElements")
 def _along_an_axis_of_all_inputs(call: BatchedCall) -> Sequence[Tensor]:
-    inputs = [call.repeated(index) for index in range(len(call.inputs))]
-    return call.again(inputs, axis=_shifted(call.attributes.get("axis", 0)))
+    inputs = [call.repeated(index) for index in range(len(call.tensors))]
+    return call.again(inputs, axis=_shifted(call.integer("axis", 0)))
 
 
 @rule("CumSum")
 def _cumulative(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    return call.again([call.input(0), _shifted(call.ints(1)[0])])
+    return call.again([call.tensor(0), _shifted(call.numbers(1)[0])])
 
 
 @rule("OneHot")
 def _one_hot(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
     require(call.rank() > 0, "onnxruntime treats a scalar index in its own way")
-    return call.again(axis=_shifted(call.attributes.get("axis", -1)))
+    return call.again(axis=_shifted(call.integer("axis", -1)))
 
 
-def _axes(call: BatchedCall) -> list[int]:
-    return call.ints(1) if call.has(1) else list(call.attributes.get("axes", ()))
+def _axes(call: BatchedCall) -> Sequence[int]:
+    return call.listed("axes", 1) or ()
 
 
 @rule("Unsqueeze")
 def _unsqueeze(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    return [unsqueeze(call.input(0), [_shifted(axis) for axis in _axes(call)])]
+    return [unsqueeze(call.tensor(0), [_shifted(axis) for axis in _axes(call)])]
 
 
 @rule("Squeeze")
@@ -128,76 +126,73 @@ def _squeeze(call: BatchedCall) -> Sequence[Tensor]:
     axes = _axes(call)
     if not axes:
         require(not call.has(1), "runtimes disagree on an empty list of axes")
-        require(all(isinstance(dim, int) for dim in call.shape()), "its axes depend on sizes")
-        axes = [axis for axis, dim in enumerate(call.shape()) if dim == 1]
-    return [squeeze(call.input(0), [_shifted(axis) for axis in axes])]
+        require(all(isinstance(dim, int) for dim in call.shape(0)), "its axes depend on sizes")
+        axes = [axis for axis, dim in enumerate(call.shape(0)) if dim == 1]
+    return [squeeze(call.tensor(0), [_shifted(axis) for axis in axes])]
 
 
-@rule(
-    """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-    ReduceSum ReduceSumSquare"""
-)
+@rule(*REDUCTIONS)
 def _reduce(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
     axes = _axes(call)
-    if not axes and call.attributes.get("noop_with_empty_axes"):
+    if not axes and call.integer("noop_with_empty_axes", 0):
         return call.again()
     # onnxruntime ignores a negative axis of an empty tensor, so the sign of each axis is kept.
     axes = [_shifted(axis) for axis in axes or range(call.rank())]
     require(bool(axes), "it reduces a scalar")
-    return call.again([call.input(0)], axes=axes)
+    return call.again([call.tensor(0)], axes=axes)
 
 
 @rule("Transpose")
 def _transpose(call: BatchedCall) -> Sequence[Tensor]:
-    order = call.attributes.get("perm", range(call.rank())[::-1])
+    order = call.integers("perm", range(call.rank())[::-1])
     return call.again(perm=[0, *(axis + 1 for axis in order)])
 
 
 @rule("Slice")
 def _slice(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    axes = call.ints(3) if call.has(3) else range(call.length(1))
-    return call.again([*call.inputs[:3], [_shifted(axis) for axis in axes], *call.inputs[4:]])
+    axes = call.numbers(3) if call.has(3) else range(call.length(1))
+    return call.again([*call.tensors[:3], [_shifted(axis) for axis in axes], *call.tensors[4:]])
 
 
 @rule("Pad")
 def _pad(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
     if call.has(3):
-        axes = [_shifted(axis) for axis in call.ints(3)]
-        return call.again([*call.inputs[:3], axes])
-    pads, rank = call.ints(1), call.rank()
-    return call.again([call.input(0), [0, *pads[:rank], 0, *pads[rank:]], *call.inputs[2:]])
+        axes = [_shifted(axis) for axis in call.numbers(3)]
+        return call.again([*call.tensors[:3], axes])
+    pads, rank = call.numbers(1), call.rank()
+    return call.again([call.tensor(0), [0, *pads[:rank], 0, *pads[rank:]], *call.tensors[2:]])
 
 
 @rule("Reshape")
 def _reshape(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    samples = call.sample_count() if call.attributes.get("allowzero") else [0]
-    return call.again([call.input(0), apply("Concat", samples, call.input(1), axis=0)])
+    samples = call.sample_count() if call.integer("allowzero", 0) else [0]
+    return call.again([call.tensor(0), apply("Concat", samples, call.tensor(1), axis=0)])
 
 
 @rule("Flatten")
 def _flatten(call: BatchedCall) -> Sequence[Tensor]:
-    require(call.attributes.get("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
-    sizes = call.shape()[1:]
+    require(call.integer("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
+    sizes = call.shape(0)[1:]
     width = math.prod(size if isinstance(size, int) else 0 for size in sizes)
     if width == 0:
         raise Declined("its width is not a fixed number")
-    return [apply("Reshape", call.input(0), [0, 0, width])]
+    return [apply("Reshape", call.tensor(0), [0, 0, width])]
 
 
-@rule("Expand Tile")
+@rule("Expand", "Tile")
 def _repeat(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
-    counts = apply("Concat", [1], call.input(1), axis=0)
+    counts = apply("Concat", [1], call.tensor(1), axis=0)
     return call.again([call.aligned(0, max(call.rank(), call.length(1))), counts])
 
 
 @rule("Gather")
 def _gather(call: BatchedCall) -> Sequence[Tensor]:
-    axis = call.attributes.get("axis", 0) % max(call.rank(), 1)
+    axis = call.integer("axis", 0) % max(call.rank(), 1)
     if call.is_mapped(0):
         call.require_only_first_mapped()
         return call.again(axis=axis + 1)
@@ -209,11 +204,11 @@ def _matmul(call: BatchedCall) -> Sequence[Tensor]:
     if not call.is_mapped(1) and call.rank(1) <= 2:
         return call.again()
     if call.rank(0) == 2 and call.rank(1) == 1 and not call.is_mapped(0):
-        return call.again([call.input(1), apply("Transpose", call.input(0))])
+        return call.again([call.tensor(1), apply("Transpose", call.tensor(0))])
     rank = max(call.rank(0), call.rank(1), 2)
     sides, added = [], []
     for index, axis in enumerate((-2, -1)):  # A vector is a row on the left, else a column.
-        side = call.input(index)
+        side = call.tensor(index)
         if call.rank(index) == 1:
             side = unsqueeze(side, [axis])
             added.append(rank + 1 + axis)
@@ -225,19 +220,19 @@ def _matmul(call: BatchedCall) -> Sequence[Tensor]:
 @rule("Gemm")
 def _gemm(call: BatchedCall) -> Sequence[Tensor]:
     def side(index: int, flag: str) -> Tensor:
-        value = call.input(index)
-        return move_axis(value, -1, -2) if call.attributes.get(flag) else value
+        value = call.tensor(index)
+        return move_axis(value, -1, -2) if call.integer(flag, 0) else value
 
     def scaled(value: Tensor, name: str) -> Tensor:
-        factor = call.attributes.get(name, 1.0)
+        factor = call.real(name, 1.0)
         return value if factor == 1 else apply("Mul", value, factor)
 
     require(call.rank(0) == 2, "its first input is no matrix")  # Opset 29 allows any rank.
-    dtype = call.dtype()
+    dtype = call.input(0).dtype
     require(dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE), "MatMul and Add would round twice")
-    require(call.attributes.get("alpha", 1.0) != 0, "its product is ignored")
+    require(call.real("alpha", 1.0) != 0, "its product is ignored")
     terms = [scaled(apply("MatMul", side(0, "transA"), side(1, "transB")), "alpha")]
-    if call.has(2) and call.attributes.get("beta", 1.0) != 0:
+    if call.has(2) and call.real("beta", 1.0) != 0:
         terms.append(scaled(call.aligned(2, 2), "beta"))
     else:
         require(call.is_mapped(0) or call.is_mapped(1), "the input that varies is ignored")
@@ -246,7 +241,7 @@ def _gemm(call: BatchedCall) -> Sequence[Tensor]:
 
 @rule("Einsum")
 def _einsum(call: BatchedCall) -> Sequence[Tensor]:
-    equation = call.attributes.get("equation", "").replace(" ", "")
+    equation = call.string("equation", "").replace(" ", "")
     left, arrow, right = equation.partition("->")
     free = [letter for letter in string.ascii_lowercase if letter not in equation]
     require(bool(arrow and free), "its equation does not name the result")
@@ -254,15 +249,15 @@ def _einsum(call: BatchedCall) -> Sequence[Tensor]:
     return call.again(equation=f"{','.join(terms)}->{free[0]}{right}")
 
 
-@rule(
-    """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
-    GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool MaxPool SpaceToDepth"""
-)
+@rule("AveragePool", "BatchNormalization", "Conv", "ConvTranspose")
+@rule("DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization")
+@rule("InstanceNormalization", "LRN", "LpPool", "MaxPool")
+@rule("SpaceToDepth")
 def _per_sample(call: BatchedCall) -> Sequence[Tensor]:
     """Merge the samples into the first axis, as these operators treat each index of it alone."""
     call.require_only_first_mapped()
-    require(call.outputs == 1, "it has several outputs")
-    require(not call.attributes.get("training_mode"), "it mixes samples")
-    whole = call.input(0)
-    (result,) = call.again([merge_axes(whole, 0), *call.inputs[1:]])
+    require(len(call.node.outputs) == 1, "it has several outputs")
+    require(not call.integer("training_mode", 0), "it mixes samples")
+    whole = call.tensor(0)
+    (result,) = call.again([merge_axes(whole, 0), *call.tensors[1:]])
     return [reshape_to_parts(result, [shape_part(whole, 0, 2), shape_part(result, 1)])]

@@ -115,7 +115,7 @@ class Emitter:
         return item if isinstance(item, ir.Value) else self.constant(np.array(item, np.int64))
 
     def constant(self, array: np.ndarray) -> ir.Value:
-        """A Constant that holds the array."""
+        """A Constant that holds the array, shared with others that hold the same."""
         return self.compute(Concrete, array)[0]
 
     def size(self, dim: Dim, sources: Sequence[ir.Value]) -> ir.Value:
@@ -125,9 +125,9 @@ class Emitter:
         return self.compute(lambda: require(compute_size(self._tracer, dim), reason))[0]
 
     def number(self, number: float, like: ir.Value) -> ir.Value:
-        """A scalar with the dtype of ``like``."""
+        """A new scalar with the dtype of ``like``."""
         dtype = self.proofs.type_of(like).dtype or ir.DataType.FLOAT
-        return self.constant(np.array(number, dtype.numpy()))
+        return self.op("Constant", value=np.array(number, dtype.numpy()))
 
     def unsqueeze(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
         """Add axes of size 1."""

@@ -251,8 +251,7 @@ def _einsum(call: BatchedCall) -> Sequence[Tensor]:
 
 @rule("AveragePool", "BatchNormalization", "Conv", "ConvTranspose")
 @rule("DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization")
-@rule("InstanceNormalization", "LRN", "LpPool", "MaxPool")
-@rule("SpaceToDepth")
+@rule("InstanceNormalization", "LRN", "LpPool", "MaxPool", "SpaceToDepth")
 def _per_sample(call: BatchedCall) -> Sequence[Tensor]:
     """Merge the samples into the first axis, as these operators treat each index of it alone."""
     call.require_only_first_mapped()

@@ -17,10 +17,11 @@ from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.names import name_of
 from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, root_graphs
-from onnxscript_ext.reports.profiling.costs import NodeCost, OperatorCost, Profile
+from onnxscript_ext.reports.profiling.costs import NodeCost, OperatorCost
 from onnxscript_ext.reports.profiling.macs import Sized, rule_for
 from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips, repeat_of
 from onnxscript_ext.reports.profiling.tally import Share, Tally
+from onnxscript_ext.reports.profiling.totals import Profile
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
 from onnxscript_ext.reports.text import counted, operator_of
 from onnxscript_ext.shapes.inputs import InputShapes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich import box
 from rich.console import RenderableType
@@ -14,8 +14,11 @@ from rich.text import Text
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.expr import from_terms, terms_of
 from onnxscript_ext.graphs.names import NameSupply
-from onnxscript_ext.reports.profiling.costs import NOT_COUNTED, Cost, NodeCost, Profile
+from onnxscript_ext.reports.profiling.costs import NOT_COUNTED, Cost, NodeCost
 from onnxscript_ext.reports.text import printable, shortened, spelt
+
+if TYPE_CHECKING:
+    from onnxscript_ext.reports.profiling.totals import Profile
 
 _NAME_WIDTH = 40
 _SYMBOL_WIDTH = 7

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import operator
 import sys
@@ -14,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext import trees
+from onnxscript_ext.bytecode import is_at_operator
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.tensors.operands import (
@@ -35,8 +35,6 @@ from onnxscript_ext.tensors.tensor import (
     Tensor,
     install_methods,
 )
-
-_OPERATOR_INSTRUCTIONS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP")
 
 _REFLECTED: dict[np.ufunc, str] = {
     np.add: "__radd__",
@@ -109,7 +107,7 @@ def _calls_by_name(frame: FrameType, ufunc: np.ufunc) -> bool:
     A call may also be of ``operator.truediv`` or ``sum``, so the code must name the ufunc.
     """
     code = frame.f_code
-    if dis.opname[code.co_code[frame.f_lasti]] in _OPERATOR_INSTRUCTIONS:
+    if is_at_operator(frame):
         return False
     named = {id(frame.f_globals.get(name)) for name in code.co_names}
     if id(np) in named:

@@ -39,9 +39,9 @@ class _Recorded(values.OnnxFunction[Any, Any]):
         formals = [inspect.Parameter(f"input{k}", kind) for k in range(len(function.inputs))]
         self.__signature__ = inspect.Signature(formals)
         self.__annotations__ = {"return": tuple[*[Any] * len(function.outputs)]}  # type: ignore[misc]
-        self._signature = signature_of(
-            opset, function.name, self.__signature__, self.__annotations__
-        )
+        signature = signature_of(opset, function.name, self.__signature__, self.__annotations__)
+        assert signature is not None
+        self.op_signature = signature
 
     def to_function_proto(self) -> onnx.FunctionProto:
         return ir.serde.serialize_function(self.function_ir)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FrameType, FunctionType, MethodType
+from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, overload
 
-from onnxscript_ext.bytecode import global_names, nested_codes
+from onnxscript_ext.bytecode import assigned_cells, global_names
 from onnxscript_ext.control.entry import run_eagerly
 from onnxscript_ext.effects.saved_state import Decorated
 from onnxscript_ext.effects.snapshots import read_cell
@@ -64,7 +63,7 @@ class Function(Decorated):
         """A variable that is not bound yet, or that the function assigns, stays shared."""
         code = self.function.__code__
         wrapped = getattr(self.function, "__wrapped__", _EMPTY)
-        assigned = _assigned_cells(code) if code.co_freevars else ()
+        assigned = assigned_cells(code) if code.co_freevars else ()
         for name, cell in zip(code.co_freevars, self.function.__closure__ or (), strict=True):
             value = read_cell(cell, _EMPTY)
             if value is wrapped and isinstance(value, FunctionType):
@@ -197,18 +196,6 @@ def bind(
         return dict(signature.bind(*args, **kwargs).arguments)
     except TypeError as error:
         raise Refusal(f"`{name}` is called wrongly: {error}") from None
-
-
-@functools.lru_cache(maxsize=1024)
-def _assigned_cells(code: CodeType) -> frozenset[str]:
-    stores = (dis.opmap["STORE_DEREF"], dis.opmap["DELETE_DEREF"])
-    return frozenset(
-        instruction.argval
-        for inner in nested_codes(code)
-        if inner.co_freevars and not set(stores).isdisjoint(inner.co_code[::2])
-        for instruction in dis.get_instructions(inner)
-        if instruction.opcode in stores and instruction.argval in inner.co_freevars
-    )
 
 
 def _names_for_annotations(function: FunctionType) -> dict[str, Any]:

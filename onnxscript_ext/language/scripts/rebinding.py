@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 from collections.abc import Mapping
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.bytecode import PREFIX
+from onnxscript_ext.bytecode import PREFIX, lines_that_read
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.tensors.cautions import warn
 
 _MAX_BYTES_COMPARED = 2**20  # The comparison is made at every call.
-_FREE_READS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 
 def warn_of_rebound(
@@ -35,7 +32,7 @@ def warn_of_rebound(
 
 def _warn(function: FunctionType, name: str, old: Any, new: Any) -> None:
     code = function.__code__
-    lines = _lines_that_read(code, name, name in code.co_freevars)
+    lines = lines_that_read(code, name, name in code.co_freevars)
     if name.startswith(PREFIX) or not lines or _agree(old, new):
         return
     if getattr(new, "function", None) is function:  # It calls itself, and was defined again.
@@ -63,17 +60,3 @@ def _agree(old: Any, new: Any) -> bool:
         pairs = zip(old, new, strict=False)
         return len(old) == len(new) and all(a is b or _agree(a, b) for a, b in pairs)
     return isinstance(old, int | float | str | bytes | range) and old == new
-
-
-@functools.lru_cache(maxsize=1024)
-def _lines_that_read(code: CodeType, name: str, is_cell: bool) -> tuple[int, ...]:
-    reads = _FREE_READS if is_cell else ("LOAD_GLOBAL", "LOAD_NAME")
-    lines = [
-        step.positions.lineno
-        for step in dis.get_instructions(code)
-        if step.opname in reads and step.argval == name and step.positions and step.positions.lineno
-    ]
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType) and (not is_cell or name in inner.co_freevars):
-            lines += _lines_that_read(inner, name, is_cell)
-    return tuple(dict.fromkeys(lines))

@@ -46,7 +46,6 @@ HOMES = {
     r"\b_internal\b": "language/interop/onnxscript.py",
     r"_getlines_from_code|@pytest_ar": "language/rewrite/source.py",
     r"singledispatch\(": "language/statements/helpers.py",
-    r"onnx\.defs\.": "operators/schemas.py",
     r"\bastor\.": "reports/source/syntax.py",
     r"_forward_(pre_)?hooks": "rnn/pytorch.py",
     r"\b_sess\b|_kernel_time": "runtime/sessions.py",

@@ -17,7 +17,7 @@ from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.outputs import copy_of, owned
 from onnxscript_ext.graphs.validate import MAX_CALL_DEPTH
 from onnxscript_ext.graphs.walk import all_nodes, detach
-from onnxscript_ext.operators.definitions import schema_of
+from onnxscript_ext.operators.schemas import schema_of
 
 MAX_EXPANDED_NODES = 200_000
 """Nodes copied out of functions. A few that each call the next twice would make billions."""
@@ -149,7 +149,7 @@ class _Frame(Copier):
             return self._call(
                 node, function, (*calls, ExpandedCall(function.name, node.name or ""))
             )
-        if written and (imported is None or written.since_version != imported.since_version):
+        if written and (imported is None or written.since != imported.since):
             raise Error(f"a function imports another version of {node.op_type} than the model")
         copy = self.node(node)
         copy.meta[_KEY] = calls

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.equality import attribute_key
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.walk import all_nodes
-from onnxscript_ext.operators.definitions import PLAIN_ATTRIBUTES, schema_of
+from onnxscript_ext.operators.schemas import PLAIN_ATTRIBUTES, schema_of
 from onnxscript_ext.simplifier.lifting import lift_constants
 from onnxscript_ext.simplifier.workspace import Workspace, is_used, keep_parts
 

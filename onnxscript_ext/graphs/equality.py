@@ -1,6 +1,7 @@
 """Keys that are equal for nodes and graphs that differ in their names alone.
 
-Pure nodes with equal keys compute the same. Declared types are no part of a key.
+Pure nodes with equal keys compute the same. Declared types are no part of a key, except for the
+sizes that decide what a Loop returns.
 
 A value from outside stands for itself, unless ``aliases`` has something else for it. So to ask
 whether two loops do the same to different operands, give the operands of each the same aliases::
@@ -16,8 +17,9 @@ from collections.abc import Hashable, Mapping
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
-from onnxscript_ext.graphs.walk import defined_values, is_standard
+from onnxscript_ext.graphs.walk import bodies, defined_values, is_standard
 
 Aliases = Mapping[ir.Value, Hashable]
 
@@ -62,6 +64,7 @@ class _Keys:
             frozenset(inputs) if commutes else inputs,
             tuple(value.name != "" for value in node.outputs),
             tuple((name, self.attribute(a)) for name, a in sorted(node.attributes.items())),
+            _declared_sizes(node) if is_standard(node, "Loop") else None,
         )
 
     def graph(self, graph: ir.Graph) -> Hashable:
@@ -94,6 +97,16 @@ class _Keys:
             case _Kind.TYPE_PROTO | _Kind.TYPE_PROTOS:
                 return bytes(ir.serde.serialize_attribute(attribute).SerializeToString())
         return id(value)
+
+
+def _declared_sizes(loop: ir.Node) -> Hashable:
+    """Declarations give the counter its rank, and the stacks their shapes when no step is taken."""
+    rows = layout_of(loop).rows
+    shapes = (v.shape for body in bodies(loop) for v in (*body.inputs, *body.outputs[rows]))
+    return tuple(
+        None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
+        for shape in shapes
+    )
 
 
 def _tensor_key(tensor: ir.TensorProtocol | None) -> Hashable:

@@ -3,7 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, rebuild_loop, view_loop
+from onnxscript_ext.graphs.loops import (
+    LoopLayout,
+    ScannedInput,
+    StackedOutput,
+    rebuild_loop,
+    view_loop,
+)
 from onnxscript_ext.graphs.names import make_names_unique
 from tests.simplifier.helpers import floats, parse, run
 
@@ -30,3 +36,18 @@ def test_a_loop_becomes_a_scan_that_also_stacks_its_state():
     last, sums = run(ir.to_proto(model), {"z": np.zeros(2, np.float32), "x": x, "n": 0})
     np.testing.assert_allclose(last, x.sum(1), atol=1e-6)
     np.testing.assert_allclose(sums, x[:, ::-1].cumsum(1), atol=1e-6)
+
+
+def test_the_layouts_are_those_of_the_specification():
+    loop, inputs = LoopLayout.of_loop(4), ["trips", "going", "h", "c"]
+    assert (inputs[loop.control], inputs[loop.state]) == (["trips", "going"], ["h", "c"])
+    outputs = ["going", "h", "c", "y"]
+    assert (outputs[loop.updated], outputs[loop.rows]) == (["h", "c"], ["y"])
+    assert outputs[loop.results][loop.stacks] == ["y"]
+    assert LoopLayout.of_loop(1).state_count == 0
+
+    scan, values = LoopLayout.of_scan(3, 2), ["h", "a", "b"]
+    assert values[scan.control] == values[scan.condition] == []
+    assert values[scan.state] == values[scan.updated] == values[scan.finals] == ["h"]
+    assert values[scan.scanned] == values[scan.rows] == values[scan.stacks] == ["a", "b"]
+    assert LoopLayout.of_scan(3, 0) is LoopLayout.of_scan(3, 4) is None

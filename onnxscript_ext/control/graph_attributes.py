@@ -15,9 +15,10 @@ from onnxscript_ext.control.conditions import choose
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.loop import BareLoop
 from onnxscript_ext.control.loop_state import State
-from onnxscript_ext.control.scan import Layout, Scan
+from onnxscript_ext.control.scan import Scan
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.loops import LoopLayout, Traversal
 from onnxscript_ext.shapes.types import UNKNOWN, SequenceType, Type
 from onnxscript_ext.tensors.bodies import is_body, register_graph_maker, register_runner
 from onnxscript_ext.tensors.eager import engine
@@ -92,7 +93,7 @@ def _plain(attributes: dict[str, Any], name: str, default: Any) -> Any:
     )
 
 
-def _layouts(attributes: dict[str, Any], side: str, count: int) -> list[Layout]:
+def _traversals(attributes: dict[str, Any], side: str, count: int) -> list[Traversal]:
     columns = [
         _plain(attributes, f"scan_{side}_{key}", [0] * count) for key in ("axes", "directions")
     ]
@@ -105,25 +106,31 @@ def _layouts(attributes: dict[str, Any], side: str, count: int) -> list[Layout]:
 
 def _scan(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
     scanned = _plain(attributes, "num_scan_inputs", 0)
-    if not isinstance(scanned, int) or not 0 < scanned <= len(inputs):
+    layout = LoopLayout.of_scan(len(inputs), scanned) if isinstance(scanned, int) else None
+    if layout is None:
         raise Refusal(
             f"`num_scan_inputs` is {scanned}, but Scan has {_values(len(inputs), 'input')}"
         )
-    count = len(inputs) - scanned
+    count = layout.state_count
     gets = f"{_values(count, 'state')} and {_values(scanned, 'slice')}"
     body = GraphArgument(attributes["body"], "the body of Scan", len(inputs), gets)
-    names = body.parameters[:count]
+    names = body.parameters[layout.state]
 
     def step(state: State, slices: list[Tensor]) -> tuple[State, Any]:
         outputs = body.at_least(body(*state.values(), *slices), count, _values(count, "state"))
-        return dict(zip(names, outputs, strict=False)), outputs[count:]
+        return dict(zip(names, outputs[layout.updated], strict=False)), outputs[layout.rows]
 
-    tensors = map(operand, inputs[count:])
+    tensors = map(operand, inputs[layout.scanned])
     sources = list(
-        zip(body.parameters[count:], tensors, _layouts(attributes, "input", scanned), strict=False)
+        zip(
+            body.parameters[layout.scanned],
+            tensors,
+            _traversals(attributes, "input", scanned),
+            strict=False,
+        )
     )
     scan = Scan(
-        body.name, step, (body.function,), sources, lambda n: _layouts(attributes, "output", n)
+        body.name, step, (body.function,), sources, lambda n: _traversals(attributes, "output", n)
     )
     state, stacks = scan.run(_state(names, inputs))
     return [settle_dtype(value) for value in (*state.values(), *stacks)]
@@ -139,16 +146,18 @@ def _state(names: Sequence[str], values: Sequence[Any]) -> State:
 
 
 def _loop(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
-    trips, condition, *initial = inputs + [None] * (2 - len(inputs))
-    count = len(initial)
+    layout = LoopLayout.of_loop(len(inputs))
+    trips, condition = [*inputs, None, None][layout.control]
+    initial, count = inputs[layout.state], layout.state_count
     gets = f"the step's number, the condition and {_values(count, 'state')}"
-    body = GraphArgument(attributes["body"], "the body of Loop", count + 2, gets)
-    names = body.parameters[2 : count + 2]
+    body = GraphArgument(attributes["body"], "the body of Loop", layout.state.stop, gets)
+    names = body.parameters[layout.state]
 
     def step(counter: Tensor, going: Tensor, state: State) -> tuple[Any, State, list[Any]]:
         wanted = f"the condition and {_values(count, 'state')}"
-        more, *outputs = body.at_least(body(counter, going, *state.values()), count + 1, wanted)
-        return more, dict(zip(names, outputs, strict=False)), outputs[count:]
+        outputs = body.at_least(body(counter, going, *state.values()), layout.updated.stop, wanted)
+        (more,), updated = outputs[layout.condition], outputs[layout.updated]
+        return more, dict(zip(names, updated, strict=False)), outputs[layout.rows]
 
     limit = None if trips is None else integer(trips, "the trip count of Loop")
     loop = BareLoop(body.name, step, (body.function,), limit, condition)

@@ -24,8 +24,6 @@ from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
-Layout = Traversal
-
 
 @dataclass
 class Scan:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, bodies
 from onnxscript_ext.operators.definitions import is_studied, schema_of
 
@@ -63,5 +64,5 @@ def _may_be_training(dropout: ir.Node) -> bool:
     mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
     if mode is None:
         return False
-    tensor = None if mode.is_graph_input() else mode.const_value
+    tensor = fixed_constant_of(mode)
     return tensor is None or isinstance(tensor, ir.ExternalTensor) or bool(tensor.numpy().any())

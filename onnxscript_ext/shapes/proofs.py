@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.constants import KnownAtLoad, fixed_constant_of
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
@@ -33,7 +34,7 @@ class Proofs:
         self.opsets = inferencer.opsets
         self.opset = opset_version(self.opsets) or 0
         self.purity = Purity(self.opsets, inferencer.functions)
-        self._foldable: dict[ir.Value, bool] = {}
+        self._foldable = KnownAtLoad(lambda node: reads(node) if self.is_pure(node) else None)
 
     # Types and shapes
 
@@ -116,7 +117,7 @@ class Proofs:
         if node is not None and is_standard(node, "ConstantOfShape"):
             tensor = node.attributes.get_tensor("value", ir.tensor(np.zeros(1)))
         else:
-            tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+            tensor = fixed_constant_of(value)
         if tensor is None or not tensor.dtype.is_floating_point() or not is_readable(tensor):
             return None
         if not 0 < tensor.nbytes <= 16 * SMALL_BYTES:
@@ -126,20 +127,7 @@ class Proofs:
 
     def is_foldable(self, value: ir.Value) -> bool:
         """Whether onnxruntime computes the value once, when it loads the model."""
-        pending = [value]
-        while pending:
-            current = pending[-1]
-            node = current.producer()
-            if current in self._foldable:
-                pending.pop()
-            elif node is None:
-                self._foldable[current] = current.is_initializer() and not current.is_graph_input()
-            elif unseen := [read for read in reads(node) if read not in self._foldable]:
-                pending += unseen
-            else:
-                constant = all(self._foldable[read] for read in reads(node))
-                self._foldable[current] = constant and self.is_pure(node)
-        return self._foldable[value]
+        return value in self._foldable
 
     # Nodes
 

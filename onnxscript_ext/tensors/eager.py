@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.constants import tensor_in
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.runtime.kernels import InputKind, kernel_for
 from onnxscript_ext.runtime.sessions import RunError
@@ -28,9 +29,6 @@ from onnxscript_ext.tensors.engines import Engine, active_engine
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.workarounds.aborts import REASONS, would_abort
 from onnxscript_ext.workarounds.driver import with_right_kernels
-
-_Type = ir.AttributeType
-_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 class Eager(Engine):
@@ -115,11 +113,10 @@ def _check_types(
 
 
 def _constant(attribute: ir.Attr) -> Array:
-    if attribute.type == _Type.TENSOR:
-        array: Array = attribute.value.numpy()
-        return np.char.decode(array).astype(object) if array.dtype.kind == "S" else array
-    kind = attribute.name.removeprefix("value_").removesuffix("s")
-    return np.array(attribute.value, _CONSTANT_DTYPES[kind])
+    if (tensor := tensor_in(attribute.name, attribute)) is None:
+        return np.array(attribute.value, object)  # `value_string` or `value_strings`.
+    array: Array = tensor.numpy()
+    return np.char.decode(array).astype(object) if array.dtype.kind == "S" else array
 
 
 def _optional(content: Tensor | None, attributes: Sequence[ir.Attr]) -> Concrete:

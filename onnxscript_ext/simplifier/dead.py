@@ -11,7 +11,10 @@ from onnxscript_ext.simplifier.workspace import Workspace, keep_parts
 
 
 def remove_dead(work: Workspace) -> None:
-    """Liveness is found for all depths at once: state may be kept alive only by itself."""
+    """Remove the nodes, weights and parts of control flow that no output depends on.
+
+    What is needed is found for all depths at once, because a state may be read only by itself.
+    """
     needs: dict[ir.Value | ir.Node, list[ir.Value | ir.Node]] = {}
     for graph in work.graphs():
         for node in graph:
@@ -41,7 +44,7 @@ def remove_dead(work: Workspace) -> None:
 def _record_parts(
     node: ir.Node, needs: dict[ir.Value | ir.Node, list[ir.Value | ir.Node]], work: Workspace
 ) -> None:
-    """Say what running the node needs, and what each of its outputs and body inputs does."""
+    """Record what a node with bodies needs to run, and what its outputs and body inputs need."""
     if node.op_type == "If":
         needs[node] = [value for value in node.inputs if value is not None]
         for index, output in enumerate(node.outputs):

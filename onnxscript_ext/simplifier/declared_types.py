@@ -72,14 +72,18 @@ def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None
     if value.type is None or value.shape is None or proved is None:
         value.shape = None
     else:
-        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, proved))
+        value.shape = ir.Shape(
+            _size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, proved)
+        )
 
 
 def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
     known = work.type_of(value)
     if known.dtype is not None and known.shape is not None:
         value.type = ir.TensorType(known.dtype)
-        value.shape = ir.Shape(_written(*pair, symbols) for pair in _paired(value, known.shape))
+        value.shape = ir.Shape(
+            _size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, known.shape)
+        )
     elif value.shape is not None:
         value.shape = ir.Shape([None] * len(value.shape))
 
@@ -87,12 +91,15 @@ def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) ->
 def _correct_in_loop(
     value: ir.Value, work: Workspace, symbols: Collection[str], *, keep_claims: bool
 ) -> None:
-    """No symbol becomes a number here, or what the Loop stacks in zero trips would change."""
+    """Correct the declared shape of a value in a Loop's body.
+
+    No symbol becomes a number here, or what the Loop stacks in zero trips would change.
+    """
     proved = work.shape_of(value)
     if value.shape is None or (proved is None and not keep_claims):
         value.shape = None
         return
-    pairs = _paired(value, (None,) * len(value.shape) if proved is None else proved)
+    pairs = _claimed_and_proved(value, (None,) * len(value.shape) if proved is None else proved)
     sizes: list[int | str | None] = []
     for claimed, dim in pairs:
         if isinstance(dim, int):
@@ -100,7 +107,7 @@ def _correct_in_loop(
         elif isinstance(claimed, int) and keep_claims:
             sizes.append(claimed)
         else:
-            sizes.append(_written(claimed, dim, symbols))
+            sizes.append(_size_to_declare(claimed, dim, symbols))
     value.shape = ir.Shape(sizes)
 
 
@@ -111,25 +118,30 @@ def _correct_output(
     if proved is None or value.shape is None:
         return
     if len(proved) != len(value.shape):
-        value.shape = ir.Shape(_written(None, dim, symbols) for dim in proved)
+        value.shape = ir.Shape(_size_to_declare(None, dim, symbols) for dim in proved)
         return
     value.shape = value.shape.copy()
-    for axis, (claimed, dim) in enumerate(_paired(value, proved)):
+    for axis, (claimed, dim) in enumerate(_claimed_and_proved(value, proved)):
         is_number = isinstance(claimed, int), isinstance(dim, int)
         if all(is_number) or (refine and any(is_number)):
-            value.shape[axis] = _written(None, dim, symbols)
+            value.shape[axis] = _size_to_declare(None, dim, symbols)
 
 
-def _paired(value: ir.Value, proved: Dims) -> list[tuple[Dim | None, Dim | None]]:
-    """Each size that the value claims, with the one that is proved."""
+def _claimed_and_proved(value: ir.Value, proved: Dims) -> list[tuple[Dim | None, Dim | None]]:
+    """Pair each size that the value claims with the one that is proved."""
     claimed = list(dims_of(declared_type(value)))
     if len(claimed) != len(proved):
         claimed = [None] * len(proved)
     return list(zip(claimed, proved, strict=True))
 
 
-def _written(claimed: Dim | None, proved: Dim | None, symbols: Collection[str]) -> int | str | None:
-    """A number, a symbol of the inputs, or a formula over them that was there already."""
+def _size_to_declare(
+    claimed: Dim | None, proved: Dim | None, symbols: Collection[str]
+) -> int | str | None:
+    """The proved size as it should be declared, or None to leave it blank.
+
+    It must be a number, a symbol of the inputs, or a formula over them that was there already.
+    """
     if proved is None or isinstance(proved, int):
         return proved
     is_short = proved == claimed or str(proved) in symbols

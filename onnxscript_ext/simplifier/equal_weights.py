@@ -16,7 +16,10 @@ _SAMPLES = 16
 
 
 def merge_equal_weights(work: Workspace) -> None:
-    """Weights are read whole only if their types, shapes and a few elements all agree."""
+    """Make the readers of equal constants share one of them.
+
+    Weights are read whole only if their types, shapes and a few elements all agree.
+    """
     tensors = {
         value: tensor
         for value in work.root.initializers.values()
@@ -31,8 +34,8 @@ def merge_equal_weights(work: Workspace) -> None:
 
         return key
 
-    groups = _split([list(tensors)], lambda v: (tensors[v].dtype, str(tensors[v].shape)))
-    for group in _split(_split(groups, remembered(_sample)), remembered(_digest)):
+    groups = _split_groups([list(tensors)], lambda v: (tensors[v].dtype, str(tensors[v].shape)))
+    for group in _split_groups(_split_groups(groups, remembered(_sample)), remembered(_digest)):
         kept = min(group, key=lambda value: len(value.name or ""))
         for value in group:
             if value is not kept:
@@ -42,10 +45,10 @@ def merge_equal_weights(work: Workspace) -> None:
                 work.drop(value)
 
 
-def _split(
+def _split_groups(
     groups: Iterable[list[ir.Value]], key: Callable[[ir.Value], Hashable]
 ) -> list[list[ir.Value]]:
-    """The parts of the groups whose members agree on the key, if they have several."""
+    """Split each group by the key, and keep the parts that have several members."""
     parts = defaultdict(list)
     for number, group in enumerate(groups):
         for value in group:

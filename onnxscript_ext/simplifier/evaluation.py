@@ -43,7 +43,7 @@ NUMPY_TYPES = frozenset(
 
 
 class NotComputable(Exception):
-    """The node stays, and does at run time whatever it does."""
+    """Raised for a node that cannot be folded. It stays, and is left to the runtime."""
 
 
 def obstacle(node: ir.Node, work: Workspace) -> str | None:
@@ -82,13 +82,13 @@ def bytes_of(value: ir.Value, work: Workspace) -> int | None:
 def evaluate(
     node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
 ) -> ir.TensorProtocol:
-    """One output, given the inputs that are present. Raises NotComputable."""
+    """Compute one output of a node from the inputs that are present, or raise NotComputable."""
     compute = _as_view(node, index, work) or _in_runtime(node, index, inputs, work)
     return derive(compute, inputs)
 
 
 def _as_view(node: ir.Node, index: int, work: Workspace) -> Callable[..., np.ndarray] | None:
-    """Moving data about is left to NumPy, which does it without reading the data."""
+    """Compute an operator that only moves data in NumPy, which need not read the data."""
     before, after = work.shape_of(node.inputs[0]), static_shape(node.outputs[index], work)
     if before is None or after is None:
         return None
@@ -104,7 +104,7 @@ def _as_view(node: ir.Node, index: int, work: Workspace) -> Callable[..., np.nda
 def _in_runtime(
     node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
 ) -> Callable[..., np.ndarray]:
-    """Arithmetic is left to onnxruntime, so that it rounds as it would have at run time."""
+    """Compute a node in onnxruntime, so that it rounds as it would have at run time."""
     dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}
     if not dtypes <= NUMPY_TYPES:
         raise NotComputable("its element type cannot be computed with")

@@ -17,7 +17,10 @@ _MAX_BOUND_LENGTH = 64  # Of an attribute's text, since each reference becomes a
 
 
 def fit_to_calls(function: ir.Function, calls: Sequence[ir.Node], work: Workspace) -> None:
-    """``calls`` are all the calls in the model. They may be replaced by new nodes."""
+    """Drop what no call of the function needs, and bind the attributes on which all agree.
+
+    ``calls`` are all the calls in the model. They may be replaced by new nodes.
+    """
     # A runtime prefers an operator of the same name, and a default graph may read the inputs.
     has_graphs = any(isinstance(a.value, ir.Graph) for a in function.attributes.values())
     if has_graphs or schema_of(calls[0], work.opsets) is not None:

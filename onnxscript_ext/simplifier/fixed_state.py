@@ -12,7 +12,10 @@ from onnxscript_ext.simplifier.workspace import Workspace
 
 
 def trim_loops(work: Workspace) -> None:
-    """Only redirects readers: ``remove_dead`` then drops the parts that have none."""
+    """Bypass each loop's unchanging state, and whatever it reads or stacks twice.
+
+    This only redirects readers. ``remove_dead`` then drops the parts that have none.
+    """
     for graph in work.graphs():
         for node in graph:
             if work.open_bodies(node) and (view := view_loop(node)) is not None:
@@ -29,7 +32,7 @@ def _trim(view: LoopView, work: Workspace) -> None:
             else:
                 view.body.extend(copies)
 
-    for state in _fixed(view.states, work):
+    for state in _unchanging_states(view.states, work):
         redirect("fixed-state", state.inner, state.initial)
         redirect("fixed-state", state.final, state.initial)
     first: dict[object, ir.Value] = {}
@@ -43,7 +46,7 @@ def _trim(view: LoopView, work: Workspace) -> None:
             redirect("repeated-output", stacked.outer, same)
 
 
-def _fixed(states: list[StateValue], work: Workspace) -> list[StateValue]:
+def _unchanging_states(states: list[StateValue], work: Workspace) -> list[StateValue]:
     """The states that are only ever given their first value, or another fixed state that has it."""
     firsts = {state.inner: _source(state.initial, work) for state in states}
     copies = defaultdict(list)

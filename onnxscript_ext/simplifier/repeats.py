@@ -14,7 +14,10 @@ from onnxscript_ext.simplifier.workspace import Workspace
 
 
 def merge_repeats(work: Workspace) -> None:
-    """Two nodes are one if they have the same key, or provably hold the same sizes."""
+    """Merge the nodes that compute the same thing.
+
+    Two nodes are one if they have the same key, or provably hold the same sizes.
+    """
     _Merger(work).visit(work.root, ChainMap())
 
 

@@ -31,7 +31,7 @@ Report = list[Note]
 
 
 def checked_report(report: Report | None) -> Report:
-    """The list that the user gave, or one that nobody will read."""
+    """The list for the notes: the user's, once checked, or else a new one."""
     if not isinstance(report, list | None):
         raise Error(f"report must be a list to append notes to, not {type(report).__name__}")
     return [] if report is None else report

@@ -21,7 +21,10 @@ MAX_SCRATCH = 2**24
 
 
 def fold_shared_weights(work: Workspace) -> None:
-    """First try all constant work, then only the nodes that do not expand their inputs."""
+    """Fold each group of nodes that works on the same weights as a whole.
+
+    All constant work is tried first, and then only the nodes that do not expand their inputs.
+    """
     for may_expand in (True, False):
         for group in _groups(work, may_expand):
             _fold_group(group, work)

@@ -18,7 +18,7 @@ Replacement = Sequence[ir.Value | None] | None
 
 
 class Rule(NamedTuple):
-    """A local rewrite.
+    """A rewrite of one node, with its name in the report and the operators that it is tried on.
 
     ``rewrite`` returns the values that replace the node's outputs, made with ``work.emit`` and
     ``work.constant``, or None having changed nothing. It must make the graph simpler, because the
@@ -32,10 +32,10 @@ class Rule(NamedTuple):
 
 
 class Sweep:
-    """A pass that applies rules, the first that fits a node."""
+    """A pass that visits every node and applies the first rule that fits it."""
 
     def __init__(self, rules: Sequence[Rule], *, infer: bool = True) -> None:
-        """Without ``infer``, the types that an earlier sweep found are used."""
+        """Index the rules by operator. Without ``infer``, an earlier sweep's types are used."""
         self._infers = infer
         self._general = [rule for rule in rules if not rule.op_types]
         self._rules = {
@@ -74,7 +74,7 @@ class Sweep:
         return None
 
     def _infer(self, node: ir.Node, work: Workspace) -> bool:
-        """False for a node in a body that cannot run, which is left as it is.
+        """Infer the node's types. False if it is in a body and cannot run, and so is left alone.
 
         A body was typed along with its owner, and knowing more: under which condition it runs.
         """
@@ -89,7 +89,10 @@ class Sweep:
 
 
 def _skip_identity(node: ir.Node, owner: ir.Node | None, work: Workspace) -> None:
-    """An output keeps its Identity unless the node before it can make that output instead."""
+    """Make the readers of an Identity read its input, and remove it if possible.
+
+    An output keeps its Identity unless the node before it can make that output instead.
+    """
     (source,), (copy,), graph = node.inputs, node.outputs, node.graph
     assert source is not None and graph is not None
     had_readers = bool(copy.uses())

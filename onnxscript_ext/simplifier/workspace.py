@@ -74,7 +74,11 @@ class Workspace(Proofs):
                 yield from self.graphs(body)
 
     def can_replace(self, value: ir.Value) -> bool:
-        """False for an output that the Identity of this opset could not produce."""
+        """Whether a rule may replace the value.
+
+        It may not if the value is a graph's output, and the Identity of this opset could not make
+        it.
+        """
         if not value.is_graph_output() or self.opset >= 16:
             return True
         if isinstance(self.inferencer.type_of(value), SequenceType):

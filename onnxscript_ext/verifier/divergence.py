@@ -45,7 +45,10 @@ class StepResult:
 
 
 class _Pool:
-    """The values of the other run. Passes rename and move values, so they are known by content."""
+    """Holds the values of the other run, to be looked up by content.
+
+    Names would not do, because passes rename and move values.
+    """
 
     def __init__(self, values: Iterable[Any], tolerance: Tolerance) -> None:
         self._tolerance = tolerance
@@ -88,7 +91,7 @@ def _first_lost(
     tolerance: Tolerance,
     rows: Sequence[Any] = (),
 ) -> Divergence | None:
-    lost = _lost(first, goal, _Pool([*_values(others), *rows], tolerance))
+    lost = _missing_from_pool(first, goal, _Pool([*_values(others), *rows], tolerance))
     if not lost:
         return None
     node = lost[0].producer()
@@ -118,7 +121,7 @@ def _first_lost_step(
                 return None
             return Divergence(past_copies(loop.control.updated_condition), previous.path)
         theirs = others if twin is None else _with_branches(twin)
-        hoisted = _rows(others, step.path[-1].number)
+        hoisted = _rows_at_step(others, step.path[-1].number)
         pool = _Pool([*_values(theirs), *hoisted], tolerance)
         result = next((v for v in results if step.computed[name(v)] not in pool), None)
         if result is not None:
@@ -143,7 +146,7 @@ def _values(traces: list[Trace]) -> list[Any]:
     return [*traces[0].given.values(), *(v for trace in traces for v in trace.computed.values())]
 
 
-def _lost(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
+def _missing_from_pool(trace: Trace, goal: ir.Value, pool: _Pool) -> list[ir.Value]:
     """The goal and, back from it, each computed value that the pool lacks; earliest first."""
     lost = {goal}
 
@@ -176,8 +179,8 @@ def _twin_steps(
     return next((trace.steps(node) for trace, node in wrong), None)
 
 
-def _rows(traces: list[Trace], step: int) -> list[Any]:
-    """What a step's values would be, if they were computed for all steps at once."""
+def _rows_at_step(traces: list[Trace], step: int) -> list[Any]:
+    """That step's row of each array, in case a value was computed for all steps at once."""
     arrays = (value for value in _values(traces) if isinstance(value, np.ndarray))
     return [array[step, ...] for array in arrays if array.ndim and step < len(array)]
 

@@ -161,7 +161,7 @@ def _listed(feeds: Feeds | Sequence[Feeds], graph: ir.Graph) -> list[Feeds]:
 
 
 class _Reference:
-    """What the result must match: the original's session, or eager mode if there is a script."""
+    """Runs what the result must match: the original model, or the script in eager mode."""
 
     def __init__(
         self,

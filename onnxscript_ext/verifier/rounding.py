@@ -46,12 +46,17 @@ class Noise:
         with session_of(self._model) as session:
             samples = [session.run(self._feeds, seconds=seconds) for _ in range(_SAMPLES)]
         return all(
-            self._tolerance.allows(want, actual[k], [_moved(want, plain[k], s[k]) for s in samples])
+            self._tolerance.allows(
+                want, actual[k], [_shifted_by_noise(want, plain[k], s[k]) for s in samples]
+            )
             for k, want in wanted.items()
         )
 
     def explains_step(self, result: StepResult) -> bool:
-        """The same for a step of a loop. By its end, noise and a fault may have grown alike."""
+        """Whether noise moves the result of one step of a loop about as far as it is off.
+
+        The end of the loop would not tell, because by then noise and a fault may have grown alike.
+        """
         samples = []
         for _ in range(_SAMPLES):
             trace = Trace.of(self._model, self._feeds)
@@ -65,8 +70,11 @@ class Noise:
         return any(self._tolerance.allows(result.want, got, samples) for got in result.candidates)
 
 
-def _moved(want: Any, plain: Any, noisy: Any) -> Any:
-    """``want``, moved as noise moves the model's result. Eager mode's may not be that result."""
+def _shifted_by_noise(want: Any, plain: Any, noisy: Any) -> Any:
+    """Shift ``want`` by as much as noise shifts the model's result.
+
+    ``want`` may come from eager mode, and so need not be the model's own result.
+    """
     if Tolerance(0, 0).allows(want, plain):
         return noisy
     values = want, plain, noisy
@@ -94,7 +102,7 @@ def _with_noise(model: ir.Model) -> ir.Model:
 
 
 def _perturbed(value: ir.Value, dtype: ir.DataType) -> list[ir.Node]:
-    """Nodes whose last gives the value times a random factor that is nearly 1."""
+    """Make the nodes that multiply the value by a random factor that is nearly 1."""
     size = 2 * float(np.finfo(dtype.numpy()).eps)
     nodes: list[ir.Node] = []
 

@@ -22,7 +22,7 @@ Feeds: TypeAlias = Mapping[str, Any]
 def session_of(
     model: ir.Model, role: str = "the model", *, optimize: bool = False
 ) -> Iterator[IsolatedSession]:
-    """Open the model through a file, because a model of any size can go that way."""
+    """Open the model in a helper process. It goes through a file, which works at any size."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save(model, path := Path(folder, "model.onnx"))
         try:
@@ -43,7 +43,7 @@ def blaming(role: str, feeds: Feeds) -> Iterator[None]:
 
 
 def described(feeds: Feeds) -> str:
-    """As in `` on x[2, 3], n=4``."""
+    """Describe the inputs for a message, as in `` on x[2, 3], n=4``."""
     arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
     parts = [f"{n}{list(a.shape)}" if a.ndim else f"{n}={a}" for n, a in arrays.items()]
     return f" on {', '.join(parts)}" if parts else ""

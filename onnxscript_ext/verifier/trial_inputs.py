@@ -103,11 +103,14 @@ class TrialInputs:
 
     @property
     def _has_switch(self) -> bool:
-        """Then each seed takes one branch, and only one of them may accept the sizes."""
+        """Whether the model has a boolean input.
+
+        Then each seed takes one branch, and only one of them may accept the sizes.
+        """
         return any(value.dtype == ir.DataType.BOOL for value in self._graph.inputs)
 
     def _splits(self) -> Iterator[tuple[str, frozenset[str]]]:
-        """Each shared symbol with inputs that could have a size of their own for it.
+        """List each shared symbol with the inputs that could have a size of their own for it.
 
         Inputs of one shape, such as a decoder's caches, first go together and then alone.
         """

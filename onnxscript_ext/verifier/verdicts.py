@@ -1,4 +1,4 @@
-"""What a difference means: a fault or rounding, and where it begins."""
+"""Deciding whether a difference is a fault or rounding, and saying where it begins."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Judge:
         # Only between two files as they are written must float16 be rounded in the same places.
         may_widen = not isinstance(found, float) and (optimized or self.script is not None)
         if may_widen and self._has_float16:
-            wide = _attempt(lambda: [self._wide(trial)]) or []
+            wide = _unless_it_fails(lambda: [self._wide(trial)]) or []
             coarse = dataclasses.replace(self.tolerance, through_float16=True)
             found = self._gap(trial, actual, coarse, *wide)
         if isinstance(found, float):
@@ -79,10 +79,10 @@ class Judge:
             lines.append("The model is quantised, and onnxruntime's fused kernels round otherwise.")
             return Verdict("\n  ".join(lines), is_fault=False)
 
-        start = _attempt(lambda: self._locate(trial, index, optimized))
+        start = _unless_it_fails(lambda: self._locate(trial, index, optimized))
         if start is not None:
             lines += self._describe(start)
-        is_rounding = _attempt(lambda: self._is_rounding(trial, actual, start))
+        is_rounding = _unless_it_fails(lambda: self._is_rounding(trial, actual, start))
         if is_rounding:
             lines.append(
                 "Rounding alone can explain this: the original moves as far when its arithmetic "
@@ -121,7 +121,7 @@ class Judge:
 
     @functools.cached_property
     def _has_float16(self) -> bool:
-        return bool(_attempt(lambda: rounding.has_float16(self._flat)))
+        return bool(_unless_it_fails(lambda: rounding.has_float16(self._flat)))
 
     def _wide(self, trial: Trial) -> list[Any]:
         if self.script is None:
@@ -179,15 +179,21 @@ class Judge:
         return [f"{text}.", *([str(line).strip()] if line else [])]
 
     def _line_of(self, node: ir.Node) -> SourceLine | None:
-        """A model from a file has no lines, but its script's own export has the same nodes."""
+        """The line of the script that made the node, if it can be found.
+
+        A model from a file has no lines, but its script's own export has the same nodes.
+        """
         key = node.op_type, node.outputs[0].name
         twins = (n for n in all_nodes(self._flat.graph) if (n.op_type, n.outputs[0].name) == key)
         lines = map(self.script.line_of, (node, *twins)) if self.script else ()
         return next(filter(None, lines), None)
 
 
-def _attempt(explain: Callable[[], T]) -> T | None:
-    """An explanation runs changed models, which may fail. The difference is reported anyway."""
+def _unless_it_fails(explain: Callable[[], T]) -> T | None:
+    """Give the explanation, or None if it fails.
+
+    An explanation runs changed models, which may not run. The difference is reported anyway.
+    """
     with contextlib.suppress(Error, MemoryError):
         return explain()
     return None

@@ -14,7 +14,7 @@ _MAX_PARTS = 64  # Of a merged Concat. Without a limit, a long chain would take 
 
 
 def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
-    """The permutation, if it is known and is one."""
+    """A Transpose's permutation, or None if that is unknown or invalid."""
     order = transpose.attributes.get_ints("perm")
     if order is None:
         rank = work.type_of(transpose.inputs[0]).rank
@@ -37,7 +37,7 @@ def _transposes(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _casts(node: ir.Node, work: Workspace) -> Replacement:
-    """A Cast that loses nothing can be skipped. One through a narrower type rounds, and stays."""
+    """Merge two Casts if the first loses nothing. One through a narrower type rounds, and stays."""
     if (first := work.producer_of(node.inputs[0], "Cast")) is None:
         return None
     source, middle, target = (

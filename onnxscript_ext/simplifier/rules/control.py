@@ -1,4 +1,4 @@
-"""If and Loop nodes whose course is known."""
+"""Rules that remove an If or a Loop, or a part of one, when it is known how it will run."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _are_twins(node: ir.Node) -> bool:
-    """Whether the branches do the same."""
+    """Whether both branches of an If compute the same."""
     then, otherwise = node.attributes["then_branch"], node.attributes["else_branch"]
     if len(then.value) != len(otherwise.value):
         return False
@@ -38,7 +38,7 @@ def _are_twins(node: ir.Node) -> bool:
 
 
 def _condition_inside(node: ir.Node, work: Workspace) -> None:
-    """In a branch the condition is known, which decides an inner If on the same one."""
+    """Replace an If's condition by a constant in its branches, which decides inner Ifs on it."""
     condition = node.inputs[0]
     if condition is None or (shape := work.shape_of(condition)) is None:
         return
@@ -51,7 +51,7 @@ def _condition_inside(node: ir.Node, work: Workspace) -> None:
 
 
 def _same_in_both_branches(node: ir.Node, work: Workspace) -> None:
-    """Readers of an output that both branches copy from one outer value read that value."""
+    """Bypass an output of an If that both branches copy from the same outer value."""
     for index, output in enumerate(node.outputs):
         copies = [work.producer_of(branch.outputs[index], "Identity") for branch in bodies(node)]
         sources = {copy.inputs[0] if copy else None for copy in copies}
@@ -89,7 +89,9 @@ def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _no_rows(stacked: StackedOutput, work: Workspace) -> np.ndarray | None:
-    """What onnxruntime returns: the declared shape of a row, with 0 for each symbol.
+    """The stacked output of a Loop that never runs.
+
+    onnxruntime gives it the declared shape of a row, with 0 for each symbol.
 
     None if more can be inferred than is declared, as there is no telling whether it does.
     """

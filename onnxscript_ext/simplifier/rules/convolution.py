@@ -65,7 +65,10 @@ def _arithmetic(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _scaled_input(node: ir.Node, work: Workspace) -> Replacement:
-    """A scale before a Conv. A shift cannot go in: it would not apply to the padding."""
+    """Move a scale before a Conv into its weights.
+
+    A shift cannot go in, because it would not apply to the padding.
+    """
     product, weights = work.feeder_of(node, 0, "Mul", "Div"), work.tensor_of(node.inputs[1])
     if product is None or weights is None or (channels := _channels(node, work)) is None:
         return None
@@ -95,7 +98,7 @@ def _scaled_input(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _is_by_channel(tensor: ir.TensorProtocol, rank: int, channels: int) -> bool:
-    """Whether it broadcasts as one number, or one for each channel."""
+    """Whether the tensor broadcasts as one number, or as one for each channel."""
     sizes = (*(1,) * rank, *tensor.shape.numpy())[-rank:]
     return len(tensor.shape) <= rank and sizes[1] in (1, channels) and tensor.size == sizes[1]
 

@@ -39,7 +39,7 @@ def fits(
 
 
 def _known_contents(node: ir.Node, work: Workspace) -> Replacement:
-    """Sizes and conditions that inference knows, although the node's inputs are not constant."""
+    """Fold sizes and conditions that inference knows, though their inputs are not constant."""
     arrays = {value: _contents(value, work) for value in node.outputs}
     known = {v: array for v, array in arrays.items() if array is not None and is_used(v)}
     if not known:

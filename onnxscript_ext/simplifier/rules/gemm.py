@@ -13,7 +13,10 @@ from onnxscript_ext.simplifier.workspace import Workspace
 
 
 def _can_be_gemm(product: ir.Node, work: Workspace) -> bool:
-    """Integers have no kernel, and a quantised pattern must stay as runtimes know it."""
+    """Whether the product is of two float matrices that are not dequantised.
+
+    Integers have no kernel, and a quantised pattern must stay as runtimes know it.
+    """
     for value in product.inputs[:2]:
         operand = work.type_of(value)
         if operand.rank != 2 or operand.dtype not in FLOATS:

@@ -1,4 +1,4 @@
-"""Nodes that hand on one of their inputs unchanged."""
+"""Rules that remove a node which hands on one of its inputs unchanged."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ def _twice(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _same_sizes(node: ir.Node, work: Workspace) -> Replacement:
-    """Arithmetic on sizes that ends where it began, such as the Where that guards an Expand."""
+    """Remove arithmetic on sizes that gives one of its inputs, such as a Where before an Expand."""
     known = work.type_of(node.outputs[0])
     if len(node.outputs) != 1 or not known.data or None in known.data:
         return None

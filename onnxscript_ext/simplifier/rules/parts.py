@@ -1,4 +1,4 @@
-"""Taking a tensor apart in several steps, or only to put it together again."""
+"""Rules that shorten the taking apart of a tensor, or drop it if the parts are joined again."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ class _Cut(NamedTuple):
     step: int = 1
 
 
-def _cuts(node: ir.Node, work: Workspace) -> dict[int, _Cut] | None:
-    """By axis, counted from the front."""
+def _cuts_by_axis(node: ir.Node, work: Workspace) -> dict[int, _Cut] | None:
+    """What a Slice takes of each axis, with the axes counted from the front."""
     starts, rank = work.ints_of(node, "starts", 1) or [], work.type_of(node.inputs[0]).rank
     ends = work.ints_of(node, "ends", 2) or []
     axes = work.ints_of(node, "axes", 3, range(len(starts))) or []
@@ -40,7 +40,7 @@ def _sliced(value: ir.Value | None, cuts: dict[int, _Cut], work: Workspace) -> i
 
 
 def _cut_of_cut(first: _Cut, second: _Cut, size: Dim | None) -> _Cut | None:
-    """The one cut that takes the same, whatever an unknown size is."""
+    """Merge two cuts of an axis into one that takes the same, whatever an unknown size is."""
     if min(first.step, second.step) < 1:
         return None
     if isinstance(size, int):
@@ -66,7 +66,7 @@ def _cut_of_cut(first: _Cut, second: _Cut, size: Dim | None) -> _Cut | None:
 def _slices(node: ir.Node, work: Workspace) -> Replacement:
     if (first := work.feeder_of(node, 0, "Slice")) is None or work.opset < 10:
         return None
-    merged, later = _cuts(first, work), _cuts(node, work)
+    merged, later = _cuts_by_axis(first, work), _cuts_by_axis(node, work)
     if merged is None or later is None:
         return None
     sizes = dict(enumerate(work.shape_of(first.inputs[0]) or ()))
@@ -79,7 +79,7 @@ def _slices(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _rejoined(node: ir.Node, work: Workspace) -> Replacement:
-    """A Concat of all that a Split gives."""
+    """Replace a Concat of all that a Split gives by the Split's input."""
     split = work.producer_of(node.inputs[0], "Split")
     if split is None or tuple(node.inputs) != tuple(split.outputs):
         return None
@@ -100,7 +100,10 @@ def _item_of_list(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _item_of_split(node: ir.Node, work: Workspace) -> Replacement:
-    """PyTorch writes ``chunk`` and ``split`` as a sequence, and then picks each part from it."""
+    """Take a part straight from the tensor, and not from a sequence that it was split into.
+
+    PyTorch writes ``chunk`` and ``split`` as a sequence, and then picks each part from it.
+    """
     split = work.producer_of(node.inputs[0], "SplitToSequence")
     if split is None or split.graph is not node.graph:
         return None

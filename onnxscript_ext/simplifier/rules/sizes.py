@@ -1,4 +1,4 @@
-"""Operands that say a size: make them constant, so that the arithmetic behind them goes away."""
+"""Rules that make sizes given to a node constant, so that the arithmetic behind them goes away."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace
 
 
-def _target(
+def _target_in_numbers(
     before: Dims | None, after: Dims, work: Workspace, *, rest: int = -1
 ) -> list[int] | None:
-    """A Reshape target in numbers, 0 for a size that stays and -1 for the rest.
+    """Write a Reshape's target in numbers, with 0 for a size that stays and -1 for the rest.
 
     -1 is undefined if another size is 0, so it is used only beside sizes that cannot be, or at
     the position ``rest``, where the model has it already.
@@ -49,7 +49,7 @@ def _constant_target(node: ir.Node, work: Workspace) -> Replacement:
             after[axis] = copied
     # With allowzero, onnxruntime does work out a -1 beside a 0. Without, it would fail.
     rest = wanted.index(-1) if -1 in wanted and not keeps_zero else -1
-    if (target := _target(before, tuple(after), work, rest=rest)) is None:
+    if (target := _target_in_numbers(before, tuple(after), work, rest=rest)) is None:
         return None
     return [work.emit("Reshape", [data, work.constant(target)])]
 
@@ -67,13 +67,13 @@ def _view_of_view(node: ir.Node, work: Workspace) -> Replacement:
     if target is not None and 0 not in target:
         return [work.emit("Reshape", [source, node.inputs[1]])]
     after = work.shape_of(node.outputs[0])
-    if after is None or (target := _target(work.shape_of(source), after, work)) is None:
+    if after is None or (target := _target_in_numbers(work.shape_of(source), after, work)) is None:
         return None
     return [work.emit("Reshape", [source, work.constant(target)])]
 
 
 def _constant_expansion(node: ir.Node, work: Workspace) -> Replacement:
-    """Expand keeps a size that it is given as 1."""
+    """Make an Expand's shape constant, by writing 1 for each size that stays."""
     data, shape = node.inputs
     wanted, before = work.type_of(shape).data, work.shape_of(data)
     if work.tensor_of(shape) is not None or wanted is None or before is None:
@@ -87,7 +87,7 @@ def _constant_expansion(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _constant_end(node: ir.Node, work: Workspace) -> Replacement:
-    """A Slice up to the size of its axis is one to the end."""
+    """Make a Slice's end constant where it is the size of the axis."""
     if len(node.inputs) < 3 or work.tensor_of(node.inputs[2]) is not None:
         return None
     ends, shape = work.type_of(node.inputs[2]), work.shape_of(node.inputs[0])
@@ -109,7 +109,7 @@ def _constant_end(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _picked_size(node: ir.Node, work: Workspace) -> Replacement:
-    """``Unsqueeze(Gather(sizes, i))`` is ``Gather(sizes, [i])``."""
+    """Rewrite ``Unsqueeze(Gather(sizes, i))`` as ``Gather(sizes, [i])``."""
     gather = work.producer_of(node.inputs[0], "Gather")
     if gather is None or work.shape_of(node.outputs[0]) != (1,):
         return None
@@ -120,7 +120,7 @@ def _picked_size(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _picked_sizes(node: ir.Node, work: Workspace) -> Replacement:
-    """Sizes that are gathered from one vector and joined again are gathered at once."""
+    """Use one Gather for sizes that are gathered from one vector and joined again."""
     gathers = [work.producer_of(value, "Gather") for value in node.inputs]
     sources = {gather.inputs[0] if gather else None for gather in gathers}
     if len(sources) != 1 or None in sources or work.type_of(source := sources.pop()).rank != 1:

@@ -24,7 +24,8 @@ import numpy as np
 import onnxruntime
 
 from onnxscript_ext import optimize
-from tests.support.loop_models import MODELS, NATIVE_TWINS, feeds
+from tests.support.arrays import feeds
+from tests.support.loop_models import MODELS, NATIVE_TWINS
 
 SIZES = ((200, 1, 64), (100, 1, 256), (100, 16, 128), (50, 64, 256))
 """Steps, batch, and the size of both the input and the state."""
@@ -78,7 +79,7 @@ def measure(name, size, args):
         optimized = optimize(textbook)
     twins = [NATIVE_TWINS[name](hidden, hidden)] if name in NATIVE_TWINS else []
     sessions = [load(m.SerializeToString(), args.threads) for m in (optimized, textbook, *twins)]
-    inputs = feeds(textbook, steps, batch)
+    inputs = feeds(textbook, {"T": steps, "B": batch})
     for got, want in zip(*(session.run(None, inputs) for session in sessions[:2]), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
     return speed_ups(sessions, inputs, args.threads)
@@ -116,7 +117,7 @@ def extra_megabytes(serialized, inputs):
 
 def print_memory():
     textbook = MODELS["selective_scan"](256, 256)
-    inputs = feeds(textbook, 500, 16)
+    inputs = feeds(textbook, {"T": 500, "B": 16})
     models = {
         "textbook": textbook,
         "optimize": optimize(textbook),

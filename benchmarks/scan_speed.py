@@ -14,7 +14,8 @@ from onnxscript import opset21 as op
 
 from benchmarks.loops import SIZES, load, speed_ups
 from onnxscript_ext import rnn, scan, script
-from tests.support.loop_models import MODELS, feeds
+from tests.support.arrays import feeds
+from tests.support.loop_models import MODELS
 
 
 def cumulative_sum(w):
@@ -95,7 +96,7 @@ def relative_speed(name, make_step, steps, batch, hidden):
     textbook = MODELS[name](hidden, hidden)
     ours = exported(make_step, textbook, hidden) if make_step else textbook
     sessions = [load(model.SerializeToString(), threads=1) for model in (ours, textbook)]
-    inputs = feeds(textbook, steps, batch)
+    inputs = feeds(textbook, {"T": steps, "B": batch})
     for got, want in zip(*(session.run(None, inputs) for session in sessions), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
     return speed_ups(sessions, inputs, threads=1)[0]

@@ -21,18 +21,22 @@ import tempfile
 import time
 import warnings
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.dims.algebra import substitute, symbols_of
-from onnxscript_ext.dims.parse import parse_dim
-from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import infer_shapes
-
-CASES = pathlib.Path(__file__).parents[1] / "tests" / "shapes" / "cases"
+from tests.shapes.judge import (
+    ENTRIES,
+    Problem,
+    dims_in,
+    erase_annotations,
+    executed,
+    judge,
+    problem_of,
+)
+from tests.support.models import node_tests
 
 
 def with_onnx(model):
@@ -63,69 +67,6 @@ TOOLS = {
     "onnxruntime": ("sympy", with_onnxruntime),
     "onnx-shape-inference": ("onnx_shape_inference", with_onnx_shape_inference),
 }
-
-
-class Problem(NamedTuple):
-    model: onnx.ModelProto
-    runs: list  # Each the sizes of the symbols, and the shape of each tensor.
-    data_dependent: dict  # For an output, the axes that cannot be known, or "rank".
-
-
-def dims_in(value):
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape"):
-        return None
-    return [
-        d.dim_value if d.HasField("dim_value") else parse_dim(d.dim_param) for d in tensor.shape.dim
-    ]
-
-
-def erase_annotations(graph):
-    del graph.value_info[:]
-    for output in graph.output:
-        declared = output.type
-        while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
-            declared = getattr(declared, kind).elem_type
-        if kind == "tensor_type":
-            declared.tensor_type.ClearField("shape")
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                erase_annotations(attribute.g)
-
-
-def executed(model, entry):
-    """Runs the model with every top-level value made an output."""
-    probe = copy.deepcopy(model)
-    erase_annotations(probe.graph)
-    outputs = {value.name for value in probe.graph.output}
-    names = [name for node in probe.graph.node for name in node.output if name]
-    probe.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
-    session = Session(probe, threads=1, optimize=False)
-    runs = []
-    for feed in entry["feeds"]:
-        arrays = {
-            value.name: np.full(
-                [substitute(dim, feed["symbols"]) for dim in dims_in(value)],
-                feed.get("values", {}).get(value.name, 1),
-                onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
-            )
-            for value in model.graph.input
-            if value.name in session.input_names
-        }
-        results = zip(session.output_names, session.run(arrays), strict=True)
-        runs.append(
-            (feed["symbols"], {n: x.shape for n, x in results if isinstance(x, np.ndarray)})
-        )
-    return Problem(model, runs, entry["data_dependent"])
-
-
-def control_problems():
-    entries = json.loads((CASES / "index.json").read_text())
-    return {
-        name: executed(onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text()), entry)
-        for name, entry in entries.items()
-    }
 
 
 def model_problems(folder, keep_annotations):
@@ -175,40 +116,6 @@ def node_problems(tests, symbolic):
             yield Problem(model, [(symbols, shapes)], {})
 
 
-def judge_dim(dim, size, symbols, invented):
-    if dim is None:
-        return "unknown"
-    if not symbols_of(dim) <= invented.keys():
-        return "unknown" if invented.setdefault(str(dim), size) == size else "wrong"
-    if substitute(dim, invented) != size:
-        return "wrong"
-    return "exact" if symbols_of(dim) <= symbols.keys() else "unknown"
-
-
-def judge(problem, inferred):
-    """The verdict on the model, and those on its dimensions. A scalar counts as one."""
-    claims = {v.name: dims_in(v) for v in (*inferred.graph.value_info, *inferred.graph.output)}
-    outputs = {value.name for value in problem.model.graph.output}
-    runs = [(symbols, dict(symbols), shapes) for symbols, shapes in problem.runs]
-    counts, solved = Counter(), True
-    for name, first in problem.runs[0][1].items():
-        claim = claims.get(name)
-        if claim is None or any(len(shapes[name]) != len(claim) for _, _, shapes in runs):
-            verdicts = ["unknown" if claim is None else "wrong"] * max(len(first), 1)
-        else:
-            verdicts = [
-                # The words sort from the best to the worst.
-                max(judge_dim(dim, shapes[name][axis], *known) for *known, shapes in runs)
-                for axis, dim in enumerate(claim)
-            ] or ["exact"]
-        counts.update(verdicts)
-        excused = problem.data_dependent.get(name, [])
-        if name in outputs and excused != "rank":
-            missed = {axis for axis, verdict in enumerate(verdicts) if verdict != "exact"}
-            solved &= claim is not None and missed <= set(excused)
-    return "wrong" if counts["wrong"] else "solved" if solved else "unsolved", counts
-
-
 def compare(title, problems):
     problems = list(problems)
     print(f"{title}: {len(problems)} models")
@@ -249,13 +156,11 @@ def main():
     logging.disable()
     warnings.simplefilter("ignore")
     if args.suite == "control":
-        compare("control flow", control_problems().values())
+        compare("control flow", map(problem_of, ENTRIES))
     elif args.suite == "models":
         compare("real files", model_problems(args.folder, args.keep_annotations))
     else:
-        from onnx.backend.test.case.node import collect_testcases
-
-        tests = [t for t in collect_testcases(None) if t.model is not None and t.data_sets]
+        tests = [t for t in node_tests() if t.model is not None and t.data_sets]
         compare("operators", node_problems(tests, symbolic=False))
         compare("operators, symbolic", node_problems(tests, symbolic=True))
 

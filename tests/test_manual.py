@@ -46,16 +46,6 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("benchmarks/[a-z]*.py")))
-def test_the_benchmarks_import(name):
-    try:
-        importlib.import_module(f"benchmarks.{name}")
-    except ModuleNotFoundError as error:
-        if error.name.startswith(("benchmarks", "onnxscript_ext", "tests")):
-            raise
-        pytest.skip(f"{error.name} is not installed")
-
-
 def test_the_public_names_are_the_documented_ones():
     table = text_of(ROOT / "docs/api.md").split("##")[0]
     documented = [

@@ -5,8 +5,9 @@ import pytest
 
 from onnxscript_ext.cli import main
 from tests.cli.support import SCRIPTS, Result
-from tests.reports.support import ones, parse
+from tests.support.arrays import ones
 from tests.support.loop_models import gru
+from tests.support.models import parse
 
 PYRAMID = """
 m (float["DynamicDimension.0",3,"DynamicDimension.1","DynamicDimension.2"] x)

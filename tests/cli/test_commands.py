@@ -1,4 +1,4 @@
-"""Each command as a process."""
+"""Each command from end to end, and what only a process of its own can show."""
 
 import contextlib
 import json
@@ -16,21 +16,27 @@ import pytest
 from onnxscript_ext.cli import main
 from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import command
-from tests.reports.support import assert_same_results, hostile_model, run_source
-from tests.support.loop_models import feeds
+from tests.reports.support import hostile_model, run_source
+from tests.support.arrays import feeds
+from tests.support.comparing import assert_same_results
+from tests.support.processes import printed_by
 
 COMMANDS = ["export", "infer", "simplify", "optimize", "verify", "profile", "draw", "source"]
 
 
-def succeed(*arguments):
-    result = command(*arguments)
-    assert (result.status, result.err) == (0, "")
-    assert "\x1b" not in result.out
-    return result.out
+@pytest.fixture
+def succeed(run):
+    def output_of(*arguments):
+        result = run(*arguments)
+        assert (result.status, result.err) == (0, "")
+        assert "\x1b" not in result.out
+        return result.out
+
+    return output_of
 
 
 def assert_close_to_original(path):
-    inputs = feeds(onnx.load("in.onnx"), T=7, B=2)
+    inputs = feeds(onnx.load("in.onnx"), {"T": 7, "B": 2})
     for pair in zip(Session(path).run(inputs), Session("in.onnx").run(inputs), strict=True):
         np.testing.assert_allclose(*pair, atol=1e-5)
 
@@ -44,7 +50,7 @@ def test_export():
     assert Session("sum.onnx").run({"X": np.arange(5)})[0].tolist() == [0, 1, 3, 6, 10]
 
 
-def test_infer_with_an_input():
+def test_infer_with_an_input(succeed):
     out = succeed("infer", "det.onnx", "--input", "x=1,3,64,218", "-o", "shaped.onnx")
     assert "Conv small: FLOAT[1,3,2,218]" in out
     assert "'y' is declared as FLOAT[1,3,4,4] but is FLOAT[1,3,64,218]" in out
@@ -52,7 +58,7 @@ def test_infer_with_an_input():
     assert [dim.dim_value for dim in dims] == [1, 3, 64, 218]
 
 
-def test_infer_with_assumptions(run):
+def test_infer_with_assumptions(run, succeed):
     assert '--assume "DynamicDimension.1 % 32 == 0"' in run("infer", "det.onnx").out
     fixed = ["--set", "DynamicDimension.0=1", "--assume", "DynamicDimension.1 % 32 == 0"]
     out = succeed("infer", "det.onnx", *fixed)
@@ -60,7 +66,7 @@ def test_infer_with_assumptions(run):
     assert "Constraints" not in out
 
 
-def test_simplify():
+def test_simplify(succeed):
     one_batch = ["--input", "X=T,B,8", "--input", "h_first=B,16"]  # Gemm broadcasts less than Add.
     out = succeed("simplify", "in.onnx", "-o", "out.onnx", *one_batch, "--check")
     assert re.search(r"MatMul +6 +3 +-3", out)
@@ -68,29 +74,29 @@ def test_simplify():
     assert_close_to_original("out.onnx")
 
 
-def test_optimize():
+def test_optimize(succeed):
     typical = ["--typical", "T=200", "--typical", "B=1"]
     out = succeed("optimize", "in.onnx", "-o", "out.onnx", *typical, "--tune")
     assert re.search(r"All nodes +23 ", out)
     assert_close_to_original("out.onnx")
 
 
-def test_profile():
+def test_profile(succeed):
     total = json.loads(succeed("profile", "in.onnx", "--set", "T=100", "--json"))["total"]
     assert total["macs"] == f"{100 * 3 * 16 * (8 + 16)}*B"
 
 
 @pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
-def test_draw(folder):
+def test_draw(folder, succeed):
     assert succeed("draw", "in.onnx", "-o", "model.svg") == "Wrote model.svg\n"
     assert "T trips</text>" in (folder / "model.svg").read_text("utf-8")
 
 
-def test_source(folder):
+def test_source(folder, succeed):
     succeed("source", "in.onnx", "-o", "model.py")
     assert (folder / "model.weights.npz").exists()
     model = onnx.load("in.onnx")
-    assert_same_results(model, run_source(folder / "model.py"), feeds(model, T=3, B=2))
+    assert_same_results(model, run_source(folder / "model.py"), feeds(model, {"T": 3, "B": 2}))
 
 
 def test_a_failure_is_one_message():
@@ -117,7 +123,7 @@ def test_output_does_not_depend_on_hashing_or_on_the_locale(run):
 
 def test_help_loads_no_heavy_package():
     code = "import sys, onnxscript_ext.cli; print({'numpy', 'onnx'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert printed_by(code) == "set()\n"
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -11,8 +11,9 @@ import pytest
 from onnxscript_ext import load, save
 from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import SCRIPTS
-from tests.reports.support import HOSTILE, hostile_model, ones
-from tests.support.loop_models import feeds, gru
+from tests.reports.support import HOSTILE, hostile_model
+from tests.support.arrays import feeds, ones
+from tests.support.loop_models import gru
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -71,7 +72,7 @@ def test_bindings_are_expressions_and_arrays(run):
 def test_printed_source_exports_again(run):
     assert run("source", "in.onnx", "-o", "again.py").status == 0
     assert run("export", "again.py", "-o", "again.onnx").status == 0
-    inputs = feeds(gru(8, 16), T=2, B=1)
+    inputs = feeds(gru(8, 16), {"T": 2, "B": 1})
     np.testing.assert_array_equal(
         Session("again.onnx").run(inputs)[1], Session("in.onnx").run(inputs)[1]
     )
@@ -215,7 +216,7 @@ def test_a_size_that_is_set_may_be_in_an_assumption(run, name):
 
 
 def test_given_feeds(run):
-    np.savez("feeds.npz", **feeds(gru(8, 16), T=5, B=2))
+    np.savez("feeds.npz", **feeds(gru(8, 16), {"T": 5, "B": 2}))
     assert "Checked" in run("simplify", "in.onnx", "--feeds", "feeds.npz").out
     total = json.loads(run("profile", "in.onnx", "--feeds", "feeds.npz", "--json").out)["total"]
     assert (total["macs"], total["seconds"] > 0) == (10 * 3 * 16 * 24, True)

@@ -79,7 +79,7 @@ def test_malformed_sizes(text):
         parse_sizes([text], "--set")
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.text("x:=,[]() 01-*/?B_.'\n\u00b2", max_size=12))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(Error):

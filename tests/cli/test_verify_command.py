@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.simplifier.helpers import parse
+from tests.support.models import parse
 
 SUM = ("models.py:cumulative_sum", "--bind", "body_graph=Body")
 

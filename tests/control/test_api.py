@@ -9,9 +9,13 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, cond, graph, inline, scan, script, while_loop
-from tests.rnn.helpers import assert_same, check, checked_model, loop, normal, operators, shapes_of
+from tests.support.arrays import floats
+from tests.support.comparing import assert_close
+from tests.support.models import operators, shapes_of
+from tests.support.recurrences import loop
+from tests.support.scripts import check_compiled, checked_model
 
-X = normal(5, 3, 2)
+X = floats(5, 3, 2)
 SEQUENCE = FLOAT["T", "B", 2]
 
 
@@ -73,11 +77,11 @@ STEPS = {
 
 @pytest.mark.parametrize("kind", STEPS)
 def test_scan_takes_any_callable(kind):
-    check(scanning(STEPS[kind], 0.0), [X], (X.sum(0), X.cumsum(0)))
+    check_compiled(scanning(STEPS[kind], 0.0), [X], (X.sum(0), X.cumsum(0)))
 
 
 def test_scan_needs_no_script():
-    assert_same(scan(add, 0.0, X), (X.sum(0), X.cumsum(0)))
+    assert_close(scan(add, 0.0, X), (X.sum(0), X.cumsum(0)))
 
 
 def test_all_three_work_without_source():
@@ -90,7 +94,7 @@ def test_all_three_work_without_source():
         "    return while_loop(lambda t: t < 100, lambda t: t * 2, total)\n",
         names,
     )
-    check(names["f"], [np.float32([-1, -2])], 192)
+    check_compiled(names["f"], [np.float32([-1, -2])], 192)
 
 
 def test_scan_is_one_plain_scan():
@@ -100,7 +104,7 @@ def test_scan_is_one_plain_scan():
         return h, Y
 
     model = checked_model(f)
-    assert operators(model.graph) == ["Scan"]
+    assert operators(model.graph, nested=False) == ["Scan"]
     assert shapes_of(model.graph.output) == {"h": "B,2", "Y": "T,B,2"}
 
 
@@ -117,10 +121,10 @@ def test_state_inputs_and_outputs_nest():
         state, ys = scan(step, init, {"value": X, "gains": [gains], "nothing": None})
         return state, ys
 
-    gains = normal(5)
+    gains = floats(5)
     spread = np.maximum.accumulate(X) - np.minimum.accumulate(X)
     state = {"range": (X.min(0), X.max(0)), "sums": [np.tensordot(gains, X, 1), None]}
-    check(f, [X, gains], (state, ((None, spread), {"value": X})))
+    check_compiled(f, [X, gains], (state, ((None, spread), {"value": X})))
     for run in f, f.compile():
         state, ys = run(X, gains)
         assert (type(state["range"]), type(state["sums"]), type(ys[0])) == (Pair, list, Pair)
@@ -129,8 +133,8 @@ def test_state_inputs_and_outputs_nest():
 
 
 def test_state_or_output_may_be_none():
-    check(scanning(lambda _, x: (None, x * 2), None), [X], (None, X * 2))
-    check(scanning(lambda s, x: (s + x, None), 0.0), [X], (X.sum(0), None))
+    check_compiled(scanning(lambda _, x: (None, x * 2), None), [X], (None, X * 2))
+    check_compiled(scanning(lambda s, x: (s + x, None), 0.0), [X], (X.sum(0), None))
 
 
 def test_step_may_return_its_inputs_twice_or_swapped():
@@ -138,7 +142,7 @@ def test_step_may_return_its_inputs_twice_or_swapped():
         return (x, state[0], state[0]), (x, x, state[1])
 
     older = np.concatenate([np.zeros((2, 3, 2)), X[:-2]])
-    check(scanning(step, (0.0, 0.0, 0.0)), [X], ((X[-1], X[-2], X[-2]), (X, X, older)))
+    check_compiled(scanning(step, (0.0, 0.0, 0.0)), [X], ((X[-1], X[-2], X[-2]), (X, X, older)))
 
 
 def test_step_may_return_an_outer_value_or_a_constant():
@@ -147,7 +151,7 @@ def test_step_may_return_an_outer_value_or_a_constant():
         first = X[0]
         return scan(lambda s, x: (first, (first, 1.5)), X[-1], X)
 
-    check(f, [X], (X[0], (np.stack([X[0]] * 5), np.full(5, 1.5))))
+    check_compiled(f, [X], (X[0], (np.stack([X[0]] * 5), np.full(5, 1.5))))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -156,20 +160,20 @@ def test_axis_and_reverse(axis, reverse):
     order = slice(None, None, -1 if reverse else 1)
     state, ys = loop(decay, 0, np.moveaxis(X, axis, 0)[order])
     f = scanning(decay, 0.0, axis=axis, reverse=reverse)
-    check(f, [X], (state, np.moveaxis(ys[order], 0, axis)))
+    check_compiled(f, [X], (state, np.moveaxis(ys[order], 0, axis)))
     assert shapes_of(checked_model(f).graph.output)["Y"] == "T,B,2"
 
 
 def test_an_empty_batch_with_time_on_the_second_axis():
     empty = np.zeros((0, 4, 2), np.float32)
-    check(scanning(decay, 0.0, FLOAT["B", "T", 2], axis=1), [empty], (empty[:, 0], empty))
+    check_compiled(scanning(decay, 0.0, FLOAT["B", "T", 2], axis=1), [empty], (empty[:, 0], empty))
 
 
 @pytest.mark.parametrize(
     "init", [0.0, 1, np.float64(2), np.ones(2), np.ones((1, 2), np.float32), np.ones((1, 1))]
 )
 def test_a_small_initial_state_is_broadcast(init):
-    check(scanning(decay, init), [X], loop(decay, init, X))
+    check_compiled(scanning(decay, init), [X], loop(decay, init, X))
 
 
 def test_a_small_initial_tensor_is_broadcast():
@@ -177,14 +181,14 @@ def test_a_small_initial_tensor_is_broadcast():
     def f(h0: FLOAT[2], X: SEQUENCE):
         return scan(decay, h0, X)
 
-    check(f, [normal(2), X], loop(decay, normal(2), X))
+    check_compiled(f, [floats(2), X], loop(decay, floats(2), X))
 
 
 @pytest.mark.parametrize(("element", "dtype"), [(DOUBLE, np.float64), (INT32, np.int32)])
 def test_a_number_as_state_takes_the_dtype_of_the_step(element, dtype):
     values = np.arange(4, dtype=dtype)
     f = scanning(add, 0, element["T"])
-    check(f, [values], (6, values.cumsum()))
+    check_compiled(f, [values], (6, values.cumsum()))
     assert f(values)[0].dtype == dtype
 
 
@@ -194,11 +198,11 @@ def test_a_counter_stays_a_scalar_beside_a_broadcast_state():
         return (total, count), total / count
 
     means = X.cumsum(0) / np.arange(1, 6)[:, None, None]
-    check(scanning(mean, (0.0, 0)), [X], ((X.sum(0), 5), means))
+    check_compiled(scanning(mean, (0.0, 0)), [X], ((X.sum(0), 5), means))
 
 
 def test_a_step_that_cannot_take_a_scalar_asks_for_the_shape():
-    U = normal(2, 2)
+    U = floats(2, 2)
     assert_refused(scanning(lambda h, x: (h @ U + x, None), 0.0), [X], "shape")
 
 
@@ -210,7 +214,7 @@ def test_a_number_as_state_is_broadcast_though_only_some_steps_change_it(sign):
     given = sign * X
     totals = (given * (given[:, :1, :1] > 0)).cumsum(0)
     before = np.concatenate([0 * X[:1], totals[:-1]])
-    check(scanning(add_if_positive, 0.0), [given], (totals[-1], before))
+    check_compiled(scanning(add_if_positive, 0.0), [given], (totals[-1], before))
 
 
 def test_scans_nest():
@@ -219,16 +223,16 @@ def test_scans_nest():
         return total, running
 
     flat = X.reshape(-1, 2).cumsum(0)
-    check(scanning(row_sums, 0.0), [X], (flat[-1], flat.reshape(X.shape)))
+    check_compiled(scanning(row_sums, 0.0), [X], (flat[-1], flat.reshape(X.shape)))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_allow_empty(axis):
     f = scanning(decay, 1.0, allow_empty=True, axis=axis)
     empty = np.take(X, [], axis)
-    check(f, [empty], (np.ones(X.sum(axis).shape), empty))
+    check_compiled(f, [empty], (np.ones(X.sum(axis).shape), empty))
     state, ys = loop(decay, 1.0, np.moveaxis(X, axis, 0))
-    check(f, [X], (state, np.moveaxis(ys, 0, axis)))
+    check_compiled(f, [X], (state, np.moveaxis(ys, 0, axis)))
     assert shapes_of(checked_model(f).graph.output)["Y"] == "T,B,2"
 
 
@@ -261,7 +265,7 @@ def test_lengths(axis, reverse, element, dtype):
     lengths = np.array([3, 0, 5], dtype)
     padded = np.where(np.arange(5)[:, None, None] < lengths[:, None], X, np.nan)
     state, Y = each_sample_alone(decay, 1.0, X, lengths, reverse)
-    check(f, [padded.swapaxes(0, axis), lengths], (state, Y.swapaxes(0, axis)))
+    check_compiled(f, [padded.swapaxes(0, axis), lengths], (state, Y.swapaxes(0, axis)))
 
 
 def test_lengths_mask_parts_of_any_rank_and_dtype():
@@ -279,13 +283,13 @@ def test_lengths_mask_parts_of_any_rank_and_dtype():
     kept = X * active[:, :, None]
     seen = np.logical_or.accumulate(kept[:, :, 0] > 0)
     state = {"seen": seen[-1], "outer": np.einsum("tbi,tbj->bij", kept, kept), "count": lengths}
-    check(f, [X, lengths], (state, (seen & active, np.arange(5)[:, None] * active)))
+    check_compiled(f, [X, lengths], (state, (seen & active, np.arange(5)[:, None] * active)))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_lengths_out_of_range_are_clamped(reverse):
     f = scanning(decay, 1.0, lengths=[-1, 9, 3], reverse=reverse)
-    check(f, [X], each_sample_alone(decay, 1.0, X, [0, 5, 3], reverse))
+    check_compiled(f, [X], each_sample_alone(decay, 1.0, X, [0, 5, 3], reverse))
 
 
 @pytest.mark.parametrize(("batch", "lengths"), [(1, [1, 2, 3]), (3, [2])])
@@ -299,13 +303,13 @@ def test_lengths_give_each_sample_its_own_counter():
     def f(X: SEQUENCE, lengths: INT64["B"]):
         return scan(lambda count, x: (count + 1, None), 0, X, lengths=lengths)
 
-    check(f, [X, np.array([2, 5, 1])], (np.array([2, 5, 1]), None))
+    check_compiled(f, [X, np.array([2, 5, 1])], (np.array([2, 5, 1]), None))
 
 
 def test_lengths_may_be_a_list_and_go_with_allow_empty():
     f = scanning(decay, 1.0, FLOAT["T", 3, 2], lengths=[2, 0, 4], allow_empty=True)
-    check(f, [X], each_sample_alone(decay, 1.0, X, [2, 0, 4], reverse=False))
-    check(f, [X[:0]], (np.ones((3, 2)), X[:0]))
+    check_compiled(f, [X], each_sample_alone(decay, 1.0, X, [2, 0, 4], reverse=False))
+    check_compiled(f, [X[:0]], (np.ones((3, 2)), X[:0]))
 
 
 def test_lengths_refuse_a_state_whose_first_axis_is_not_the_batch():
@@ -372,7 +376,7 @@ def test_nested_inputs_have_readable_names():
     typed = f.specialize(state={"range": Pair(FLOAT["B", 2], FLOAT["B", 2])})
     names = ["state_range_low", "state_range_high", "X"]
     assert list(shapes_of(checked_model(typed).graph.input)) == names
-    check(typed, [{"range": Pair(X[0], X[1])}, X], {"range": (X[-1], X[-2])})
+    check_compiled(typed, [{"range": Pair(X[0], X[1])}, X], {"range": (X[-1], X[-2])})
 
 
 # while_loop
@@ -393,8 +397,8 @@ def test_while_loop_with_a_growing_state(start, limit):
     while n != 1 and len(trail) < limit:
         n = 3 * n + 1 if n % 2 else n // 2
         trail.append(n)
-    check(collatz, [np.array(start), np.array(limit)], {"n": n, "trail": np.array(trail)})
-    assert operators(checked_model(collatz).graph).count("Loop") == 1
+    check_compiled(collatz, [np.array(start), np.array(limit)], {"n": n, "trail": np.array(trail)})
+    assert operators(checked_model(collatz).graph, nested=False).count("Loop") == 1
 
 
 def test_a_cache_that_grows_for_a_known_count_has_a_known_shape():
@@ -403,7 +407,7 @@ def test_a_cache_that_grows_for_a_known_count_has_a_known_shape():
         grown = while_loop(lambda c: True, lambda c: op.Concat(c, row, axis=0), cache, max_steps=3)
         return grown
 
-    check(f, [X[0], X[1, :1]], np.concatenate([X[0], *[X[1, :1]] * 3]))
+    check_compiled(f, [X[0], X[1, :1]], np.concatenate([X[0], *[X[1, :1]] * 3]))
     assert shapes_of(checked_model(f).graph.output) == {"grown": "P + 3,2"}
 
 
@@ -412,7 +416,7 @@ def test_while_loop_counts_from_a_python_number():
     def f(x: FLOAT["N"], n: INT64):
         return while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] * x), (1, x))
 
-    check(f, [X[0, 0], np.array(3)], (3, X[0, 0] ** 3))
+    check_compiled(f, [X[0, 0], np.array(3)], (3, X[0, 0] ** 3))
 
 
 def test_while_loop_needs_no_script():
@@ -424,7 +428,7 @@ def test_a_loop_inside_a_scan():
     def halvings(_, x):
         return None, while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))[1]
 
-    check(
+    check_compiled(
         scanning(halvings, None, FLOAT["T"]), [np.float32([8, 1, 3])], (None, np.array([3, 0, 2]))
     )
 
@@ -465,9 +469,9 @@ def test_cond_passes_and_returns_nestings(flag):
     def f(flag: BOOL, x: FLOAT["N"]):
         return cond(flag, swap, scale, Pair(x, -x), x[0])
 
-    x = normal(3)
-    check(f, [np.array(flag), x], (swap if flag else scale)(Pair(x, -x), x[0]))
-    assert operators(checked_model(f).graph).count("If") == 1
+    x = floats(3)
+    check_compiled(f, [np.array(flag), x], (swap if flag else scale)(Pair(x, -x), x[0]))
+    assert operators(checked_model(f).graph, nested=False).count("If") == 1
 
 
 def test_cond_runs_only_the_chosen_branch():
@@ -475,8 +479,8 @@ def test_cond_runs_only_the_chosen_branch():
     def first_or_zero(x: FLOAT["N"]):
         return cond(len(x) > 0, lambda: x[0], lambda: 0.0)
 
-    check(first_or_zero, [np.float32([4, 5])], 4)
-    check(first_or_zero, [np.float32([])], 0)
+    check_compiled(first_or_zero, [np.float32([4, 5])], 4)
+    check_compiled(first_or_zero, [np.float32([])], 0)
 
 
 def test_cond_on_a_python_value_leaves_no_if():
@@ -484,8 +488,8 @@ def test_cond_on_a_python_value_leaves_no_if():
     def f(x: FLOAT["N"], negate=True):
         return cond(negate, op.Neg, op.Relu, x)
 
-    assert operators(checked_model(f).graph) == ["Neg"]
-    assert_same(cond(False, op.Neg, op.Relu, X), np.maximum(X, 0))
+    assert operators(checked_model(f).graph, nested=False) == ["Neg"]
+    assert_close(cond(False, op.Neg, op.Relu, X), np.maximum(X, 0))
 
 
 @pytest.mark.parametrize(
@@ -516,4 +520,4 @@ def test_lengths_with_scalars_that_are_broadcast_one_after_another():
 
     rows = np.ones((2, 3), np.float32)
     state = rows * np.float32([[2], [0]]), rows * np.float32([[4], [1]]), np.array([3, 1])
-    check(f, [np.ones((3, 2, 3), np.float32), np.array([3, 1])], (state, None))
+    check_compiled(f, [np.ones((3, 2, 3), np.float32), np.array([3, 1])], (state, None))

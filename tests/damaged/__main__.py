@@ -4,8 +4,8 @@ import argparse
 import functools
 import sys
 
-from tests import workers
 from tests.damaged.trials import USES, damaged_model, faults
+from tests.support import workers
 
 parser = argparse.ArgumentParser("python -m tests.damaged", description=__doc__)
 parser.add_argument("start", type=int, help="the first seed")

@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import onnxscript_ext
-from tests import workers
 from tests.damaged import trials
-from tests.reports.support import parse
+from tests.support import workers
+from tests.support.models import parse
 
 BRANCH = """
 m (bool c, float[2] x) => (float[2] y) {

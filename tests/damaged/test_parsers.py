@@ -50,9 +50,6 @@ def seeded(examples):
     checks = list(HealthCheck)
     return settings(
         max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        database=None,
         suppress_health_check=checks,
     )
 

@@ -12,9 +12,10 @@ import numpy as np
 import onnx
 
 import onnxscript_ext as ext
-from benchmarks.shapes import CASES
 from tests.damaged.mutations import damage, damaged_bytes
+from tests.shapes.judge import CASES
 from tests.support import loop_models
+from tests.support.models import node_tests
 
 _CELLS = ("gru", "gru_loop", "lstm", "lstm_native", "selective_scan", "cumulative_sum")
 
@@ -39,16 +40,13 @@ def control_flow_models():
 
 
 @functools.cache
-def _node_tests():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(action="ignore"):
-        return [case for case in collect_testcases() if case.model.ByteSize() < 3000]
+def _small_node_tests():
+    return [case for case in node_tests() if case.model.ByteSize() < 3000]
 
 
 def operator_model(chance):
     """One of ONNX's node tests, with some of its inputs made constants."""
-    case = chance.choice(_node_tests())
+    case = chance.choice(_small_node_tests())
     model = copy.deepcopy(case.model)
     model.ir_version = min(model.ir_version, 13)
     for value, data in zip(case.model.graph.input, case.data_sets[0][0], strict=True):

@@ -21,12 +21,7 @@ from onnxscript_ext.dims.algebra import (
 from onnxscript_ext.dims.facts import Facts, relate
 from onnxscript_ext.dims.parse import parse_dim, parse_formula
 
-seeded = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=3 * int(os.environ.get("SHAPE_EXAMPLES", "25")),
-)
+seeded = settings(max_examples=3 * int(os.environ.get("SHAPE_EXAMPLES", "25")))
 N, M = symbol("N"), symbol("M")
 POINTS = [{"N": n, "M": m} for n, m in itertools.product([0, 1, 2, 3, 4, 7, 33], [0, 1, 2, 5, 8])]
 SIGNS = {"+": operator.add, "-": operator.sub, "*": operator.mul}

@@ -12,7 +12,10 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, ModelWarning, inline, save, scan, script
 from onnxscript_ext.builder import large_arrays, weights
-from tests.language.support import assert_same, check, check_as_python, f32, refused, runner
+from tests.support.arrays import f32
+from tests.support.comparing import assert_same
+from tests.support.scripts import check, check_as_python, refused
+from tests.support.sessions import runner
 
 ONES = f32([1, 1])
 GAIN = 2.0

@@ -11,7 +11,9 @@ import pytest
 from onnxscript import BOOL, FLOAT
 
 from onnxscript_ext import ConversionError, ModelWarning, scan, script
-from tests.language.support import assert_same, check, check_as_python, f32
+from tests.support.arrays import f32
+from tests.support.comparing import assert_same
+from tests.support.scripts import check, check_as_python
 
 ONES = f32([1, 1])
 

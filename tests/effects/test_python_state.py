@@ -11,7 +11,9 @@ from onnxscript import BOOL, FLOAT, INT64, opset13
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, ModelWarning, inline, script, stack
-from tests.language.support import NO, YES, check, check_as_python, f32, i64, rand, refused, runner
+from tests.support.arrays import NO, YES, f32, i64, rand
+from tests.support.scripts import check, check_as_python, refused
+from tests.support.sessions import runner
 
 
 def add_to(state, x):

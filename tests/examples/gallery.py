@@ -25,7 +25,9 @@ from examples import (
     streaming,
     viterbi,
 )
-from tests.rnn.helpers import leaves, loop, normal, numpy_gru, numpy_lstm, sigmoid
+from tests.support.arrays import floats
+from tests.support.comparing import leaves
+from tests.support.recurrences import loop, numpy_gru, numpy_lstm, sigmoid
 
 SIZES = [(5, 2), (1, 1), (9, 3)]
 """Steps and batch."""
@@ -153,15 +155,15 @@ def stream_one_step(x, state):
 
 
 def stream_state(batch):
-    h, c, upper = normal(3, batch, 4)
+    h, c, upper = floats(3, batch, 4)
     return (h, c), upper
 
 
-normal64 = functools.partial(normal, dtype=np.float64)
+normal64 = functools.partial(floats, dtype=np.float64)
 
 COUNTS = [(np.arange(5),), (np.array([7]),), (np.array([3, -1, 4, -1, 5, -9]),)]
-SEQUENCES = [(normal(T, B, 3),) for T, B in SIZES]
-STARTED = [(normal(B, 4), normal(T, B, 3)) for T, B in SIZES]
+SEQUENCES = [(floats(T, B, 3),) for T, B in SIZES]
+STARTED = [(floats(B, 4), floats(T, B, 3)) for T, B in SIZES]
 STREAM_STATE = dict.fromkeys(["new_state_0_h", "new_state_0_c", "new_state_1"], "B,4")
 
 GALLERY = {
@@ -184,13 +186,13 @@ GALLERY = {
     "stacked_bidirectional": Example(
         stacked_bidirectional.encode,
         encode,
-        [(normal(3, 5, 3), np.array([2, 5, 1])), (normal(1, 1, 3), np.array([1]))],
+        [(floats(3, 5, 3), np.array([2, 5, 1])), (floats(1, 1, 3), np.array([1]))],
         {f"state_{layer}_{side}": "B,2" for layer in "01" for side in "01"} | {"Y": "B,T,4"},
     ),
     "selective_scan": Example(
         selective_scan.selective_scan,
         mamba,
-        [(normal(T, B, 4),) for T, B in SIZES],
+        [(floats(T, B, 4),) for T, B in SIZES],
         {"h": "B,4,8", "Y": "T,B,4"},
     ),
     "kalman_filter": Example(
@@ -229,20 +231,20 @@ GALLERY = {
     "viterbi": Example(
         viterbi.viterbi,
         best_of_all_paths,
-        [(normal(S), normal(S, S), normal(T, S, seed=1)) for T, S in ((5, 3), (1, 4), (2, 2))],
+        [(floats(S), floats(S, S), floats(T, S, seed=1)) for T, S in ((5, 3), (1, 4), (2, 2))],
         {"path": "Max(T - 1, 0) + 1", "score": ""},
     ),
     "streaming.whole": Example(streaming.whole, stream, SEQUENCES, STREAM_STATE | {"Y": "T,B,4"}),
     "streaming.chunk": Example(
         streaming.chunk,
         stream,
-        [(normal(T, B, 3), stream_state(B)) for T, B in SIZES],
+        [(floats(T, B, 3), stream_state(B)) for T, B in SIZES],
         STREAM_STATE | {"Y": "T,B,4"},
     ),
     "streaming.one_step": Example(
         streaming.one_step,
         stream_one_step,
-        [(normal(B, 3), stream_state(B)) for _, B in SIZES],
+        [(floats(B, 3), stream_state(B)) for _, B in SIZES],
         STREAM_STATE | {"y": "B,4"},
     ),
 }

@@ -6,7 +6,8 @@ import pytest
 
 from examples import cumulative_sum, cumulative_sum_inline, general_rnn
 from tests.examples.gallery import GALLERY
-from tests.rnn.helpers import check, checked_model, operators, shapes_of
+from tests.support.models import operators, shapes_of
+from tests.support.scripts import check_compiled, checked_model
 
 FILES = sorted(Path(cumulative_sum.__file__).parent.glob("*.py"))
 
@@ -15,7 +16,7 @@ FILES = sorted(Path(cumulative_sum.__file__).parent.glob("*.py"))
 def test_agrees_with_numpy_eagerly_and_exported(name):
     example = GALLERY[name]
     for arguments in example.arguments:
-        check(example.script, arguments, example.reference(*arguments))
+        check_compiled(example.script, arguments, example.reference(*arguments))
 
 
 @pytest.mark.parametrize("name", GALLERY)
@@ -42,6 +43,6 @@ def test_the_body_is_an_ordinary_argument():
 
 def test_each_cell_brings_only_its_own_weights():
     elman, gated = (checked_model(s).graph for s in (general_rnn.elman, general_rnn.gated))
-    assert operators(elman) == operators(gated) == ["Scan"]
+    assert operators(elman, nested=False) == operators(gated, nested=False) == ["Scan"]
     assert {weight.name for weight in elman.initializer} == {"W", "U", "b"}
     assert {weight.name for weight in gated.initializer} == {"W", "W_gate"}

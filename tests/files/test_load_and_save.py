@@ -13,6 +13,7 @@ from onnxscript_ext import Error, load, save
 from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto, working_copy
 from onnxscript_ext.runtime.sessions import Session
+from tests.files.support import listing, result, weighted
 
 TEXT = """<ir_version: 10, opset_import: ["" : 21]>
 # größe
@@ -20,27 +21,6 @@ g (float[2] x) => (float[2] y) <float[2] w = {1.5, 2}> {
     y = Add (x, w)
 }
 """
-X = np.ones((1, 32), np.float32)
-
-
-def weighted(seed=0):
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]> g (float[1,32] x) => (float[1,32] y)'
-        "{ a = MatMul (x, W) b = MatMul (a, V) y = Add (b, c) }"
-    )
-    rng = np.random.default_rng(seed)
-    for name, shape in {"W": (32, 32), "V": (32, 32), "c": (32,)}.items():
-        array = rng.standard_normal(shape).astype(np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return model
-
-
-def result(model):
-    return Session(model).run({"x": X})[0].tolist()
-
-
-def listing(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 @pytest.fixture

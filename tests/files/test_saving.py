@@ -12,7 +12,7 @@ import pytest
 
 from onnxscript_ext import Error, load, save
 from onnxscript_ext.cli import main
-from tests.files.test_load_and_save import listing, result, weighted
+from tests.files.support import listing, result, weighted
 
 
 def in_a_body(seed):

@@ -11,7 +11,9 @@ from onnxscript_ext.graphs.loops import (
     view_loop,
 )
 from onnxscript_ext.graphs.names import make_names_unique
-from tests.simplifier.helpers import floats, parse, run
+from tests.support.arrays import floats
+from tests.support.models import parse
+from tests.support.sessions import run
 
 
 def test_a_loop_becomes_a_scan_that_also_stacks_its_state():

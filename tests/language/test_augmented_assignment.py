@@ -7,7 +7,9 @@ import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import inline, scan, script, stack
-from tests.language.support import check, examples, f32, rand, runner, warned
+from tests.support.arrays import f32, rand
+from tests.support.scripts import check, examples, warned
+from tests.support.sessions import runner
 
 X = f32([[1, 2], [3, 4]])
 BIAS = np.ones(2, np.float32)

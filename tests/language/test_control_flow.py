@@ -12,20 +12,11 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import inline, scan, script, stack, unroll
 from onnxscript_ext.errors import ModelWarning
-from tests.language.support import (
-    NO,
-    YES,
-    assert_same,
-    check,
-    check_as_python,
-    examples,
-    f32,
-    i64,
-    operators,
-    rand,
-    runner,
-    shape,
-)
+from tests.support.arrays import NO, YES, f32, i64, rand
+from tests.support.comparing import assert_same
+from tests.support.models import operators, shape
+from tests.support.scripts import check, check_as_python, examples
+from tests.support.sessions import runner
 
 Pair = collections.namedtuple("Pair", "low high")
 

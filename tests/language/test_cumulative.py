@@ -9,7 +9,11 @@ from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import graph, inline, script
-from tests.language.support import assert_same, check, examples, i64, operators, rand, runner, shape
+from tests.support.arrays import i64, rand
+from tests.support.comparing import assert_same
+from tests.support.models import operators, shape
+from tests.support.scripts import check, examples
+from tests.support.sessions import runner
 
 
 @graph()

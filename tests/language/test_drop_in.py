@@ -15,16 +15,11 @@ from onnxscript import opset18 as op
 from onnxscript.values import Opset
 
 from onnxscript_ext import graph, scan, script
-from tests.language.support import (
-    assert_same,
-    check,
-    examples,
-    f32,
-    i64,
-    rand,
-    runner,
-    shape,
-)
+from tests.support.arrays import f32, i64, rand
+from tests.support.comparing import assert_same
+from tests.support.models import shape
+from tests.support.scripts import check, examples
+from tests.support.sessions import runner
 
 microsoft = Opset("com.microsoft", 1)
 

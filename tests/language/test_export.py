@@ -3,8 +3,6 @@
 import collections
 import contextlib
 import gc
-import os
-import subprocess
 import sys
 import threading
 from collections.abc import Sequence
@@ -19,20 +17,12 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, ModelWarning, graph, inline, scan, script
 from onnxscript_ext.runtime import kernels
-from tests.language.support import (
-    YES,
-    assert_same,
-    check,
-    examples,
-    f32,
-    i64,
-    operators,
-    rand,
-    refused,
-    rnn_states,
-    runner,
-    shape,
-)
+from tests.support.arrays import YES, f32, i64, rand
+from tests.support.comparing import assert_same
+from tests.support.models import operators, shape
+from tests.support.recurrences import rnn_states
+from tests.support.scripts import check, examples, refused
+from tests.support.sessions import runner
 
 W, U = rand(3, 3, seed=1).astype(np.float64), rand(3, 3, seed=2)
 State = collections.namedtuple("State", "h c")
@@ -256,23 +246,6 @@ def test_eight_threads_get_what_they_get_alone():
     finally:
         sys.setswitchinterval(interval)
     assert gc.isenabled()
-
-
-def test_the_bytes_do_not_depend_on_the_hash_seed():
-    program = (
-        "import hashlib, onnxscript as t, onnxscript_ext as e\n"
-        "from tests.language import test_control_flow as c\n"
-        "for f in c.jumps_in_nested_loops, c.nested_state, c.reversed_and_zipped:\n"
-        "    m = e.script(f).specialize(t.INT64['N'], t.INT64).to_model_proto()\n"
-        "    for m in m, e.optimize(m): print(hashlib.sha256(m.SerializeToString()).hexdigest())"
-    )
-    outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
-        )
-        for seed in ("1", "2")
-    }
-    assert len(outputs) == 1
 
 
 def test_conversions_leave_nothing_behind():

@@ -6,7 +6,9 @@ from onnxscript import BOOL, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, graph, inline, script, stack
-from tests.language.support import NO, YES, check, examples, f32, i64, rand, rnn_states
+from tests.support.arrays import NO, YES, f32, i64, rand
+from tests.support.recurrences import rnn_states
+from tests.support.scripts import check, examples
 
 
 def test_graph_argument():

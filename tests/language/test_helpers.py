@@ -17,17 +17,9 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, cond, inline, scan, script, stack, while_loop
 from onnxscript_ext.tensors.tensor import Tensor
-from tests.language.support import (
-    check,
-    check_as_python,
-    examples,
-    f32,
-    i64,
-    operators,
-    rand,
-    refused,
-    warned,
-)
+from tests.support.arrays import f32, i64, rand
+from tests.support.models import operators
+from tests.support.scripts import check, check_as_python, examples, refused, warned
 
 BOTH_SIGNS = ((f32([1, 2]),), (f32([-3, 2]),))
 

@@ -6,7 +6,8 @@ from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, graph, script
-from tests.language.support import check, examples, f32, i64, rand
+from tests.support.arrays import f32, i64, rand
+from tests.support.scripts import check, examples
 
 
 def test_arithmetic():

@@ -9,18 +9,10 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64, opset17
 from onnxscript import opset21 as op
 
 from onnxscript_ext import script, stack
-from tests.language.support import (
-    NO,
-    YES,
-    assert_same,
-    check,
-    check_as_python,
-    examples,
-    f32,
-    i64,
-    rand,
-    rnn_states,
-)
+from tests.support.arrays import NO, YES, f32, i64, rand
+from tests.support.comparing import assert_same
+from tests.support.recurrences import rnn_states
+from tests.support.scripts import check, check_as_python, examples
 
 
 def test_parallel_assignment():

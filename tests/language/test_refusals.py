@@ -12,7 +12,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, ShapeError, graph, inline, scan, script, stack
-from tests.language.support import refused
+from tests.support.scripts import refused
 
 
 def test_scan_body_arity():

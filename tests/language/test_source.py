@@ -12,7 +12,9 @@ import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import ConversionError, cond, inline, script
-from tests.language.support import assert_same, check, f32
+from tests.support.arrays import f32
+from tests.support.comparing import assert_same
+from tests.support.scripts import check
 
 PROGRAM = '''\
 from onnxscript import FLOAT

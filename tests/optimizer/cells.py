@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from tests.optimizer.support import recurrence
+from tests.support.drafts import recurrence
 
 INPUT, HIDDEN = 3, 4
 

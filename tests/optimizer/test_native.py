@@ -7,18 +7,11 @@ from onnx import TensorProto
 from onnxscript_ext import optimize
 from onnxscript_ext.runtime.sessions import Session
 from tests.optimizer.cells import HIDDEN, INPUT, OPERATORS, Spelling, Writer, cell_model
-from tests.optimizer.support import (
-    SIZES,
-    Draft,
-    applied,
-    check_every_way,
-    checked,
-    feeds,
-    operators,
-    operators_run,
-    reason,
-    recurrence,
-)
+from tests.optimizer.support import SIZES, applied, check_every_way, checked, reason
+from tests.support.arrays import feeds
+from tests.support.drafts import Draft, recurrence
+from tests.support.models import operators
+from tests.support.sessions import operators_run
 
 SMALL = {"T": 6, "B": 1}
 NATIVE = {"LSTM", "GRU", "RNN", "CumSum"}

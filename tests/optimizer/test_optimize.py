@@ -1,9 +1,5 @@
 """``optimize`` as a whole: the textbook models, the options, and what it must leave alone."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,19 +11,18 @@ from onnxscript_ext.runtime.sessions import Session
 from tests.optimizer.cells import cell_model
 from tests.optimizer.support import (
     SIZES,
-    Draft,
     applied,
-    assert_same,
+    assert_same_at_sizes,
     check_every_way,
     checked,
-    feeds,
-    operators,
     operators_if_equal,
-    operators_run,
     reason,
-    recurrence,
 )
+from tests.support.arrays import feeds
+from tests.support.drafts import Draft, recurrence
 from tests.support.loop_models import MODELS
+from tests.support.models import operators
+from tests.support.sessions import operators_run
 
 LONG = {"T": 100, "B": 1}
 
@@ -180,7 +175,7 @@ def test_loops_and_cells_in_local_functions():
         double (x) => (y) { y = Add(x, x) }
     """)
     optimized = optimize(model)
-    assert_same(model, optimized)
+    assert_same_at_sizes(model, optimized)
     assert "RNN" in operators(optimized)
     assert [function.name for function in optimized.functions] == ["double"]
 
@@ -205,7 +200,7 @@ def test_inputs_of_unknown_rank():
 def test_an_ir_model_gives_an_ir_model():
     model = ir.serde.deserialize_model(cell_model("gru"))
     before = ir.serde.serialize_model(model)
-    assert_same(before, ir.serde.serialize_model(optimize(model)))
+    assert_same_at_sizes(before, ir.serde.serialize_model(optimize(model)))
     assert ir.serde.serialize_model(model) == before
 
 
@@ -230,21 +225,3 @@ def test_a_damaged_loop_is_an_error_of_ours():
     model.graph.node[-1].attribute.append(helper.make_attribute("scan_input_axes", [7]))
     with pytest.raises(Error, match="7"):
         optimize(model)
-
-
-def test_the_same_bytes_under_any_hash_seed():
-    program = """if True:
-        import hashlib
-        from tests.support.loop_models import MODELS
-        from onnxscript_ext import optimize
-        for name in "gru_loop", "lstm", "selective_scan":
-            print(hashlib.sha256(optimize(MODELS[name](8, 8)).SerializeToString()).hexdigest())
-    """
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    runs = {
-        subprocess.check_output(
-            [sys.executable, "-c", program], cwd=root, env={**os.environ, "PYTHONHASHSEED": seed}
-        )
-        for seed in "12"
-    }
-    assert len(runs) == 1

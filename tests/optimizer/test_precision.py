@@ -5,7 +5,9 @@ import pytest
 
 from onnxscript_ext import optimize
 from onnxscript_ext.runtime.sessions import Session
-from tests.optimizer.support import Draft, applied, check_every_way, checked, operators, recurrence
+from tests.optimizer.support import applied, check_every_way, checked
+from tests.support.drafts import Draft, recurrence
+from tests.support.models import operators
 
 AVERAGES = {
     "step towards": lambda d, h, x, a: d.Add(h, d.Mul(a, d.Sub(x, h))),

@@ -7,12 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.optimizer.cells import FLAWS, FORMS, OPERATORS, cell_model, spellings
-from tests.optimizer.support import SIZES, check_every_way, recurrence
+from tests.optimizer.support import SIZES, check_every_way
+from tests.support.drafts import recurrence
 
 
 def examples(count):
     count = int(os.environ.get("LOOP_EXAMPLES", count))
-    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+    return settings(
+        max_examples=count,
+    )
 
 
 @pytest.mark.parametrize("kind", OPERATORS)

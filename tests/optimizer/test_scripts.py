@@ -8,7 +8,8 @@ from onnxscript import opset21 as op
 from onnxscript_ext import optimize, rnn, script, stack
 from onnxscript_ext.runtime.sessions import Session
 from tests.examples.gallery import GALLERY
-from tests.optimizer.support import SIZES, assert_same, checked, operators_run
+from tests.optimizer.support import SIZES, assert_same_at_sizes, checked
+from tests.support.sessions import operators_run
 
 SMALL = {"T": 6, "B": 1, "lengths": [4]}
 LOOPS = {"Scan", "Loop"}
@@ -71,7 +72,7 @@ def written_out(X: FLOAT["T", "B", 3], h: FLOAT["B", 4]):
 
 def test_a_for_loop_that_calls_a_script():
     optimized = written_out.to_model_proto(optimize=True)
-    assert_same(written_out.to_model_proto(), optimized)
+    assert_same_at_sizes(written_out.to_model_proto(), optimized)
     assert not operators_run(optimized, SMALL) & LOOPS
 
 

@@ -6,7 +6,10 @@ from onnxscript import FLOAT
 
 from onnxscript_ext import optimize, script
 from onnxscript_ext.runtime.sessions import Session
-from tests.optimizer.support import Draft, checked, operators, operators_run, recurrence
+from tests.optimizer.support import checked
+from tests.support.drafts import Draft, recurrence
+from tests.support.models import operators
+from tests.support.sessions import operators_run
 
 
 def elman(d, h, x):

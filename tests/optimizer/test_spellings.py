@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.optimizer.support import SIZES, applied, check_every_way, checked, recurrence
+from tests.optimizer.support import SIZES, applied, check_every_way, checked
+from tests.support.drafts import recurrence
 
 
 def simple(update, width=4):

@@ -9,7 +9,8 @@ import pytest
 
 from onnxscript_ext import optimize
 from onnxscript_ext.runtime.sessions import Session
-from tests.optimizer.support import feeds, operators_run
+from tests.support.arrays import feeds
+from tests.support.sessions import operators_run
 
 torch = pytest.importorskip("torch")
 

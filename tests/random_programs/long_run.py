@@ -6,11 +6,11 @@ import functools
 import re
 import warnings
 
-from tests import workers
 from tests.random_programs.comparison import STAGES, Failure, compare
 from tests.random_programs.generator import FEATURES, program
 from tests.random_programs.rounding import Undefined
 from tests.random_programs.shrinking import shrunk
+from tests.support import workers
 
 _PROGRESS = 250
 

@@ -12,20 +12,17 @@ from hypothesis import HealthCheck, Phase, given, reject, settings
 import onnxscript_ext
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.tensors import arithmetic
-from tests import workers
 from tests.damaged.mutations import messages
 from tests.random_programs import comparison
 from tests.random_programs.comparison import compare
 from tests.random_programs.generator import program, programs
 from tests.random_programs.long_run import smallest
 from tests.random_programs.rounding import Undefined
+from tests.support import workers
 
 
 @settings(
     max_examples=80,
-    derandomize=True,
-    deadline=None,
-    database=None,
     phases=[Phase.generate],  # `smallest` shrinks many times as fast.
     suppress_health_check=list(HealthCheck),
 )

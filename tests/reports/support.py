@@ -1,15 +1,12 @@
-"""Small models from text, and running the source that is printed for them."""
+"""Models with hostile names, and running the source that is printed for a model."""
 
 import importlib.util
 import sys
 from unittest import mock
 
 import numpy as np
-import onnx
 import onnxscript
 from onnx import helper, numpy_helper
-
-from onnxscript_ext.runtime.sessions import Session
 
 HOSTILE = [
     '"]; evil [URL="x"] //',
@@ -23,20 +20,6 @@ HOSTILE = [
     "{0}{names}",
 ]
 """Names that would act, and not only show, if they were not escaped."""
-
-
-def parse(text, opset=21, **weights):
-    """A model from ONNX's text, which may use the domains `local`, `custom` and com.microsoft."""
-    domains = [f'"{d}" : 1' for d in ("local", "custom", "com.microsoft") if f"{d}." in text]
-    imports = ", ".join([f'"" : {opset}', *domains])
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
-    for name, array in weights.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
-    return model
-
-
-def ones(*shape):
-    return np.ones(shape, np.float32)
 
 
 def hostile_model(text):
@@ -81,19 +64,3 @@ def run_source(file, *, plain=False):
         return module.to_model_proto()
     *_, last = (v for v in vars(module).values() if isinstance(v, onnxscript.OnnxFunction))
     return last.to_model_proto()
-
-
-def assert_same_results(original, other, *all_feeds):
-    first, second = (Session(model, threads=1, optimize=False) for model in (original, other))
-    for feeds in all_feeds:
-        assert_same(second.run(feeds), first.run(feeds))
-
-
-def assert_same(actual, expected):
-    if isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair)
-    elif expected is None:
-        assert actual is None
-    else:
-        np.testing.assert_array_equal(actual, expected, strict=True)

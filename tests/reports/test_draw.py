@@ -10,8 +10,9 @@ import pytest
 from onnxscript_ext import Error, draw
 from onnxscript_ext.reports.drawing import picture as drawing
 from tests.examples.gallery import GALLERY
-from tests.reports.support import HOSTILE, hostile_model, parse
+from tests.reports.support import HOSTILE, hostile_model
 from tests.support.loop_models import MODELS
+from tests.support.models import parse
 
 needs_graphviz = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
 

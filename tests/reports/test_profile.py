@@ -15,8 +15,10 @@ from onnxscript_ext import Error, ShapeError, profile
 from onnxscript_ext.dims.algebra import substitute, symbol
 from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips
 from onnxscript_ext.runtime.sessions import Session, TooSlow
-from tests.reports.support import HOSTILE, hostile_model, ones, parse
+from tests.reports.support import HOSTILE, hostile_model
+from tests.support.arrays import ones
 from tests.support.loop_models import MODELS, NATIVE_TWINS, STATE_SIZE
+from tests.support.models import parse
 
 T, B, P, D, N, M = map(symbol, "TBPDNM")
 IN, H, S = 5, 7, STATE_SIZE
@@ -160,7 +162,7 @@ def test_a_state_with_no_closed_form_is_counted_once_the_trips_are_given():
     assert "MatMul" in profile(model, sizes={"T": 10**9}).not_counted
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.integers(-3, 3), min_size=5, max_size=5), st.integers(0, 6))
 def test_sums_over_nested_loops_agree_with_adding_up(c, steps):
     def cost(i, j):

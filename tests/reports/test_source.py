@@ -13,23 +13,18 @@ from onnx import helper
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
-from benchmarks.shapes import CASES
 from onnxscript_ext import Error, graph, script, to_source
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import WeightTable
 from tests.examples.gallery import GALLERY
-from tests.reports.support import (
-    HOSTILE,
-    assert_same_results,
-    hostile_model,
-    ones,
-    parse,
-    run_source,
-)
+from tests.reports.support import HOSTILE, hostile_model, run_source
+from tests.shapes.judge import ENTRIES, case_model
 from tests.shapes.oracle import make_feeds
-from tests.shapes.test_cases import ENTRIES
-from tests.support.loop_models import MODELS, NATIVE_TWINS, feeds
+from tests.support.arrays import feeds, ones
+from tests.support.comparing import assert_same_results
+from tests.support.loop_models import MODELS, NATIVE_TWINS
+from tests.support.models import parse
 
 X = np.linspace(-2, 3, 6, dtype=np.float32).reshape(3, 2)
 
@@ -53,7 +48,7 @@ def round_trip(tmp_path):
 @pytest.mark.parametrize("build", dict.fromkeys([*MODELS.values(), *NATIVE_TWINS.values()]))
 def test_recurrent_models(round_trip, build):
     model = build(3, 4)
-    assert max(map(len, round_trip(model, feeds(model, T=5, B=2)).splitlines())) <= 100
+    assert max(map(len, round_trip(model, feeds(model, {"T": 5, "B": 2})).splitlines())) <= 100
 
 
 @pytest.mark.parametrize("name", GALLERY)
@@ -63,7 +58,7 @@ def test_examples(round_trip, name):
 
 @pytest.mark.parametrize("name", ENTRIES)
 def test_control_flow_cases(round_trip, name):
-    model = onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text())
+    model = case_model(name)
     runs = ENTRIES[name]["feeds"]
     round_trip(model, *(make_feeds(model, run["symbols"], run["values"]) for run in runs))
 
@@ -245,7 +240,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@settings(max_examples=150)
 @given(EXPRESSIONS)
 def test_what_is_printed_parses_to_the_same_tree(tree):
     text = "\n".join(syntax.lines_of(syntax.assign(["a"], tree)))

@@ -8,21 +8,14 @@ from onnxscript import DOUBLE, FLOAT, FLOAT16, INT32
 
 from onnxscript_ext import Error, ShapeError, rnn, scan, script
 from onnxscript_ext.runtime.sessions import Session
-from tests.rnn.helpers import (
-    assert_same,
-    check,
-    checked_model,
-    leaves,
-    loop,
-    normal,
-    numpy_gru,
-    numpy_lstm,
-    weights_for,
-)
+from tests.support.arrays import floats
+from tests.support.comparing import assert_close, leaves
+from tests.support.recurrences import loop, numpy_gru, numpy_lstm, weights_for
+from tests.support.scripts import check_compiled, checked_model
 
 INPUT, HIDDEN = 3, 4
-X = normal(6, 2, INPUT)
-PEEPHOLES = dict(zip(["peephole_i", "peephole_o", "peephole_f"], normal(3, HIDDEN), strict=True))
+X = floats(6, 2, INPUT)
+PEEPHOLES = dict(zip(["peephole_i", "peephole_o", "peephole_f"], floats(3, HIDDEN), strict=True))
 
 # The cell and its options; the operator and its attributes; where its gates are among ours.
 TWINS = {
@@ -72,7 +65,7 @@ def test_cells_agree_with_onnx_in_both_directions_with_lengths(twin, has_bias):
 
     W, R, Wb, Rb = (np.stack([*map(in_onnx_order, pair)]) for pair in zip(*sides, strict=True))
     lengths = np.int32([4, 6])
-    starts = normal(2 if operator == "LSTM" else 1, 2, 2, HIDDEN)
+    starts = floats(2 if operator == "LSTM" else 1, 2, 2, HIDDEN)
     peepholes = [np.tile(np.hstack([*PEEPHOLES.values()]), (2, 1))] if twin == "peepholes" else []
     Y, *finals = run_operator(
         operator,
@@ -91,7 +84,7 @@ def test_cells_agree_with_onnx_in_both_directions_with_lengths(twin, has_bias):
         return layer(X, state, lengths=lengths)
 
     want = by_direction(finals), np.concatenate([Y[:, 0], Y[:, 1]], axis=-1)
-    check(model, [X, lengths, by_direction(starts)], want)
+    check_compiled(model, [X, lengths, by_direction(starts)], want)
 
 
 GRU = rnn.GRUCell(*weights_for(3, INPUT, HIDDEN))
@@ -104,9 +97,9 @@ def recurrent(cell, X):
 
 
 def test_a_cell_is_a_plain_function_of_arrays():
-    assert_same(GRU(GRU.initial_state(2), X[0]), numpy_gru(GRU)(np.zeros((2, HIDDEN)), X[0]))
+    assert_close(GRU(GRU.initial_state(2), X[0]), numpy_gru(GRU)(np.zeros((2, HIDDEN)), X[0]))
     state, y = LSTM(LSTM.initial_state(2), X[0])
-    assert_same(((state.h, state.c), y), numpy_lstm(LSTM)(np.zeros((2, 2, HIDDEN)), X[0]))
+    assert_close(((state.h, state.c), y), numpy_lstm(LSTM)(np.zeros((2, 2, HIDDEN)), X[0]))
 
 
 @pytest.mark.parametrize("batch", [(), (2, 5)])
@@ -115,8 +108,8 @@ def test_a_cell_takes_any_number_of_batch_axes(batch):
     def model(h0: FLOAT[*batch, HIDDEN], X: FLOAT["T", *batch, INPUT]):
         return scan(GRU, h0, X)
 
-    h0, X = normal(*batch, HIDDEN), normal(3, *batch, INPUT)
-    check(model, [h0, X], loop(numpy_gru(GRU), h0, X))
+    h0, X = floats(*batch, HIDDEN), floats(3, *batch, INPUT)
+    check_compiled(model, [h0, X], loop(numpy_gru(GRU), h0, X))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +118,7 @@ def test_a_cell_takes_any_number_of_batch_axes(batch):
 )
 def test_the_input_decides_the_dtype(element, dtype, tolerance):
     model, given = recurrent.specialize(LSTM, element["T", "B", INPUT]), X.astype(dtype)
-    check(
+    check_compiled(
         model,
         [given],
         loop(numpy_lstm(LSTM), np.zeros((2, 2, HIDDEN)), given.astype(float)),
@@ -139,7 +132,7 @@ def test_the_model_keeps_the_users_opset(version):
     model = recurrent.specialize(GRU, FLOAT["T", "B", INPUT])
     proto = checked_model(model, opset_version=version)
     assert [opset.version for opset in proto.opset_import] == [version]
-    assert_same(Session(proto).run({"X": X}), loop(numpy_gru(GRU), np.zeros((2, HIDDEN)), X))
+    assert_close(Session(proto).run({"X": X}), loop(numpy_gru(GRU), np.zeros((2, HIDDEN)), X))
 
 
 def test_weights_may_be_inputs_of_the_model():
@@ -150,7 +143,7 @@ def test_weights_may_be_inputs_of_the_model():
     W, U, *_ = weights_for(3, INPUT, HIDDEN)
     for after in True, False:
         want = rnn.RNN(rnn.GRUCell(W, U, reset_after=after))(X)
-        check(model.specialize(reset_after=after), [X, W, U], want)
+        check_compiled(model.specialize(reset_after=after), [X, W, U], want)
 
 
 @pytest.mark.parametrize("reset_after", [True, False])
@@ -206,6 +199,6 @@ def test_other_mistakes_are_refused():
 @pytest.mark.parametrize("cell", [GRU, LSTM])
 def test_an_input_of_the_wrong_size_is_refused(cell):
     model = recurrent.specialize(cell, FLOAT["T", "B", 5])
-    for attempt in model.to_model_proto, lambda: model(normal(2, 2, 5)):
+    for attempt in model.to_model_proto, lambda: model(floats(2, 2, 5)):
         with pytest.raises(ShapeError, match=r"`weight_ih` takes 3 features, but .* has 5"):
             attempt()

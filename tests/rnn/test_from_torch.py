@@ -1,13 +1,14 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import Error, rnn, script
 from onnxscript_ext.runtime.sessions import Session
-from tests.rnn.helpers import assert_same, check, checked_model, leaves, normal, shapes_of
+from tests.support.arrays import floats
+from tests.support.comparing import assert_close, leaves
+from tests.support.models import shapes_of
+from tests.support.processes import printed_by
+from tests.support.scripts import check_compiled, checked_model
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
@@ -38,8 +39,8 @@ def module_of(kind, **options):
 
 def arguments_for(module, steps, batch):
     count = module.num_layers * (1 + module.bidirectional)
-    h, c = normal(count, batch, module.proj_size or 4), normal(count, batch, 4, seed=1)
-    X = normal(batch, steps, 3) if module.batch_first else normal(steps, batch, 3)
+    h, c = floats(count, batch, module.proj_size or 4), floats(count, batch, 4, seed=1)
+    X = floats(batch, steps, 3) if module.batch_first else floats(steps, batch, 3)
     lengths = np.random.default_rng(steps).integers(1, steps + 1, batch)
     return X, (h, c) if module.mode == "LSTM" else h, lengths
 
@@ -75,17 +76,21 @@ def test_one_file_agrees_with_torch_at_several_sizes(
     full = rnn.from_torch(module, initial_state=True, lengths=True).compile()
     for size in (1, 1), (7, 3), (20, 5):
         X, state, lengths = arguments_for(module, *size)
-        assert_same(plain.run({"input": X}), leaves(run_torch(module, X)))
-        assert_same(full(X, state, lengths), run_torch(module, X, state, lengths))
+        assert_close(plain.run({"input": X}), leaves(run_torch(module, X)))
+        assert_close(full(X, state, lengths), run_torch(module, X, state, lengths))
 
 
 @pytest.mark.parametrize("kind", ["gru", "projected"])
 def test_each_option_alone_eagerly_and_exported(kind):
     module = module_of(kind, num_layers=2, bidirectional=True, batch_first=True)
     X, state, lengths = arguments_for(module, 4, 3)
-    check(rnn.from_torch(module), [X], run_torch(module, X))
-    check(rnn.from_torch(module, initial_state=True), [X, state], run_torch(module, X, state))
-    check(rnn.from_torch(module, lengths=True), [X, lengths], run_torch(module, X, None, lengths))
+    check_compiled(rnn.from_torch(module), [X], run_torch(module, X))
+    check_compiled(
+        rnn.from_torch(module, initial_state=True), [X, state], run_torch(module, X, state)
+    )
+    check_compiled(
+        rnn.from_torch(module, lengths=True), [X, lengths], run_torch(module, X, None, lengths)
+    )
 
 
 def test_names_and_shapes():
@@ -106,42 +111,42 @@ def test_two_modules_serve_one_script(inline):
     def both(X: FLOAT["T", "B", 3]):
         return second(first(X)[0])
 
-    X = normal(4, 2, 3)
+    X = floats(4, 2, 3)
     want = run_torch(modules[1], run_torch(modules[0], X)[0])
-    assert_same(both.compile(inline=inline)(X), want)
+    assert_close(both.compile(inline=inline)(X), want)
 
 
 def test_a_module_in_double():
-    module, X = module_of("lstm").double(), normal(4, 2, 3, dtype=np.float64)
-    check(rnn.from_torch(module), [X], run_torch(module, X), 1e-12)
+    module, X = module_of("lstm").double(), floats(4, 2, 3, dtype=np.float64)
+    check_compiled(rnn.from_torch(module), [X], run_torch(module, X), 1e-12)
 
 
 def test_later_training_does_not_change_the_script():
-    module, X = module_of("gru"), normal(4, 2, 3)
+    module, X = module_of("gru"), floats(4, 2, 3)
     converted, want = rnn.from_torch(module), run_torch(module, X)
     module.reset_parameters()
-    check(converted, [X], want)
+    check_compiled(converted, [X], want)
 
 
 def test_a_parametrized_weight_is_the_one_that_torch_uses():
-    module, X = module_of("gru"), normal(4, 2, 3)
+    module, X = module_of("gru"), floats(4, 2, 3)
     torch.nn.utils.parametrizations.weight_norm(module, "weight_hh_l0")
     module.parametrizations.weight_hh_l0.original0.data *= 2
-    check(rnn.from_torch(module), [X], run_torch(module, X))
+    check_compiled(rnn.from_torch(module), [X], run_torch(module, X))
 
 
 def test_dropout_is_left_out_with_a_warning_while_training():
-    module, X = module_of("gru", num_layers=2, dropout=0.5), normal(4, 2, 3)
+    module, X = module_of("gru", num_layers=2, dropout=0.5), floats(4, 2, 3)
     with pytest.warns(UserWarning, match="dropout"):
         converted = rnn.from_torch(module)
-    check(converted, [X], run_torch(module.eval(), X))
+    check_compiled(converted, [X], run_torch(module.eval(), X))
 
 
 def test_the_weights_of_a_torch_cell_fit_ours():
-    theirs, x = torch.nn.LSTMCell(3, 4), normal(2, 3)
+    theirs, x = torch.nn.LSTMCell(3, 4), floats(2, 3)
     ours = rnn.LSTMCell(**theirs.state_dict())
     want = nested(lambda tensor: tensor.detach().numpy(), theirs(torch.from_numpy(x)))
-    assert_same(ours(ours.initial_state(2), x)[0], want)
+    assert_close(ours(ours.initial_state(2), x)[0], want)
 
 
 def test_what_would_differ_from_torch_is_refused():
@@ -165,7 +170,7 @@ def test_what_would_differ_from_torch_is_refused():
 
 def test_a_state_for_more_layers_is_refused():
     with pytest.raises(Error, match=r"\[1, batch, size\]"):
-        rnn.from_torch(module_of("gru"), initial_state=True)(normal(4, 2, 3), normal(2, 2, 4))
+        rnn.from_torch(module_of("gru"), initial_state=True)(floats(4, 2, 3), floats(2, 2, 4))
 
 
 def test_torchs_tensors_are_refused_as_arguments():
@@ -176,5 +181,5 @@ def test_torchs_tensors_are_refused_as_arguments():
 
 
 def test_the_package_does_not_import_torch():
-    code = "import sys, onnxscript_ext.rnn; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = "import sys, onnxscript_ext.rnn; print('torch' in sys.modules)"
+    assert printed_by(code) == "False\n"

@@ -6,20 +6,13 @@ from onnxscript import DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import Error, rnn, script
-from tests.rnn.helpers import (
-    assert_same,
-    check,
-    checked_model,
-    loop,
-    normal,
-    numpy_gru,
-    numpy_lstm,
-    operators,
-    shapes_of,
-    weights_for,
-)
+from tests.support.arrays import floats
+from tests.support.comparing import assert_close
+from tests.support.models import operators, shapes_of
+from tests.support.recurrences import loop, numpy_gru, numpy_lstm, weights_for
+from tests.support.scripts import check_compiled, checked_model
 
-X = normal(6, 2, 3)
+X = floats(6, 2, 3)
 SEQUENCE = FLOAT["T", "B", 3]
 GRU, LSTM = rnn.GRUCell(*weights_for(3, 3, 4)), rnn.LSTMCell(*weights_for(4, 4, 5))
 NET = rnn.Stacked(GRU, LSTM)
@@ -43,8 +36,8 @@ def leaky(h, x):
 
 def test_a_stack_keeps_time_and_batch_symbolic():
     model = run.specialize(NET, SEQUENCE)
-    for given in X, normal(1, 5, 3):
-        check(model, [given], numpy_net(given))
+    for given in X, floats(1, 5, 3):
+        check_compiled(model, [given], numpy_net(given))
     shapes = {"new_0": "B,4", "new_1_h": "B,5", "new_1_c": "B,5", "Y": "T,B,5"}
     assert shapes_of(checked_model(model).graph.output) == shapes
 
@@ -60,33 +53,35 @@ def test_weights_are_named_after_their_place_in_the_stack():
 def test_batch_first_transposes_once_each_way():
     model = run.specialize(NET, FLOAT["B", "T", 3], batch_first=True)
     state, Y = numpy_net(X)
-    check(model, [X.swapaxes(0, 1)], (state, Y.swapaxes(0, 1)))
-    assert operators(checked_model(model).graph).count("Transpose") == 2
+    check_compiled(model, [X.swapaxes(0, 1)], (state, Y.swapaxes(0, 1)))
+    assert operators(checked_model(model).graph, nested=False).count("Transpose") == 2
 
 
 def test_a_layer_needs_no_script():
-    assert_same(NET(X), numpy_net(X))
+    assert_close(NET(X), numpy_net(X))
 
 
 def test_reversed():
     state, Y = loop(numpy_gru(GRU), np.zeros((2, 4)), X[::-1])
-    check(run.specialize(rnn.RNN(GRU, reverse=True), SEQUENCE), [X], (state, Y[::-1]))
+    check_compiled(run.specialize(rnn.RNN(GRU, reverse=True), SEQUENCE), [X], (state, Y[::-1]))
 
 
 def test_a_plain_function_is_a_cell_if_it_is_given_a_state():
-    check(run.specialize(rnn.RNN(leaky), SEQUENCE, 1.0), [X], loop(leaky, np.ones((2, 3)), X))
+    check_compiled(
+        run.specialize(rnn.RNN(leaky), SEQUENCE, 1.0), [X], loop(leaky, np.ones((2, 3)), X)
+    )
 
 
 def test_one_layer_of_a_stack_may_be_given_its_state():
-    h = normal(2, 3)
+    h = floats(2, 3)
     lower, Y = loop(leaky, h, X)
     upper, Y = loop(numpy_gru(GRU), np.zeros((2, 4)), Y)
     model = run.specialize(rnn.Stacked(leaky, GRU), SEQUENCE, (FLOAT["B", 3], None))
-    check(model, [X, (h, None)], ((lower, upper), Y))
+    check_compiled(model, [X, (h, None)], ((lower, upper), Y))
 
 
 def test_integer_inputs_start_from_a_float_state():
-    table = normal(7, 3)
+    table = floats(7, 3)
 
     def embed(_, tokens):
         return None, op.Gather(table, tokens)
@@ -98,8 +93,10 @@ def test_integer_inputs_start_from_a_float_state():
     embedded_gru.initial_state = GRU.initial_state
     tokens = np.array([[1, 6], [0, 2], [5, 5]])
     h, Y = loop(numpy_gru(GRU), np.zeros((2, 4)), table[tokens])
-    check(run.specialize(rnn.RNN(embedded_gru), INT64["T", "B"]), [tokens], (h, Y))
-    check(run.specialize(rnn.Stacked(embed, GRU), INT64["T", "B"]), [tokens], ((None, h), Y))
+    check_compiled(run.specialize(rnn.RNN(embedded_gru), INT64["T", "B"]), [tokens], (h, Y))
+    check_compiled(
+        run.specialize(rnn.Stacked(embed, GRU), INT64["T", "B"]), [tokens], ((None, h), Y)
+    )
 
 
 def test_inputs_and_outputs_of_a_cell_may_nest():
@@ -110,17 +107,17 @@ def test_inputs_and_outputs_of_a_cell_may_nest():
     gated.initial_state = lambda batch: op.Expand(0.0, [batch, 3])
     types = {"value": FLOAT["B", "T", 3], "gain": FLOAT["B", "T"]}
     model = run.specialize(rnn.Bidirectional(gated, gated), types, batch_first=True)
-    gain = normal(6, 2)
+    gain = floats(6, 2)
     terms = X * gain[:, :, None]
     Y = np.concatenate([terms.cumsum(1), terms[:, ::-1].cumsum(1)[:, ::-1]], axis=-1)
     want = (terms.sum(1), terms.sum(1)), {"total": Y, "rest": (None, -Y)}
-    check(model, [{"value": X, "gain": gain}], want)
+    check_compiled(model, [{"value": X, "gain": gain}], want)
 
 
 def test_an_empty_batch():
     model = run.specialize(NET, FLOAT["B", "T", 3], batch_first=True)
     state = np.zeros((0, 4)), (np.zeros((0, 5)), np.zeros((0, 5)))
-    check(model, [normal(0, 6, 3)], (state, np.zeros((0, 6, 5))))
+    check_compiled(model, [floats(0, 6, 3)], (state, np.zeros((0, 6, 5))))
 
 
 @pytest.mark.parametrize("cuts", [[3], [1, 2, 3, 4, 5], [0, 2, 2, 6]])
@@ -131,7 +128,7 @@ def test_chunks_chained_equal_the_whole(cuts):
         for part in np.split(X, cuts):
             state, Y = advance(part, state)
             pieces.append(Y)
-        assert_same((state, np.concatenate(pieces)), numpy_net(X))
+        assert_close((state, np.concatenate(pieces)), numpy_net(X))
 
 
 def test_steps_chained_equal_the_whole():
@@ -139,9 +136,9 @@ def test_steps_chained_equal_the_whole():
     def one_step(state: NET.state_type(), x: FLOAT["B", 3]):
         return NET.step(state, x)
 
-    assert "Scan" not in operators(checked_model(one_step).graph)
+    assert "Scan" not in operators(checked_model(one_step).graph, nested=False)
     for step in NET.step, one_step, one_step.compile():
-        assert_same(loop(step, NET.initial_state(2), X), numpy_net(X))
+        assert_close(loop(step, NET.initial_state(2), X), numpy_net(X))
 
 
 def test_the_state_type_follows_initial_state():
@@ -161,7 +158,7 @@ def test_the_state_type_follows_initial_state():
 def test_a_stream_in_double(dtype):
     chunk = run.specialize(NET, DOUBLE["T", "B", 3], NET.state_type(dtype=dtype))
     given = X.astype(float)
-    check(chunk, [given, NET.initial_state(2, dtype)], numpy_net(given), 1e-12)
+    check_compiled(chunk, [given, NET.initial_state(2, dtype)], numpy_net(given), 1e-12)
 
 
 class RunningSum:
@@ -196,10 +193,10 @@ def test_an_initial_state_made_by_numpy_gets_advice():
         (lambda: NET(X, GRU.initial_state(2)), "tuple of 2, with one part for each layer"),
         (lambda: rnn.Bidirectional(GRU, GRU)(X, (None,)), "one part for each direction"),
         (lambda: rnn.RNN(GRU)(X, LSTM.initial_state(2)), "state of this cell must be one tensor"),
-        (lambda: rnn.RNN(GRU)(X, normal(2, 5)), "`weight_hh` takes 4 features"),
+        (lambda: rnn.RNN(GRU)(X, floats(2, 5)), "`weight_hh` takes 4 features"),
         (lambda: rnn.RNN(GRU)(X[0, 0]), "an axis for time and one for the batch"),
         (lambda: rnn.RNN(GRU)(X[:, 0]), "2 axes, and its input only 1"),
-        (lambda: rnn.RNN(GRU)(X, normal(1, 2, 4)), "3 axes, and its input only 2"),
+        (lambda: rnn.RNN(GRU)(X, floats(1, 2, 4)), "3 axes, and its input only 2"),
         (lambda: rnn.RNN(GRU, reverse=True).step(None, X[0]), "needs the whole sequence"),
         (lambda: rnn.Stacked(rnn.Bidirectional(GRU, GRU)).step(None, X[0]), "whole sequence"),
         (lambda: rnn.Bidirectional(leaky, leaky)(X[:, :, 0], (0.0, 0.0)), "axis of features"),

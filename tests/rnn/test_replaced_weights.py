@@ -9,7 +9,7 @@ import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import Error, rnn, script
-from tests.rnn.helpers import assert_same
+from tests.support.comparing import assert_close
 
 NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 CELLS = {
@@ -29,8 +29,8 @@ def weights(gates, seed, size=2):
 
 
 def assert_computes(layer, expected, inputs=X):
-    assert_same(layer(inputs)[1], expected)
-    assert_same(script(lambda xs: layer(xs)[1]).compile(xs=FLOAT["T", 1, 2])(inputs), expected)
+    assert_close(layer(inputs)[1], expected)
+    assert_close(script(lambda xs: layer(xs)[1]).compile(xs=FLOAT["T", 1, 2])(inputs), expected)
 
 
 def outputs(cell):

@@ -14,7 +14,8 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import rnn, script
 from onnxscript_ext.runtime.sessions import Session
-from tests.rnn.helpers import check, normal
+from tests.support.arrays import floats
+from tests.support.scripts import check_compiled
 
 RATE, WINDOW, CONTEXT = 16000, 512, 64
 PACKAGE = importlib.util.find_spec("silero_vad")  # Importing it would need torchaudio.
@@ -50,7 +51,7 @@ def vowel_and_noise(samples):
         np.sin(k * phase) * np.exp(-(((130 * k - formants) / 200) ** 2)).sum() for k in range(1, 30)
     )
     bursts = 0.1 * vowel * np.sin(6 * time).clip(0)
-    return np.stack([bursts, 0.01 * normal(samples)]).astype(np.float32)
+    return np.stack([bursts, 0.01 * floats(samples)]).astype(np.float32)
 
 
 def test_the_rebuilt_lstm_matches_the_original():
@@ -74,4 +75,4 @@ def test_the_rebuilt_lstm_matches_the_original():
         state, hidden = lstm(features)
         return tuple(state), op.Sigmoid(op.Relu(hidden) @ readout + bias)
 
-    check(detector, [features], (tuple(state), speech))
+    check_compiled(detector, [features], (tuple(state), speech))

@@ -5,7 +5,9 @@ from onnxscript import FLOAT
 
 from onnxscript_ext import rnn, script
 from tests.examples.gallery import GALLERY
-from tests.rnn.helpers import assert_same, leaves, normal, weights_for
+from tests.support.arrays import floats
+from tests.support.comparing import assert_close, leaves
+from tests.support.recurrences import weights_for
 
 tract = pytest.importorskip("tract")
 
@@ -24,7 +26,7 @@ def test_the_recurrent_examples_run_at_several_sizes(name, tmp_path):
     example = GALLERY[name]
     run = load(example.script, tmp_path)
     for arguments in example.arguments:
-        assert_same(run(arguments), leaves(example.reference(*arguments)))
+        assert_close(run(arguments), leaves(example.reference(*arguments)))
 
 
 def test_a_script_that_calls_a_script_runs_once_it_is_inlined(tmp_path):
@@ -38,5 +40,5 @@ def test_a_script_that_calls_a_script_runs_once_it_is_inlined(tmp_path):
     def model(X: FLOAT["T", "B", 3]):
         return block(block(X))
 
-    X = normal(5, 2, 3)
-    assert_same(load(model, tmp_path)([X]), [model(X)])
+    X = floats(5, 2, 3)
+    assert_close(load(model, tmp_path)([X]), [model(X)])

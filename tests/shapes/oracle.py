@@ -17,12 +17,6 @@ from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.types import SequenceType, declared_type
 
 
-def parse(text, opset=21):
-    """A model from the text of its graph and functions."""
-    imports = f'"" : {opset}, "local" : 1, "com.microsoft" : 1'
-    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
-
-
 def shapes(model):
     """The annotated shape of each value of a ModelProto, at every depth."""
     graph = ir.from_proto(model).graph

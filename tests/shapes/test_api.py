@@ -11,7 +11,8 @@ from onnxscript_ext.errors import Error, ShapeError
 from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
 from onnxscript_ext.shapes.op import RULES
-from tests.shapes.oracle import check, make_feeds, parse, shapes
+from tests.shapes.oracle import check, make_feeds, shapes
+from tests.support.models import parse
 
 HALVE = "Conv <strides = [2], pads = [1, 1]>"
 PYRAMID = f"""g (float["batch.0",1,H] x) => (float[] y)

@@ -1,20 +1,11 @@
 """Small models with control flow, whose true shapes come from running them."""
 
-import json
-
-import onnx
 import pytest
 
-from benchmarks.shapes import CASES, dims_in, executed, judge
 from onnxscript_ext.dims.algebra import equal
 from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.shapes import infer_shapes
-
-ENTRIES = json.loads((CASES / "index.json").read_text())
-
-
-def problem_of(name):
-    return executed(onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text()), ENTRIES[name])
+from tests.shapes.judge import ENTRIES, dims_in, judge, problem_of
 
 
 @pytest.mark.parametrize("name", ENTRIES)

@@ -76,12 +76,7 @@ def test_the_state_has_a_formula(parts, size):
     assert check(model, GRID) == len(GRID)
 
 
-@settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=int(os.environ.get("SHAPE_EXAMPLES", "12")),
-)
+@settings(max_examples=int(os.environ.get("SHAPE_EXAMPLES", "12")))
 @given(*(st.sampled_from(list(table)) for table in (UPDATES, UPDATES, TESTS, COUNTS)))
 def test_no_formula_is_wrong(first, second, test, count):
     assume(count != "endless" or test in ("counter", "at least once", "unequal", "both"))

@@ -6,8 +6,9 @@ from onnxscript_ext.dims.algebra import substitute
 from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import infer_shapes
-from tests.shapes.oracle import make_feeds, parse, shapes
+from tests.shapes.oracle import make_feeds, shapes
 from tests.shapes.test_control_flow import PRELUDE, branch
+from tests.support.models import parse
 
 SIZES = [{"T": t, "P": p} for t in range(1, 14) for p in (1, 4)]
 FUNCTION = '<domain: "local", opset_import: ["" : 21, "local" : 1]> '

@@ -3,7 +3,6 @@
 import itertools
 import os
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
@@ -11,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxscript_ext.errors import ModelWarning, ShapeError
-from onnxscript_ext.runtime.sessions import RunError, Session
+from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import analyze_shapes, infer_shapes
 from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
-from tests.shapes.oracle import check, make_feeds, parse, shapes
+from tests.shapes.oracle import check, make_feeds, shapes
+from tests.support.comparing import assert_same
+from tests.support.models import parse
 
 GRID = [{"T": t, "P": p} for t, p in itertools.product([0, 1, 2, 5], [0, 1, 4])]
 PRELUDE = """
@@ -143,14 +144,13 @@ CASES = {
 }
 
 
-def assert_same_results(model, annotated, sizes):
+def assert_annotating_changes_nothing(model, annotated, sizes):
     feeds = make_feeds(model, sizes)
     try:
         expected = Session(model, threads=1).run(feeds)
     except RunError:
         return
-    for want, got in zip(expected, Session(annotated, threads=1).run(feeds), strict=True):
-        np.testing.assert_array_equal(got, want)
+    assert_same(Session(annotated, threads=1).run(feeds), expected, tolerance=0)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -161,7 +161,7 @@ def test_formula_and_truth(name):
     found = shapes(annotated)
     assert {name: found[name] for name in expected} == expected
     assert check(model, GRID) >= 6
-    assert_same_results(model, annotated, {"T": 5, "P": 4})
+    assert_annotating_changes_nothing(model, annotated, {"T": 5, "P": 4})
 
 
 @st.composite
@@ -202,18 +202,13 @@ def updates(draw, old, new, step, depth):
     }.get(kind, f"{new} = Neg ({old})\n")
 
 
-@settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=int(os.environ.get("SHAPE_EXAMPLES", "25")),
-)
+@settings(max_examples=int(os.environ.get("SHAPE_EXAMPLES", "25")))
 @given(updates("s", "s2", "i", depth=2), st.sampled_from(["t", "three"]))
 def test_random_loops(nodes, trips):
     model = model_of(loop(nodes, trips))
     grid = [{"T": 0, "P": 1}, {"T": 1, "P": 0}, {"T": 2, "P": 2}, {"T": 4, "P": 3}]
     assert check(model, grid) == len(grid)
-    assert_same_results(model, infer_shapes(model), grid[-1])
+    assert_annotating_changes_nothing(model, infer_shapes(model), grid[-1])
 
 
 def test_a_stack_of_no_steps_loses_its_symbols_only_when_strict():

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.runtime.sessions import RunError, Session
-from tests.shapes.oracle import check, make_feeds, parse
+from tests.shapes.oracle import check, make_feeds
+from tests.support.models import parse
 
 EXAMPLES = int(os.environ.get("SHAPE_EXAMPLES", "25"))
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=EXAMPLES)
+seeded = settings(max_examples=EXAMPLES)
 GRID = [{"N": n, "M": m} for n, m in itertools.product([0, 1, 2, 3, 6, 7], [0, 1, 2, 5])]
 FAR = [2**63 - 1, -(2**63), 2**31 - 1]
 # `n` and `m` hold the sizes as vectors of one element.

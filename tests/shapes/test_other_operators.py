@@ -3,7 +3,8 @@
 import pytest
 
 from onnxscript_ext.shapes import infer_shapes
-from tests.shapes.oracle import check, parse, shapes
+from tests.shapes.oracle import check, shapes
+from tests.support.models import parse
 
 X = "float[B,S,16] x"
 MS = "com.microsoft."

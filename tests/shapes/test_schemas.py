@@ -1,7 +1,6 @@
 """No rule answers for an attribute, an input or a version of an operator that it does not know."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state
@@ -10,14 +9,9 @@ from onnxscript_ext import Error, ModelWarning, analyze_shapes, optimize, simpli
 from onnxscript_ext.operators import schemas
 from onnxscript_ext.shapes.op import RULES
 from onnxscript_ext.shapes.rules.microsoft_signatures import SIGNATURES
-from tests.simplifier.helpers import floats, operators, run
-
-
-def parse(text, opset=21, **weights):
-    head = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> g '
-    model = onnx.parser.parse_model(head + text)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
-    return model
+from tests.support.arrays import floats
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import run
 
 
 @pytest.mark.parametrize("function", [analyze_shapes, simplify, optimize])
@@ -44,7 +38,7 @@ def test_one_that_runtimes_ignore_is_a_warning():
 def test_an_unknown_part_of_a_contrib_operator_gives_no_shape(node):
     model = parse(f"(float[2] x) => (int64[1] n) {{ y = com.microsoft.{node}  n = Shape (y) }}")
     with pytest.warns(ModelWarning, match="has the unknown (attribute 'halve'|input 1)"):
-        assert "Shape" in operators(simplify(model))
+        assert "Shape" in operator_counts(simplify(model))
 
 
 def test_each_contrib_rule_has_a_signature_that_onnxruntime_bears_out():
@@ -70,9 +64,9 @@ def test_the_size_of_a_cache(sliding, capacity, total):
 
 def test_a_version_that_no_rule_knows_is_left_alone(monkeypatch):
     model = parse("(float[2,3] x) => (float[2,3] y) { t = Transpose (x)  y = Transpose (t) }")
-    assert "Transpose" not in operators(simplify(model))
+    assert "Transpose" not in operator_counts(simplify(model))
     monkeypatch.setattr(schemas, "NEWEST_STUDIED_OPSET", 20)
-    assert operators(simplify(model)) == {"Transpose": 2}
+    assert operator_counts(simplify(model)) == {"Transpose": 2}
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,10 @@ import numpy as np
 import onnx
 
 from onnxscript_ext import simplify
-from tests.simplifier.helpers import assert_same, floats, open_session, parse
-from tests.workarounds.support import default_session
+from tests.support.arrays import floats
+from tests.support.comparing import assert_same
+from tests.support.models import parse
+from tests.support.sessions import default_session, plain_session
 
 A, B = 5, 7  # The sizes that a model is written for. It is also tried on others.
 
@@ -242,7 +244,7 @@ def check_seed(seed):
     """
     model = random_model(seed)
     try:
-        original = open_session(model)
+        original = plain_session(model)
     except Exception:
         return 0
     runs = []
@@ -255,9 +257,9 @@ def check_seed(seed):
             runs.append((feeds, original.run(None, feeds)))
     if runs:
         result = simplify(model)
-        for session in (open_session(result), default_session(result)):
+        for session in (plain_session(result), default_session(result)):
             for feeds, expected in runs:
-                assert_same(session.run(None, feeds), expected)
+                assert_same(session.run(None, feeds), expected, tolerance=1e-4)
         onnx.checker.check_model(result)
         assert simplify(result) == result
         assert result.ByteSize() <= model.ByteSize() + 1000

@@ -1,16 +1,14 @@
 """ONNX's own node tests: each that onnxruntime passes still passes once it is simplified."""
 
 import copy
-import warnings
 
 import numpy as np
 import onnx
-import pytest
-from onnx.backend.test.case.node import collect_testcases
 
 from onnxscript_ext import simplify
 from onnxscript_ext.runtime.sessions import MAX_OPSET
-from tests.simplifier.helpers import open_session
+from tests.support.models import node_tests
+from tests.support.sessions import plain_session
 
 
 def as_array(value):
@@ -34,7 +32,7 @@ def agree(got, want, case):
 
 def passes(model, feeds, case):
     try:
-        return agree(open_session(model).run(None, feeds), case.data_sets[0][1], case)
+        return agree(plain_session(model).run(None, feeds), case.data_sets[0][1], case)
     except Exception:
         return False
 
@@ -75,24 +73,13 @@ def check(cases):
     return count, broken
 
 
-@pytest.fixture(scope="module")
-def cases():
-    return all_cases()
-
-
-def all_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return collect_testcases()
-
-
-def test_a_sample_of_the_node_tests(cases):
-    count, broken = check(cases[::7])
+def test_a_sample_of_the_node_tests():
+    count, broken = check(node_tests()[::7])
     assert count > 300
     assert not broken
 
 
 if __name__ == "__main__":  # All of them: python -m tests.simplifier.test_backend_nodes
-    checked, failures = check(all_cases())
+    checked, failures = check(node_tests())
     print(*failures, f"{checked} models checked, {len(failures)} broken", sep="\n")
     raise SystemExit(bool(failures))

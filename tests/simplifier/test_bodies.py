@@ -6,7 +6,10 @@ import pytest
 
 from onnxscript_ext import simplify
 from onnxscript_ext.graphs.models import proto_graphs
-from tests.simplifier.helpers import floats, ints, operators, parse, run, simplified
+from tests.simplifier.support import simplified
+from tests.support.arrays import floats, ints
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import run
 
 ROWS = [{"z": floats(2), "x": floats(t, 2)} for t in (4, 1)]
 SCAN = """(float[2] z, float[T,2] x) => (float[2] s, float[T,2] y) {{ {}
@@ -174,7 +177,7 @@ def test_sequences_get_no_identity_before_it_takes_them(opset):
     text = """(float[2] x) => (seq(float[2]) y, seq(float[2]) z) {
         y = SequenceConstruct (x) z = SequenceConstruct (x) }"""
     result = simplified(parse(text, opset), {"x": floats(2)})
-    assert operators(result)["Identity"] == (opset > 13)
+    assert operator_counts(result)["Identity"] == (opset > 13)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,7 @@ def test_draws_are_not_frozen_or_merged(draw):
 def test_unknown_operators_and_their_bodies_are_left_alone():
     call = "local.Mystery <body = b () => (r) { q = Constant <value_int = 1> () r = Neg (q) }> (k)"
     model = parse(f"() => (float[2] y) {{ u = {call} v = {call} y = Sub (u, v) }}", k=floats(2))
-    assert operators(simplify(model)) == operators(model)
+    assert operator_counts(simplify(model)) == operator_counts(model)
 
 
 def test_functions_are_simplified_for_all_their_calls():

@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.simplifier.helpers import floats, parse, simplified
+from tests.simplifier.support import simplified
 from tests.simplifier.test_bodies import FUNCTION
+from tests.support.arrays import floats
+from tests.support.models import parse
 
 FEEDS = [{"x": floats(b, 32)} for b in (2, 0)]
 CHOOSE = """F <k: int = 0> (a) => (b) { n = Constant <value_int: int = @k> () c = Cast <to = 9> (n)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from onnxscript_ext import simplify
-from tests.simplifier.helpers import operators, parse, run
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import run
 
 
 def scaled(kind, nodes, weight, bias, down, up):
@@ -36,4 +37,4 @@ def test_nothing_underflows(kind, nodes, numbers, x):
 
 
 def test_an_ordinary_scale_goes_into_float16_weights():
-    assert operators(simplify(scaled("float16", AFTER, 0.5, 1, 4, 3)[0])) == {"Conv": 1}
+    assert operator_counts(simplify(scaled("float16", AFTER, 0.5, 1, 4, 3)[0])) == {"Conv": 1}

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.simplifier.helpers import floats, ints, operators, parse, simplified
+from tests.simplifier.support import simplified
+from tests.support.arrays import floats, ints
+from tests.support.models import operator_counts, parse
 
 BOUNDS = st.sampled_from([0, 1, 2, 5, -1, -2, -9, 2**63 - 1, -(2**63)])
 CUTS = st.tuples(BOUNDS, BOUNDS, st.sampled_from([1, 1, 1, 2, -1]))
@@ -18,7 +20,7 @@ def sliced_twice(first, second, size):
     return simplified(parse(text, axis=ints(0), **numbers), *feeds)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=120)
+@settings(max_examples=120)
 @given(CUTS, CUTS, st.sampled_from(["N", "N", 6]))
 def test_two_slices_of_one_axis_keep_their_result(first, second, size):
     sliced_twice(first, second, size)
@@ -36,11 +38,11 @@ def test_two_slices_of_one_axis_keep_their_result(first, second, size):
     ],
 )
 def test_two_slices_of_one_axis_become_one(first, second, size):
-    assert operators(sliced_twice(first, second, size)) == {"Slice": 1}
+    assert operator_counts(sliced_twice(first, second, size)) == {"Slice": 1}
 
 
 def test_a_slice_of_a_strided_slice_may_be_empty():
-    assert "Slice" not in operators(sliced_twice((0, 99, 2), (3, 1, 1), 8))
+    assert "Slice" not in operator_counts(sliced_twice((0, 99, 2), (3, 1, 1), 8))
 
 
 def test_items_of_a_split_sequence_become_slices():

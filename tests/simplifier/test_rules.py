@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.simplifier.helpers import floats, ints, operators, parse, simplified
+from tests.simplifier.support import simplified
+from tests.support.arrays import floats, ints
+from tests.support.models import operator_counts, parse
 
 CONSTANTS = {
     **{f"i{n}": ints(n) for n in range(7)},
@@ -81,7 +83,7 @@ def test_work_that_changes_nothing(text):
 )
 def test_near_misses(text, rank):
     model = model_of(text, rank)
-    assert operators(simplified(model, *FEEDS)) == operators(model)
+    assert operator_counts(simplified(model, *FEEDS)) == operator_counts(model)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +204,7 @@ def test_scales_and_shifts_go_into_a_convolution(layer, shape, bias):
 )
 def test_what_cannot_go_into_a_convolution(text, weights):
     model = convolution(text, **weights)
-    assert operators(simplified(model, IMAGE)) == operators(model)
+    assert operator_counts(simplified(model, IMAGE)) == operator_counts(model)
 
 
 def test_zero_padding_goes_into_a_convolution():

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from onnxscript_ext import Error, simplify
-from tests.simplifier.helpers import assert_same, floats, operators, parse, run, simplified
+from tests.simplifier.support import simplified
+from tests.support.arrays import floats
+from tests.support.comparing import assert_same
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import run
 
 CROP = """(float[B,S] ids, float[B,S] mask) => (float[?,?] y)
     <int64[1] zero = {0}, int64[1] one = {1}> {
@@ -24,7 +28,7 @@ def test_two_axes_of_one_input_may_differ():
 def test_the_items_of_a_sequence_may_differ_from_a_tensor():
     model = parse("""(seq(float[N]) xs, float[N] x) => (float[?] y) <int64 i = {0}> {
         item = SequenceAt (xs, i)  shape = Shape (x)  y = Expand (item, shape) }""")
-    assert "Expand" in operators(simplify(model))
+    assert "Expand" in operator_counts(simplify(model))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +42,7 @@ def test_the_items_of_a_sequence_may_differ_from_a_tensor():
 )
 def test_the_user_can_say_that_they_are_equal(options):
     result = simplify(parse(CROP), **options)
-    assert operators(result) == {"Identity": 1}
+    assert operator_counts(result) == {"Identity": 1}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +56,7 @@ def test_saying_something_else_does_not_tie_them(options):
 def test_an_assumption_holds_for_each_axis_of_the_name():
     model = parse("""(float[N] a, float[N] b) => (bool y) <int64 two = {2}> {
         m = Size (a)  n = Size (b)  p = Greater (m, two)  q = Greater (n, two)  y = And (p, q) }""")
-    assert "Size" not in operators(simplify(model, assume=["N >= 3"]))
+    assert "Size" not in operator_counts(simplify(model, assume=["N >= 3"]))
 
 
 def test_a_tie_of_an_unknown_name_is_refused():
@@ -64,7 +68,7 @@ def test_an_operator_can_prove_that_they_are_equal():
     model = parse("""(float[2,K] a, float[K,2] b) => (float[2,2] y, bool[1] same) {
         y = MatMul (a, b)  m = Shape <start = 1> (a)  n = Shape <end = 1> (b)  same = Equal (m, n)
     }""")
-    assert "Equal" not in operators(simplified(model, {"a": floats(2, 3), "b": floats(3, 2)}))
+    assert "Equal" not in operator_counts(simplified(model, {"a": floats(2, 3), "b": floats(3, 2)}))
 
 
 def test_a_branch_that_is_not_taken_proves_nothing():

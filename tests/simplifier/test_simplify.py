@@ -1,10 +1,7 @@
 """`simplify` as a whole: its arguments, random models, and damaged ones."""
 
 import contextlib
-import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -12,8 +9,10 @@ import onnx_ir as ir
 import pytest
 
 from onnxscript_ext import Error, ShapeError, infer_shapes, optimize, simplify
-from tests.simplifier.helpers import floats, open_session, parse
 from tests.simplifier.random_models import check_seed, random_model
+from tests.support.arrays import floats
+from tests.support.models import parse
+from tests.support.sessions import plain_session
 
 TEXT = "(float[B,2] x) => (float[B,2] y) { dead = Sin (x) a = Cast <to = 1> (x) y = Add (a, w) }"
 
@@ -51,7 +50,7 @@ def test_the_items_of_a_sequence_may_differ_in_a_named_size():
     text = """(seq(float[N]) q) => (int64 y) { a = SequenceAt (q, i) b = SequenceAt (q, j)
         m = Size (a) n = Size (b) y = Sub (n, m) }"""
     result = simplify(parse(text, i=0, j=1))
-    assert open_session(result).run(None, {"q": [floats(2), floats(5)]}) == [3]
+    assert plain_session(result).run(None, {"q": [floats(2), floats(5)]}) == [3]
 
 
 @pytest.mark.parametrize("rewrite", [simplify, optimize])
@@ -59,7 +58,7 @@ def test_a_formula_between_inputs_is_believed_only_from_the_user(rewrite):
     text = """(float[P] past, float["P + 1"] mask) => (int64 y) {
         m = Size (mask) p = Size (past) y = Sub (m, p) }"""
     result = rewrite(parse(text))
-    assert open_session(result).run(None, {"past": floats(2), "mask": floats(6)}) == [4]
+    assert plain_session(result).run(None, {"past": floats(2), "mask": floats(6)}) == [4]
     stated = rewrite(parse(text), inputs={"mask": ["P + 1"]})
     assert "Size" not in [node.op_type for node in stated.graph.node]
 
@@ -70,7 +69,7 @@ def test_a_call_keeps_the_place_of_an_output_that_it_omits():
         <domain: "local", opset_import: ["" : 21]>
         Both (a) => (b, c) { b = Neg (a) c = Abs (a) }""")
     for result in simplify(model), infer_shapes(model):
-        assert np.array_equal(open_session(result).run(None, {"x": floats(2)})[0], -floats(2))
+        assert np.array_equal(plain_session(result).run(None, {"x": floats(2)})[0], -floats(2))
 
 
 def test_a_map_type_is_not_called_damaged():
@@ -126,17 +125,3 @@ def test_damaged_models_get_an_answer_or_our_error():
         with contextlib.suppress(Error):
             answers += bool(simplify(model))
     assert 50 < answers < 300
-
-
-def test_the_same_bytes_under_any_hash_seed():
-    program = """
-import hashlib, onnxscript_ext, tests.simplifier.random_models as models
-results = [onnxscript_ext.simplify(models.random_model(seed)) for seed in range(30)]
-print(hashlib.sha256(b"".join(model.SerializeToString() for model in results)).hexdigest())"""
-    digests = {
-        subprocess.check_output(
-            [sys.executable, "-c", program], env={**os.environ, "PYTHONHASHSEED": seed}
-        )
-        for seed in "12"
-    }
-    assert len(digests) == 1

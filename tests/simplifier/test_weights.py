@@ -10,7 +10,10 @@ import pytest
 
 from onnxscript_ext import load, save, simplify, verify
 from onnxscript_ext.graphs import tensors
-from tests.simplifier.helpers import floats, ints, operators, parse, run, simplified
+from tests.simplifier.support import simplified
+from tests.support.arrays import floats, ints
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import run
 
 HEAD = "(float[B,32] x, int64 n, bool p) => (float[B,32] y)"
 FEEDS = [{"x": floats(2, 32), "n": 2, "p": p} for p in (True, False)]
@@ -110,7 +113,7 @@ def test_quantised_weights_stay_quantised(text, size):
     head = f"(float[B,{size}] x) => (float[B,{size}] y)"
     quantised = (W[:size, :size] * 50).astype(np.int8)
     model = parse(f"{head} {{ {text} y = MatMul (x, w) }}", Q=quantised, s=np.float32(0.1))
-    assert operators(simplified(model, {"x": floats(2, size)})) == operators(model)
+    assert operator_counts(simplified(model, {"x": floats(2, size)})) == operator_counts(model)
 
 
 @pytest.mark.parametrize("ir_version", [3, 10])
@@ -121,7 +124,7 @@ def test_an_initializer_that_is_an_input_stays_overridable(ir_version):
         y = Sum (t, twice, c) }"""
     model = parse(text, ir_version=ir_version, s=ints(2, 3), k=np.float32(1), unused=floats(2))
     result = simplified(model, {"x": floats(6)})
-    assert operators(result) == operators(model)
+    assert operator_counts(result) == operator_counts(model)
     if ir_version > 3:
         simplified(model, {"x": floats(6), "s": ints(3, 2), "k": np.float32(5)})
 
@@ -164,7 +167,7 @@ def test_a_weight_that_no_fold_needs_is_not_read():
 
 def test_a_proto_keeps_references_that_it_cannot_follow(on_disk):
     result = simplify(onnx.load(on_disk, load_external_data=False))
-    assert operators(result)["Transpose"] == 0  # Gemm took it in.
+    assert operator_counts(result)["Transpose"] == 0  # Gemm took it in.
     save(result, other := on_disk.with_name("other.onnx"))
     np.testing.assert_allclose(
         run(onnx.load(other), FEEDS[0]), run(onnx.load(on_disk), FEEDS[0]), atol=1e-4
@@ -183,6 +186,6 @@ def test_the_steps_of_a_fold_are_freed_without_the_collector():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert operators(result) == {"Mul": 1}
+    assert operator_counts(result) == {"Mul": 1}
     assert peak < 6 * weight.nbytes
     assert gc.isenabled()

@@ -12,7 +12,10 @@ from onnxscript import BOOL, FLOAT, INT64, UINT8
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, scan, script, stack, to_source
-from tests.language.support import YES, assert_same, check, f32, i64, runner
+from tests.support.arrays import YES, f32, i64
+from tests.support.comparing import assert_same
+from tests.support.scripts import check
+from tests.support.sessions import runner
 
 K, X, U = i64([7, -7, 1]), f32([-1, 5.5, -0.5]), np.uint8([200, 100, 3])
 MEAN = f32([123, 117, 104])

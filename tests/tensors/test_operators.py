@@ -12,17 +12,10 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT8
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, script
-from tests.language.support import (
-    assert_same,
-    check,
-    check_as_python,
-    examples,
-    f32,
-    i64,
-    rand,
-    refused,
-    runner,
-)
+from tests.support.arrays import f32, i64, rand
+from tests.support.comparing import assert_same
+from tests.support.scripts import check, check_as_python, examples, refused
+from tests.support.sessions import runner
 
 COMMON = ["add", "sub", "mul", "floordiv", "lt", "le", "gt", "ge", "eq", "ne"]
 OPERANDS = {
@@ -133,7 +126,7 @@ items = st.one_of(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=120)
+@settings(max_examples=120)
 @given(st.lists(items, max_size=3), st.none() | st.integers(0, 3), st.booleans(), st.booleans())
 def test_basic_indexing(index, dots, at_run_time, known_rank):
     if dots is not None:

@@ -12,17 +12,11 @@ from onnxscript.onnx_types import tensor_type_registry
 
 from onnxscript_ext import ConversionError, ModelWarning, script, stack
 from onnxscript_ext.tensors.tensor import element_of
-from tests.language.support import (
-    assert_same,
-    check,
-    check_as_python,
-    examples,
-    f32,
-    i64,
-    operators,
-    refused,
-    runner,
-)
+from tests.support.arrays import f32, i64
+from tests.support.comparing import assert_same
+from tests.support.models import operators
+from tests.support.scripts import check, check_as_python, examples, refused
+from tests.support.sessions import runner
 
 K, X, M = i64([7, -8, 2]), f32([-1.5, 2, 0.25]), np.array([True, True, True])
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv]

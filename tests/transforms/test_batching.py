@@ -5,15 +5,9 @@ import pytest
 from onnx import TensorProto
 
 from onnxscript_ext.transforms.vmap.rules import RULES
-from tests.optimizer.support import (
-    Draft,
-    applied,
-    check_every_way,
-    checked,
-    operators,
-    reason,
-    recurrence,
-)
+from tests.optimizer.support import applied, check_every_way, checked, reason
+from tests.support.drafts import Draft, recurrence
+from tests.support.models import operators
 
 INT64 = TensorProto.INT64
 

@@ -5,17 +5,11 @@ import pytest
 
 from onnxscript_ext import optimize
 from onnxscript_ext.runtime.sessions import RunError, Session
-from tests.optimizer.support import (
-    SIZES,
-    Draft,
-    applied,
-    checked,
-    feeds,
-    operators,
-    operators_if_equal,
-    operators_run,
-    reason,
-)
+from tests.optimizer.support import SIZES, applied, checked, operators_if_equal, reason
+from tests.support.arrays import feeds
+from tests.support.drafts import Draft
+from tests.support.models import operators
+from tests.support.sessions import operators_run
 
 ROW = ("B", 4)
 

@@ -5,7 +5,8 @@ import pytest
 
 from onnxscript_ext import Error, simplify, verify
 from onnxscript_ext.errors import ModelWarning
-from tests.simplifier.helpers import floats, ints, parse
+from tests.support.arrays import floats, ints
+from tests.support.models import parse
 
 PRODUCT = "(float[3,3] A, float[3] v) => (float[3] y)"
 ROUNDING = "Rounding alone can explain"

@@ -11,7 +11,8 @@ from onnxscript_ext import Error, script, stack, verify
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.tensors.eager import Eager
 from onnxscript_ext.tensors.tensor import Concrete
-from tests.simplifier.helpers import floats, parse
+from tests.support.arrays import floats
+from tests.support.models import parse
 
 W = floats(3, 3)
 

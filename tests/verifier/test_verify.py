@@ -7,7 +7,8 @@ import pytest
 from onnxscript_ext import Error, save, verify
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.verifier import driver
-from tests.simplifier.helpers import floats, ints, parse
+from tests.support.arrays import floats, ints
+from tests.support.models import parse
 
 HEAD = "(float[B,T] x) => (float[?,?] y)"
 

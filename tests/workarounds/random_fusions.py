@@ -11,9 +11,11 @@ import sys
 import numpy as np
 
 from onnxscript_ext import simplify
-from tests.simplifier.helpers import floats, open_session, parse
 from tests.simplifier.random_models import Writer, broadcasts
-from tests.workarounds.support import cured, default_session
+from tests.support.arrays import floats
+from tests.support.models import parse
+from tests.support.sessions import default_session, plain_session
+from tests.workarounds.support import cured
 
 INPUTS = {"v": (3,), "c": (1, 3, 3, 3), "w": (3, 3, 3), "z": (3, 3), "x": (3, 3)}
 
@@ -244,7 +246,7 @@ def check_seed(seed):
     model, dtype = random_model(seed)
     runs = []
     try:
-        original = open_session(model)
+        original = plain_session(model)
         for index in range(2):
             arrays = {k: floats(*s, seed=ord(k) + index).astype(dtype) for k, s in INPUTS.items()}
             if index:

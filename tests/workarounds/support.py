@@ -1,6 +1,4 @@
-"""Running a model as users do, and curing one as an export does."""
-
-import onnxruntime
+"""Curing a model as an export does."""
 
 from onnxscript_ext.graphs.models import to_proto, working_copy
 from onnxscript_ext.graphs.names import make_names_unique
@@ -8,14 +6,6 @@ from onnxscript_ext.graphs.walk import root_graphs
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.workarounds.driver import apply_workarounds
 from onnxscript_ext.workarounds.site import Root
-
-
-def default_session(model):
-    """A session with all of onnxruntime's rewrites on."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def cured(model):

@@ -7,9 +7,12 @@ import onnx
 import pytest
 
 from onnxscript_ext import optimize, simplify
-from tests.simplifier.helpers import assert_same, floats, ints, operators, parse, run
+from tests.support.arrays import floats, ints
+from tests.support.comparing import assert_same
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import default_session, run
 from tests.workarounds import random_fusions
-from tests.workarounds.support import cured, default_session
+from tests.workarounds.support import cured
 
 HEAD = """(float[3,3] A, float[3,3] B, float[3,3,3] C, float[3] v, double[3,3] D, int64[3] k,
     int64[1,1] nine, int64 n, bool p)"""
@@ -181,13 +184,13 @@ def test_a_faulty_pattern_is_right_once_cured(name):
         result = cure(model)
         onnx.checker.check_model(result, full_check=True)
         assert_same(default_session(result).run(None, FEEDS), expected)
-        assert operators(cure(result)) == operators(result)
+        assert operator_counts(cure(result)) == operator_counts(result)
 
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_pattern_is_left_alone(name):
     model = model_of(*SOUND[name])
-    assert operators(cured(model)) == operators(model)
+    assert operator_counts(cured(model)) == operator_counts(model)
     assert_same(default_session(model).run(None, FEEDS), run(model, FEEDS))
 
 

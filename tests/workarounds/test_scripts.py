@@ -7,8 +7,10 @@ from onnxscript import DOUBLE, FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, scan, script
-from tests.simplifier.helpers import assert_same, floats, operators, parse
-from tests.workarounds.support import default_session
+from tests.support.arrays import floats
+from tests.support.comparing import assert_same
+from tests.support.models import operator_counts, parse
+from tests.support.sessions import default_session
 
 
 def check_everywhere(function, args, expected):
@@ -82,7 +84,7 @@ def test_the_plain_transposed_product_costs_one_node():
     def product(A: FLOAT["M", "N"], v: FLOAT["M"]):
         return A.T @ v
 
-    assert operators(product.to_model_proto()) == {"MatMul": 1}
+    assert operator_counts(product.to_model_proto()) == {"MatMul": 1}
 
 
 @pytest.mark.parametrize("shape", [(3,), (3, 3)])

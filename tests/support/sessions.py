@@ -1,0 +1,52 @@
+"""Running models in onnxruntime directly, so that no code of the package stands in between."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from tests.support.arrays import feeds
+
+
+def default_session(model):
+    """A session as users have it, with all of onnxruntime's rewrites on."""
+    return _session(model)
+
+
+def plain_session(model):
+    """A session that runs the nodes as they are written."""
+    return _session(
+        model, graph_optimization_level=onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    )
+
+
+def run(model, inputs):
+    """The outputs in a plain session, for inputs by name."""
+    return plain_session(model).run(None, {name: np.asarray(v) for name, v in inputs.items()})
+
+
+def runner(model):
+    """A function that runs the model in a default session, on inputs by position."""
+    session = default_session(model)
+    names = [value.name for value in session.get_inputs()]
+    return lambda *args: session.run(None, dict(zip(names, args, strict=True)))
+
+
+def operators_run(model, sizes):
+    """The operators that onnxruntime really runs, which tells the branch that a guard takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = str(Path(folder, "run"))
+        session = _session(model, enable_profiling=True, profile_file_prefix=prefix)
+        session.run(None, feeds(model, sizes))
+        events = json.loads(Path(session.end_profiling()).read_text())
+    return {event["args"]["op_name"] for event in events if event["cat"] == "Node"}
+
+
+def _session(model, **settings):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    for name, setting in settings.items():
+        setattr(options, name, setting)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -2,6 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: example test lint optional benchmarks
 
@@ -18,16 +21,21 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 # The packages without which some tests are skipped.
-optional: $(VENV)/has-interop
+optional: $(VENV)/has-interop $(VENV)/has-openvino
 
 benchmarks: $(VENV)/has-interop $(VENV)/has-peers
 	$(BIN)/python -m benchmarks
 
 $(VENV)/has-package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(PIP_INSTALL) --editable .
+	echo > $@
+
+# OpenVINO needs only NumPy. Its other dependency sends usage data, and an extra cannot omit it.
+$(VENV)/has-openvino: $(VENV)/has-package
+	$(PIP_INSTALL) --no-deps "openvino>=2026.5"
 	echo > $@
 
 $(VENV)/has-%: $(VENV)/has-package
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(PIP_INSTALL) --editable ".[$*]"
 	echo > $@

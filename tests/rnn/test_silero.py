@@ -1,7 +1,4 @@
-"""Trained weights: the LSTM of silero-vad's voice detector, rebuilt and run on a whole signal.
-
-It needs ``pip install --no-deps silero-vad==6.3``.
-"""
+"""Trained weights: the LSTM of silero-vad's voice detector, rebuilt and run on a whole signal."""
 
 import importlib.util
 from pathlib import Path
@@ -18,7 +15,7 @@ from tests.support.arrays import floats
 from tests.support.scripts import check_compiled
 
 RATE, WINDOW, CONTEXT = 16000, 512, 64
-PACKAGE = importlib.util.find_spec("silero_vad")  # Importing it would need torchaudio.
+PACKAGE = importlib.util.find_spec("silero_vad")  # Only its model file is needed.
 
 pytestmark = pytest.mark.skipif(PACKAGE is None, reason="silero-vad is not installed")
 
@@ -28,8 +25,7 @@ def original_with_features():
     model = onnx.load(Path(PACKAGE.origin).parent / "data" / "silero_vad.onnx")
     choice = model.graph.node[-1]
     branches = {attribute.name: attribute.g for attribute in choice.attribute}
-    if choice.op_type != "If" or not branches["then_branch"].initializer:
-        pytest.skip("this release of silero-vad lays its model out differently")
+    assert choice.op_type == "If", "this test knows the layout of silero-vad 6.3"
     for branch in branches.values():  # One for each sampling rate.
         (gemm,) = (n for n in branch.node if n.input[1:] and n.input[1].endswith("rnn.weight_ih"))
         branch.output.append(onnx.helper.make_empty_tensor_value_info(gemm.input[0]))

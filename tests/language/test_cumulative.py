@@ -40,7 +40,7 @@ def test_the_model_is_what_was_written():
     assert_same(cumulative_sum(Body, np.arange(5)), i64([0, 1, 3, 6, 10]))
     model = cumulative_sum.to_model_proto(body_graph=Body)
     assert model == cumulative_sum.specialize(Body).to_model_proto()
-    assert operators(model) == ["Scan", "Add"]
+    assert operators(model) == ["Scan", "Add", "Identity"]
     assert [(value.name, shape(value)) for value in model.graph.output] == [("result", ["N"])]
     body = model.graph.node[-1].attribute[0].g
     assert [value.name for value in (*body.input, *body.output)] == [

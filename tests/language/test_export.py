@@ -119,7 +119,7 @@ def test_a_script_with_tensor_arguments_stays_one_function():
     pairs = examples(reference, (rand(3), -abs(rand(2, 1))))
     model = check(fn, pairs)
     assert [function.name for function in model.functions] == ["leaky"]
-    assert operators(model) == ["leaky", "leaky", "Add"]
+    assert operators(model.graph) == ["leaky", "leaky", "Add"]
     assert not check(fn, pairs, inline=True).functions
 
 

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import importlib.util
 import itertools
-import sys
 import types
 from typing import Optional
 
@@ -16,6 +15,7 @@ from onnxscript import FLOAT, FLOAT16, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ModelWarning, cond, inline, scan, script, stack, while_loop
+from onnxscript_ext.language.statements import helpers
 from onnxscript_ext.tensors.tensor import Tensor
 from tests.support.arrays import f32, i64, rand
 from tests.support.models import operators
@@ -404,8 +404,7 @@ def test_the_module_decides_and_not_the_folder(tmp_path, name, is_converted):
 
 
 def test_a_helper_is_rewritten_once(monkeypatch):
-    helpers, calls = sys.modules["onnxscript_ext.language.helpers"], []
-    real = helpers.compile_rewritten
+    calls, real = [], helpers.compile_rewritten
     monkeypatch.setattr(
         helpers, "compile_rewritten", lambda *a, **k: calls.append(a) or real(*a, **k)
     )
@@ -518,7 +517,7 @@ def test_a_helper_cannot_catch_what_only_one_branch_raises():
 # Copies in place of a Loop
 
 
-@pytest.mark.parametrize("part", ["loops.emit", "loops.has_tensor_work", "carried.Carried.settle"])
+@pytest.mark.parametrize("part", ["emit", "has_tensor_work", "LoopState.settle"])
 def test_an_error_of_the_converters_does_not_unroll_a_loop(monkeypatch, part):
     def broken(*args, **kwargs):
         raise KeyError("planted")
@@ -529,7 +528,7 @@ def test_an_error_of_the_converters_does_not_unroll_a_loop(monkeypatch, part):
             X = X * 0.5
         return X
 
-    monkeypatch.setattr(f"onnxscript_ext.language.flow.{part}", broken)
+    monkeypatch.setattr(f"onnxscript_ext.language.statements.loop_lowering.{part}", broken)
     with refused("KeyError: 'planted'"):
         fn.to_model_proto()
 

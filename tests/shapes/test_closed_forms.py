@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from onnxscript_ext.shapes import infer_shapes
 from tests.shapes.oracle import check, shapes
-from tests.shapes.test_control_flow import model_of
+from tests.shapes.support import model_of
 
 GRID = [{"T": t, "P": p} for t, p in itertools.product([0, 1, 2, 3, 7], [0, 1, 8])]
 # What a step makes of a state {0}. {1} is the other state, and `k` counts in twos.

@@ -7,7 +7,7 @@ from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes import infer_shapes
 from tests.shapes.oracle import make_feeds, shapes
-from tests.shapes.test_control_flow import PRELUDE, branch
+from tests.shapes.support import PRELUDE, branch
 from tests.support.models import parse
 
 SIZES = [{"T": t, "P": p} for t in range(1, 14) for p in (1, 4)]

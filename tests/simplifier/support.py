@@ -9,6 +9,8 @@ from tests.support.comparing import assert_same
 from tests.support.models import operator_counts
 from tests.support.sessions import run
 
+FUNCTION = '<domain: "local", opset_import: ["" : 21, "local" : 1]> '
+
 
 def simplified(model, *feeds, left=None, **options):
     """The simplified model, once all that `simplify` promises is checked.

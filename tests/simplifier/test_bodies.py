@@ -6,7 +6,7 @@ import pytest
 
 from onnxscript_ext import simplify
 from onnxscript_ext.graphs.models import proto_graphs
-from tests.simplifier.support import simplified
+from tests.simplifier.support import FUNCTION, simplified
 from tests.support.arrays import floats, ints
 from tests.support.models import operator_counts, parse
 from tests.support.sessions import run
@@ -15,7 +15,6 @@ ROWS = [{"z": floats(2), "x": floats(t, 2)} for t in (4, 1)]
 SCAN = """(float[2] z, float[T,2] x) => (float[2] s, float[T,2] y) {{ {}
     s, y = Scan (z, x) <num_scan_inputs = 1,
         body = step (float[2] a, float[2] e) => (float[2] o, float[2] r) {{ {} }}> {} }}"""
-FUNCTION = '<domain: "local", opset_import: ["" : 21, "local" : 1]> '
 
 
 @pytest.mark.parametrize(

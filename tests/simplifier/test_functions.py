@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.simplifier.support import simplified
-from tests.simplifier.test_bodies import FUNCTION
+from tests.simplifier.support import FUNCTION, simplified
 from tests.support.arrays import floats
 from tests.support.models import parse
 

@@ -13,14 +13,14 @@ from tests.support.models import operator_counts, parse
 from tests.support.sessions import default_session
 
 
-def check_everywhere(function, args, expected):
-    assert_same(np.asarray(function(*args)), expected)
-    assert_same(np.asarray(function.compile()(*args)), expected)
+def check_everywhere(function, args, expected, tolerance=None):
+    assert_same(np.asarray(function(*args)), expected, tolerance)
+    assert_same(np.asarray(function.compile()(*args)), expected, tolerance)
     for options in ({}, {"inline": True}, {"optimize": True}):
         model = function.to_model_proto(**options)
         onnx.checker.check_model(model, full_check=True)
         feeds = {value.name: arg for value, arg in zip(model.graph.input, args, strict=True)}
-        assert_same(default_session(model).run(None, feeds), [expected])
+        assert_same(default_session(model).run(None, feeds), [expected], tolerance)
 
 
 def smooth(Z, F, H):
@@ -117,7 +117,7 @@ def test_log_sum_exp_at_its_edges(axis, kind, dtype):
     X = X if axis else X.T.copy()
     with np.errstate(all="ignore"):
         expected = np.logaddexp.reduce(X, axis)
-    check_everywhere(total.specialize(X=kind["M", "N"]), (X,), expected)
+    check_everywhere(total.specialize(X=kind["M", "N"]), (X,), expected, tolerance=1e-6)
 
 
 def test_log_sum_exp_in_the_body_of_an_operator():

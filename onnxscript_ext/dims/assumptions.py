@@ -1,4 +1,4 @@
-"""The user's statements about symbols, such as ``H % 32 == 0``."""
+"""Reading and checking the user's statements about symbols, such as ``H % 32 == 0``."""
 
 from __future__ import annotations
 

@@ -25,7 +25,10 @@ _MAX_ARGUMENTS = 64
 
 
 class _Ratio(NamedTuple):
-    """SymPy writes ``floor(H/2 - 1/2)``, so the parts of a formula need not be integers."""
+    """A fraction of two dimensions.
+
+    SymPy writes ``floor(H/2 - 1/2)``, so the parts of a formula need not be integers.
+    """
 
     top: Dim
     bottom: Dim = 1
@@ -141,7 +144,7 @@ def parse_formula(text: str) -> Dim | None:
 
 
 def _tokens(text: str) -> Iterator[_Ratio | str]:
-    """Operands, signs, and openings such as ``(`` and ``max(``."""
+    """Split the text into operands, signs, and openings such as ``(`` and ``max(``."""
     position = 0
     while position < len(text):
         match = _TOKEN.match(text, position)
@@ -165,7 +168,7 @@ def _tokens(text: str) -> Iterator[_Ratio | str]:
 
 
 def _evaluate(tokens: Iterator[_Ratio | str]) -> _Ratio:
-    """Dijkstra's shunting yard."""
+    """Compute the value of the tokens, by Dijkstra's shunting-yard algorithm."""
     values: list[_Ratio] = []
     pending: list[str] = []
     first_arguments: list[int] = []  # For each open parenthesis, where its values start.

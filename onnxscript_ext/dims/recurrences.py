@@ -65,7 +65,7 @@ def closed_forms(
 
 
 def at(dim: Dim, step: Expr, value: Dim) -> Dim:
-    """A formula of ``step`` at one step."""
+    """The value that a formula of ``step`` has at one step."""
     return substitute(dim, {str(step): value})
 
 
@@ -89,7 +89,7 @@ def _guesses(current: Expr, first: Dim, following: Dim, step: Expr) -> Iterator[
 
 
 def _summed(first: Dim, change: Dim, step: Expr) -> Dim:
-    """``first`` plus the changes of all earlier steps, for a change linear in the step."""
+    """The closed form of a number that starts at ``first``, for a change linear in the step."""
     slope, offset = split_linear(change, step.terms[0][0][0])
     return first + step * (2 * offset + slope * (step - 1)) // 2
 

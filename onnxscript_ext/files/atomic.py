@@ -44,7 +44,10 @@ def as_path(path: str | os.PathLike[str]) -> Path:
 
 
 def output_path(path: str | os.PathLike[str]) -> Path:
-    """As `as_path`, but refuses the spelling of a folder, of which Path would make a file's."""
+    """The argument as the Path of a file to write.
+
+    A folder's spelling, such as ``out/``, is refused, because Path would make a file's of it.
+    """
     file = as_path(path)
     if os.path.basename(path) in ("", "."):
         raise Error(f"cannot write {os.fspath(path)}: it is a folder; give the name of a file")

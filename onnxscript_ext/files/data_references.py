@@ -44,7 +44,7 @@ def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def as_reference(tensor: onnx.TensorProto, folder: Path) -> ir.ExternalTensor:
-    """The IR of an external tensor of a model in ``folder``."""
+    """Convert an external tensor of a model in ``folder`` to onnx_ir's form."""
     reference = ir.serde.deserialize_tensor(tensor, folder)
     assert isinstance(reference, ir.ExternalTensor)
     return reference
@@ -59,7 +59,7 @@ def references_in(file: Path) -> dict[Path, list[ir.ExternalTensor]]:
 
 
 def by_file(tensors: Iterable[ir.ExternalTensor]) -> dict[Path, list[ir.ExternalTensor]]:
-    """The tensors, by the real path of their data."""
+    """Group the tensors by the real path of their data."""
     by_spelling = defaultdict(list)
     found: dict[Path, list[ir.ExternalTensor]] = defaultdict(list)
     for tensor in tensors:

@@ -209,15 +209,18 @@ def _named(tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
 def _write_proto(proto: onnx.ModelProto, file: Path) -> None:
     form = format_of(file)
     if form == "onnxtxt":
-        data = _printed(proto, file)
+        data = _as_onnx_text(proto, file)
     else:
         data = onnx.serialization.registry.get(form).serialize_proto(proto)
     with drafted(file) as stream:
         stream.write(data)
 
 
-def _printed(proto: onnx.ModelProto, file: Path) -> bytes:
-    """ONNX's printer leaves out the contents of some tensors, and does not quote every name."""
+def _as_onnx_text(proto: onnx.ModelProto, file: Path) -> bytes:
+    """The model in ONNX's text syntax, or an Error if that text would not read back.
+
+    ONNX's printer leaves out the contents of some tensors, and does not quote every name.
+    """
     with contextlib.suppress(Exception):  # The printer and the parser raise several kinds.
         text = onnx.printer.to_text(proto)
         if onnx.printer.to_text(parse(text.encode(), "onnxtxt")) == text:

@@ -119,7 +119,10 @@ def _constraint(requirement: Requirement) -> Constraint:
 
 
 def _multiples_that_settle(a: Dim, b: Dim) -> tuple[str, ...]:
-    """Sizes that differ only by rounding agree once the symbols are multiples of the divisors."""
+    """The assumptions, such as ``H % 4 == 0``, under which two sizes would be equal.
+
+    Sizes that differ only by rounding agree once the symbols are multiples of the divisors.
+    """
     divisors: dict[str, int] = {}
     for monomial, _ in gap.terms if isinstance(gap := a - b, Expr) else ():
         for atom in monomial:

@@ -42,9 +42,9 @@ SYM_DATA = "pkg.onnx_shape_inference.sym_data"
 
 def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
     """Replace the annotations in a graph and its bodies by what is proved."""
-    withheld = _withheld(inferencer, root)
+    withheld = _values_to_leave_unshaped(inferencer, root)
     results = set() if inferencer.interface.isdisjoint(root.inputs) else set(root.outputs)
-    spell = _speller(inferencer, root)
+    spell = _dimension_writer(inferencer, root)
     for value in (value for graph in all_graphs(root) for value in defined_values(graph)):
         if value in inferencer.interface:
             continue
@@ -67,8 +67,10 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
             value.metadata_props.pop(SYM_DATA, None)
 
 
-def _speller(inferencer: Inferencer, root: ir.Graph) -> Callable[[Dim | None], int | str | None]:
-    """Writes dimensions, in the words of the model's inputs and outputs where they have any."""
+def _dimension_writer(
+    inferencer: Inferencer, root: ir.Graph
+) -> Callable[[Dim | None], int | str | None]:
+    """Make a function that writes a dimension, by the name that an input or output has for it."""
     spellings = {
         parse_dim(dim.value): dim.value
         for value in root.inputs
@@ -95,7 +97,7 @@ def _speller(inferencer: Inferencer, root: ir.Graph) -> Callable[[Dim | None], i
     return spell
 
 
-def _withheld(inferencer: Inferencer, root: ir.Graph) -> set[ir.Value]:
+def _values_to_leave_unshaped(inferencer: Inferencer, root: ir.Graph) -> set[ir.Value]:
     """The values whose shapes would show a runtime that a node cannot run.
 
     onnxruntime refuses a whole model for such a node, even in a branch that is never taken. So

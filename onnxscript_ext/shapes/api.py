@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The public functions of shape inference."""
 
 from __future__ import annotations
 

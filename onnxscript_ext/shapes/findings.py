@@ -17,7 +17,7 @@ Path: TypeAlias = tuple[tuple[ir.Node, str], ...]
 
 @dataclass(frozen=True)
 class Requirement:
-    """The node only runs if the two sizes of at least one pair are equal."""
+    """Records that a node only runs if the two sizes of at least one pair are equal."""
 
     node: ir.Node
     path: Path
@@ -26,7 +26,7 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Failure:
-    """The node cannot run, whatever the symbols stand for."""
+    """Records that a node cannot run, whatever the symbols stand for."""
 
     node: ir.Node
     path: Path

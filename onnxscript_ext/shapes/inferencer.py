@@ -115,7 +115,7 @@ class Inferencer:
         return symbol(name)
 
     def mark(self) -> int:
-        """The present moment, for ``invented_since``."""
+        """Note how many symbols have been made so far, for ``invented_since``."""
         return len(self._invented)
 
     def invented_since(self, mark: int, dim: Dim | None) -> bool:
@@ -129,7 +129,7 @@ class Inferencer:
         return map_dims(type_, lambda dim: None if self.invented_since(mark, dim) else dim)
 
     def vagueness(self, dim: Dim) -> tuple[int, int]:
-        """Sorts equal sizes: numbers, then the user's symbols, then ours from the oldest."""
+        """A key that sorts equal sizes: numbers, the user's symbols, then ours from the oldest."""
         if isinstance(dim, int):
             return -1, 0
         return max(self._invented.get(name, -1) for name in dim.names), dim.length
@@ -242,7 +242,7 @@ class Inferencer:
         return [self._claimed(value) for value in node.outputs]
 
     def _claimed(self, value: ir.Value) -> Type:
-        """The file's word for a value that an unknown operator makes."""
+        """The type that the file declares for an unknown operator's result, as far as trusted."""
         return without_shape(declared_type(value)) if self.strict else self.claims.believed(value)
 
     def _settled(self, type_: Type) -> Type:

@@ -50,7 +50,7 @@ def input_types(
     names = {name for type_ in declared for name in symbols_in(type_)}
     inferencer.reserve(names | replaced)
     if inferencer.strict:
-        declared = _untied(graph, declared, overrides or {})
+        declared = _without_tied_formulas(graph, declared, overrides or {})
     of_tensors = {name for t in declared if not _holds_sequence(t) for name in symbols_in(t)}
 
     types = []
@@ -84,8 +84,13 @@ def input_types(
     return types
 
 
-def _untied(graph: ir.Graph, declared: list[Type], overrides: InputShapes) -> list[Type]:
-    """Exporters declare a mask as `past + 1` and feed a longer one, so that counts as a blank."""
+def _without_tied_formulas(
+    graph: ir.Graph, declared: list[Type], overrides: InputShapes
+) -> list[Type]:
+    """Blank each declared formula that shares a symbol with another size of the inputs.
+
+    Exporters declare a mask as `past + 1`, and then feed a longer one.
+    """
     uses = Counter(name for t in declared for dim in dims_of(t) for name in symbols_of(dim))
 
     def untie(dim: Dim) -> Dim | None:

@@ -79,7 +79,7 @@ class Op(TypedNode):
 
     @property
     def facts(self) -> Facts:
-        """Compares sizes under all that is assumed at this node."""
+        """What is assumed at this node, with the methods that compare sizes under it."""
         return self.inferencer.facts
 
     def fail(self, problem: str, *, is_certain: bool = False) -> NoReturn:
@@ -89,7 +89,7 @@ class Op(TypedNode):
         raise CannotRun(Failure(self.node, self.inferencer.path, reason, is_certain))
 
     def require(self, problem: str, *pairs: tuple[Dim, Dim]) -> None:
-        """The node only runs if the sizes of some pair are equal: fail, or note the constraint."""
+        """Require the sizes of at least one pair to be equal: fail, or note a constraint."""
         answers = [self.facts.equal(a, b) for a, b in pairs]
         if True in answers:
             return
@@ -99,7 +99,7 @@ class Op(TypedNode):
         self.inferencer.findings.append(Requirement(self.node, self.inferencer.path, possible))
 
     def same(self, a: Dim, b: Dim, what: str = "the sizes") -> Dim:
-        """The better known of two sizes that must be equal."""
+        """Require two sizes to be equal, and give the better known of them."""
         if a == b:
             return a
         self.require(f"{what} {a} and {b} differ", (a, b))

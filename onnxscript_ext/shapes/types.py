@@ -1,4 +1,4 @@
-"""What is known about a value. ``None`` always means unknown."""
+"""The types of values, as far as they are known. ``None`` always means unknown."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ INTEGER_RANGES: dict[ir.DataType | None, range] = {
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """A tensor. ``data`` holds the flat contents of a small one of integers or booleans."""
+    """The type of a tensor. ``data`` holds the flat contents of a small integer or boolean one."""
 
     dtype: ir.DataType | None
     shape: Dims | None
@@ -57,7 +57,7 @@ class TensorType:
 
 @dataclass(frozen=True, slots=True)
 class SequenceType:
-    """A sequence.
+    """The type of a sequence.
 
     ``element`` holds for every item, so a dimension on which the items differ is None there.
     ``items`` has the type of each, and ``totals`` the sum of their sizes along each axis.
@@ -74,7 +74,7 @@ class SequenceType:
 
 @dataclass(frozen=True, slots=True)
 class OptionalType:
-    """A value that may be absent. ``present`` says whether it is there."""
+    """The type of a value that may be absent. ``present`` says whether it is there."""
 
     element: Type | None
     present: bool | None = None
@@ -116,7 +116,7 @@ def is_small(shape: Dims | None) -> bool:
 
 
 def format_dims(dims: Dims) -> str:
-    """As in ``[B,?,64]``."""
+    """Write a shape as text, as in ``[B,?,64]``."""
     return "[" + ",".join("?" if dim is None else str(dim) for dim in dims) + "]"
 
 
@@ -126,7 +126,7 @@ def join(a: Type, b: Type) -> Type:
 
 
 def join_by(a: Type, b: Type, settle: Callable[[Dim, Dim], Dim | None]) -> Type:
-    """``join``, where ``settle`` is asked about each pair of dimensions that differ."""
+    """Join two types as ``join`` does, asking ``settle`` about each pair of sizes that differ."""
 
     def one(x: Dim | None, y: Dim | None) -> Dim | None:
         return None if x is None or y is None else x if x == y else settle(x, y)
@@ -158,7 +158,7 @@ def join_by(a: Type, b: Type, settle: Callable[[Dim, Dim], Dim | None]) -> Type:
 
 
 def _like_if_empty(sequence: SequenceType, other: SequenceType) -> SequenceType:
-    """Anything holds of all the items of an empty sequence."""
+    """Give an empty sequence the item type of the other, so that joining them loses nothing."""
     if sequence.length != 0 or other.length == 0:
         return sequence
     totals = None if other.totals is None else (0,) * len(other.totals)
@@ -202,7 +202,7 @@ def without_contents(type_: Type) -> Type:
 
 
 def without_shape(type_: Type) -> Type:
-    """Only the kind of value and its element type."""
+    """The type with only its kind of value and its element type."""
     if isinstance(type_, TensorType):
         return TensorType(type_.dtype, None)
     return type(type_)(type_.element and without_shape(type_.element))

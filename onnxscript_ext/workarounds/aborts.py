@@ -28,7 +28,10 @@ _NEVER_EMPTY = {"GRU": (0, 1, 2), "LSTM": (1,)}  # Axes of the first input.
 
 
 def would_abort(op_type: str, feeds: Mapping[str, Any]) -> bool:
-    """Whether an operator of `REASONS` would, on inputs that are named by their positions."""
+    """Whether an operator of `REASONS` would end the process on these inputs.
+
+    The inputs are named by their positions.
+    """
     first, second = feeds.get("0"), feeds.get("1")
     if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
         return False
@@ -53,7 +56,10 @@ def add_guard(node: ir.Node) -> ir.Node | None:
 
 
 class _Guard:
-    """The node's first input is made to depend on the check, so that the check runs first."""
+    """Builds the nodes that raise an error before a node could end the process.
+
+    The node's first input is made to depend on the check, so that the check runs first.
+    """
 
     def __init__(self, node: ir.Node) -> None:
         self._node, self._numbers = node, itertools.count()

@@ -28,7 +28,10 @@ _MERGED_WITH = {
 
 
 def transposed_matrix_times_vector(site: Site) -> bool:
-    """MatMul absorbs a Transpose on its left, and then ignores it if a vector is on its right."""
+    """Cure the product of a transposed matrix and a vector.
+
+    MatMul absorbs a Transpose on its left, and then ignores it if a vector is on its right.
+    """
     matrix, vector = site.node.inputs
     assert matrix is not None and vector is not None
     left, right = site.type_of(matrix), site.type_of(vector)
@@ -60,7 +63,7 @@ def _declare_as_column(column: ir.Value, flat: ir.Value) -> ir.Value:
 
 
 def product_with_reciprocal(site: Site) -> bool:
-    """``x * (1 / d)`` becomes ``x / d``.
+    """Keep onnxruntime from turning ``x * (1 / d)`` into ``x / d`` where that does harm.
 
     That is wrong for integers, and drops the axes of the 1. It also forgets that ``x`` is read, so
     the model does not load if another rewrite then removes the node that makes ``x``.
@@ -80,7 +83,10 @@ def product_with_reciprocal(site: Site) -> bool:
 
 
 def padding_of_removed_node(site: Site) -> bool:
-    """A Pad is merged into a Conv or a pool, which also forgets that its input is read."""
+    """Keep a Pad apart from a Conv or a pool, if the node before the Pad may be removed.
+
+    When onnxruntime merges them, it forgets that the Pad's input is read.
+    """
     pads = site.sources.makers(site.operand(0), "Pad")
     return any(_may_be_removed(pad.inputs[0], site) for pad in pads) and site.separate(0)
 
@@ -118,7 +124,10 @@ def _may_join_conv(node: ir.Node, site: Site) -> bool:
 
 
 def gelu_with_shared_half(site: Site) -> bool:
-    """``0.5 * x * (1 + tanh(...))`` becomes one node, even if ``0.5 * x`` has another reader."""
+    """Keep a GELU from being fused if its ``0.5 * x`` has another reader.
+
+    onnxruntime would make one node of ``0.5 * x * (1 + tanh(...))``, and the model would not load.
+    """
     sources = site.sources
 
     def is_half(node: ir.Node) -> bool:
@@ -140,20 +149,29 @@ def gelu_with_shared_half(site: Site) -> bool:
 
 
 def clip_after_relu(site: Site) -> bool:
-    """Relu is merged into a Clip, by code that raises unless the lower bound is a short float."""
+    """Keep a Relu apart from the Clip after it, for the types on which merging them fails.
+
+    Relu is merged into a Clip, by code that raises unless the lower bound is a short float.
+    """
     if site.operand(1) is None or site.type_of(site.operand(0)).dtype in (_FLOAT, _FLOAT16):
         return False
     return bool(site.sources.makers(site.operand(0), "Relu")) and site.separate(0)
 
 
 def reshaped_shape(site: Site) -> bool:
-    """A chain of Reshapes is merged even where one makes the shape or the axes of the next."""
+    """Keep a Reshape apart from another that makes its shape or its axes.
+
+    onnxruntime would merge the two as if they were a chain.
+    """
     makers = site.sources.makers(site.operand(1), "Reshape", also="Squeeze Unsqueeze")
     return bool(makers) and site.separate(1)
 
 
 def expansion_to_nothing(site: Site) -> bool:
-    """An Expand that only takes an axis from 1 to 0 is removed, so that axis is emptied first."""
+    """Empty an axis with a Slice before an Expand takes it from 1 to 0.
+
+    onnxruntime removes an Expand that does only that.
+    """
     data, result = site.type_of(site.operand(0)), site.type_of(site.node.outputs[0])
     if data.shape is None or result.shape is None or data.rank != result.rank:
         return False
@@ -172,7 +190,10 @@ def expansion_to_nothing(site: Site) -> bool:
 
 
 def gather_of_range(site: Site) -> bool:
-    """Gather at a Range becomes a Slice, in which a negative bound means something else."""
+    """Keep a Gather apart from a Range whose bounds or step may be negative.
+
+    Gather at a Range becomes a Slice, in which a negative bound means something else.
+    """
     for maker in site.sources.makers(site.operand(1), "Range"):
         start, limit, step = (site.type_of(value).scalar for value in maker.inputs)
         at_most = site.root.inferencer.less_equal
@@ -182,7 +203,10 @@ def gather_of_range(site: Site) -> bool:
 
 
 def transposed_pad_with_axes(site: Site) -> bool:
-    """A Transpose is moved through Pad as if the amounts were for all axes, in order."""
+    """Give amounts for all axes to a Pad that has ``axes`` and reads a transposed tensor.
+
+    A Transpose is moved through Pad as if the amounts were for all axes, in order.
+    """
     data, axes = site.operand(0), site.operand(3)
     if data is None or axes is None or not site.sources.may_be_transposed(data):
         return False

@@ -17,7 +17,9 @@ _MORE_THAN_ANY_LOG_COUNT = 64  # A log-sum-exp exceeds the maximum by at most lo
 
 
 def log_sum_exp_beside_infinity(site: Site) -> bool:
-    """ReduceLogSumExp underflows if its first element is -inf: ``[-inf, -200]`` gives -inf.
+    """Make ReduceLogSumExp right for inputs that hold -inf.
+
+    ReduceLogSumExp underflows if its first element is -inf: ``[-inf, -200]`` gives -inf.
 
     So -inf is raised to the lowest finite number. A bound from the true maximum then restores the
     result where all elements are -inf.
@@ -60,7 +62,7 @@ def _has_floor(site: Site) -> bool:
 
 
 def unnamed_output(site: Site) -> bool:
-    """An output of Loop, Scan or If that has no name ends the process."""
+    """Name each output of a Loop, Scan or If, because one with no name ends the process."""
     unnamed = [value for value in site.node.outputs if not value.name]
     for value in unnamed:
         value.name = site.root.fresh_name("unused")
@@ -68,7 +70,10 @@ def unnamed_output(site: Site) -> bool:
 
 
 def scalar_for_vector(site: Site) -> bool:
-    """A scalar where a list of axes or sizes belongs passes the checker, and fails when run."""
+    """Turn a scalar into a vector where a list of axes or sizes belongs.
+
+    The scalar passes ONNX's checker, and fails when the model runs.
+    """
     cured = False
     for index, _ in VECTORS[site.node.op_type]:
         value = site.operand(index)

@@ -13,7 +13,10 @@ from onnxscript_ext.workarounds.site import Site
 
 
 def near_layer_normalization(site: Site) -> bool:
-    """``d / sqrt(mean(d ** p) + e)`` becomes a layer normalisation, with too few checks."""
+    """Keep what only resembles a layer normalisation from being fused into one.
+
+    ``d / sqrt(mean(d ** p) + e)`` becomes a layer normalisation, with too few checks.
+    """
     makers = site.sources.makers
     for index in (1, 0):
         patterns = [
@@ -80,7 +83,10 @@ def _has_scale_then_bias(site: Site) -> bool:
 
 
 def normalization_of_sum(site: Site) -> bool:
-    """LayerNormalization absorbs an Add, and then normalises the last axis alone."""
+    """Keep a LayerNormalization over several axes apart from the Add before it.
+
+    LayerNormalization absorbs an Add, and then normalises the last axis alone.
+    """
     axis, rank = site.node.attributes.get("axis"), site.type_of(site.operand(0)).rank
     if axis is None or axis.value in (-1, (rank or 0) - 1):
         return False

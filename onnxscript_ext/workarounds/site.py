@@ -70,7 +70,7 @@ class Site:
         return declare(value, tensor.dtype, tensor.shape.numpy())
 
     def on_axis(self, op_type: str, value: ir.Value, axis: int) -> ir.Value:
-        """Squeeze or Unsqueeze, as this opset spells it."""
+        """Add a Squeeze or an Unsqueeze of one axis, as this opset spells it."""
         if self.opset < _AXES_AS_INPUT_SINCE:
             return self.emit(op_type, value, attributes={"axes": [axis]})
         return self.emit(op_type, value, self.constant([axis]))

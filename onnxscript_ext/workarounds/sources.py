@@ -1,4 +1,4 @@
-"""Where a value may come from, once onnxruntime has tidied the model.
+"""Finding the nodes that a value may come from, once onnxruntime has tidied the model.
 
 Before it fuses anything, it expands calls, replaces an If on a constant by one arm, removes nodes
 that change nothing and moves Transposes. So nodes that are far apart in a file can become

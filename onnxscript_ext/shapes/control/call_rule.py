@@ -113,7 +113,7 @@ class Calls:
 
     @contextlib.contextmanager
     def entering(self, body: ir.Graph) -> Iterator[None]:
-        """Wraps the inference of any body; acts if it is one that calls share."""
+        """Wrap the inference of a body. This does nothing unless several calls share the body."""
         if body not in self._shared:
             yield
             return

@@ -1,4 +1,4 @@
-"""If: decided from shapes where it can be, else joined under its condition."""
+"""The shape rule of If: take one branch if shapes decide it, and else join the two."""
 
 from __future__ import annotations
 

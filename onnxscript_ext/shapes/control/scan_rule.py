@@ -1,4 +1,4 @@
-"""Scan, and what it has in common with Loop."""
+"""The shape rule of Scan, and the parts of it that Loop's rule shares."""
 
 from __future__ import annotations
 

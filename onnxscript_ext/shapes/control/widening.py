@@ -22,7 +22,7 @@ Slot: TypeAlias = tuple[Literal["shape", "data", "length", "totals"], int]
 
 
 def slots_of(type_: Type) -> dict[Slot, Dim | None]:
-    """The numbers that describe a value."""
+    """The sizes, elements and lengths in a type, each under a key that says where it is."""
     slots: dict[Slot, Dim | None] = {}
     if isinstance(type_, TensorType):
         slots.update((("shape", k), dim) for k, dim in enumerate(type_.shape or ()))

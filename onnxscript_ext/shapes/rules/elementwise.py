@@ -153,7 +153,7 @@ def _where(op: Op, condition: _Element | Relation, a: _Element, b: _Element) -> 
     return op.facts.either(condition, a, b)
 
 
-def _tests(op: Op, truths: Elements) -> Elements:
+def _condition_elements(op: Op, truths: Elements) -> Elements:
     """Where's condition, with what an open element means, if that can be told."""
     node = None if op.node.inputs[0] is None else op.node.inputs[0].producer()
     meanings = [meaning(op.inferencer, op.node.inputs[0])] * truths.size
@@ -217,7 +217,7 @@ def broadcasting(op: Op) -> Type:
     if dtype not in INTEGER_RANGES or any(operand is None for operand in operands):
         return op.tensor(shape)
     if op.node.op_type == "Where" and operands[0] is not None:
-        operands[0] = _tests(op, operands[0])
+        operands[0] = _condition_elements(op, operands[0])
     columns = [
         flat(operand if operand.shape == sizes else np.broadcast_to(operand, sizes))
         for operand in operands

@@ -54,7 +54,10 @@ def gather_elements(op: Op) -> Type:
 
 @rule("Scatter ScatterElements ScatterND")
 def scatter(op: Op) -> Type:
-    """Contents are followed for a vector, which is how exporters write ``sizes[k] = n``."""
+    """Give the result the data's shape, and follow the contents if it is a small vector.
+
+    That is how exporters write ``sizes[k] = n``.
+    """
     shape, places, updates = op.input(0).shape, constants(op.input(1).data), op.input(2).data
     elements = op.elements(0) if op.input(0).rank == 1 else None
     if elements is None or places is None or updates is None or len(places) != len(updates):

@@ -36,7 +36,10 @@ def parse_inputs(texts: Iterable[str], ranks: Mapping[str, int | None]) -> dict[
 
 
 def _split_name(text: str, names: Collection[str]) -> tuple[str, str]:
-    """Names may hold colons and equals signs, so the model's own are tried first."""
+    """Split the text of ``--input`` into the input's name and its sizes.
+
+    Names may hold colons and equals signs, so the model's own are tried first.
+    """
     for name in sorted(names, key=len, reverse=True):
         rest = text.removeprefix(name).lstrip()
         if text.startswith(name) and rest.startswith(("=", ":", "[")):

@@ -64,7 +64,7 @@ def bound(
 
 @contextlib.contextmanager
 def _running(file: Path) -> Iterator[None]:
-    """What the user's code prints is not our output, and what it raises is one message."""
+    """Send what the user's code prints to stderr, and turn what it raises into one message."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
@@ -81,7 +81,7 @@ def _running(file: Path) -> Iterator[None]:
 
 
 def _run(file: Path) -> types.ModuleType:
-    """As Python would run the file, but not as ``__main__``, and leaving no cache beside it."""
+    """Run the file as Python would, but not as ``__main__``, and leave no cache beside it."""
     try:
         source = file.read_bytes()
     except FileNotFoundError:

@@ -28,7 +28,10 @@ from onnxscript_ext.tensors.tracer import Tracer
 
 
 class ScanState(LoopState):
-    """``broadcasts`` lets a tensor start smaller, as a number always may."""
+    """The state of a Scan, whose shapes must be the same at every step.
+
+    ``broadcasts`` lets a tensor start smaller, as a number always may.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class ScanState(LoopState):
         self._probed: set[trees.Path] = set()
 
     def _vary(self, slot: Slot, axes: list[int] | None) -> None:
-        """No size can."""
+        """Do nothing, because no size of a Scan's state may vary."""
 
     def _loosen(self, trial: Any, error: TypeMismatch) -> bool:
         numbers = [s for s in self.slots.values() if s.given.kind is not Kind.TENSOR]

@@ -58,7 +58,7 @@ def check_operands(cell: Any, h: Any, x: Any) -> None:
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    """From a dtype of NumPy or of a tensor, or from a type such as ``FLOAT``."""
+    """NumPy's dtype for a dtype of NumPy or of a tensor, or for a type such as ``FLOAT``."""
     code: Any = getattr(dtype, "dtype", None)
     try:
         found: np.dtype[Any] = np.dtype(code.numpy() if hasattr(code, "numpy") else dtype)

@@ -45,7 +45,10 @@ def from_torch(module: Any, *, initial_state: bool = False, lengths: bool = Fals
     rnn = Stacked(*(cells if directions == 1 else map(Bidirectional, cells[::2], cells[1::2])))
 
     def run(input: Any, state: Any, lengths: Any) -> tuple[Any, list[Any]]:
-        """PyTorch has a row of state for each cell, where the layers have a nesting."""
+        """Run the layers, converting the state from and to PyTorch's form.
+
+        PyTorch has a row of state for each cell, where the layers have a nesting.
+        """
         if state is not None:
             state = _rows(state, len(cells))
             state = state if directions == 1 else list(zip(state[::2], state[1::2], strict=True))

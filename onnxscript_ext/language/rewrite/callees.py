@@ -19,7 +19,7 @@ _TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 
 
 class Callees:
-    """Answers for the calls in one function, by what its free names hold now."""
+    """Answers questions about a function's calls, going by what its free names hold now."""
 
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__

@@ -29,13 +29,13 @@ class Rewritten:
 def compile_rewritten(
     source: Source, callees: Callees, *, is_helper: bool = False
 ) -> Rewritten | None:
-    """None if the lines turn out not to hold the function."""
+    """Rewrite and compile a function. None if the lines turn out not to hold it."""
     tree = source.parse()
     if tree is None:
         return None
     original, text = source.code, source.text(tree)
     returns = [s.value for s in statements_in(tree.body) if isinstance(s, ast.Return)]
-    returned = _agreed([_names(value) for value in returns])
+    returned = _common_names([_names(value) for value in returns])
     rewrite_function(tree, RewriteOptions(callees, is_helper, may_yield="yield" in text))
     flags = original.co_flags & __future__.annotations.compiler_flag
     module = compile(_enclosed(tree, original), original.co_filename, "exec", flags, True)
@@ -49,15 +49,15 @@ def _names(value: ast.expr | None) -> Any:
     return value.id if isinstance(value, ast.Name) else None
 
 
-def _agreed(candidates: list[Any]) -> Any:
+def _common_names(candidates: list[Any]) -> Any:
     """The names on which every `return` agrees."""
     if all(isinstance(c, tuple) for c in candidates) and len(set(map(len, candidates))) == 1:
-        return tuple(_agreed(list(column)) for column in zip(*candidates, strict=True))
+        return tuple(_common_names(list(column)) for column in zip(*candidates, strict=True))
     return candidates[0] if len(set(candidates)) == 1 else None
 
 
 def _enclosed(tree: ast.FunctionDef, original: CodeType) -> ast.Module:
-    """The function inside one that binds its free variables, and in its class if that matters."""
+    """Wrap the function in one that binds its free variables, and in its class if that matters."""
     where = at(tree)
     definition: ast.stmt = ast.FunctionDef(_FUNCTION, tree.args, tree.body, [], **where)
     names = {n for code in nested_codes(original) for n in _names_in(code)}
@@ -76,7 +76,7 @@ def _names_in(code: CodeType) -> tuple[str, ...]:
 
 
 def _renamed(code: CodeType, owner: CodeType) -> CodeType:
-    """Blocks take the name of their function, so that tracebacks and debuggers show that."""
+    """Give blocks the name of their function, so that tracebacks and debuggers show that."""
     if not code.co_name.startswith(PREFIX):
         owner = code
     constants = tuple(_renamed(c, owner) if isinstance(c, CodeType) else c for c in code.co_consts)

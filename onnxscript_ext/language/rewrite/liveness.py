@@ -103,7 +103,7 @@ class Liveness:
             live |= effects.reads
 
     def _reached(self, statement: ast.stmt, live_out: set[str]) -> None:
-        """For a subclass that wants to know what is read after each statement."""
+        """Do nothing. A subclass overrides this to learn what is read after each statement."""
 
     def _among(self, effects: Effects, live: set[str]) -> tuple[str, ...]:
         return tuple(name for name in effects.assigns if name in live or name in self._always)

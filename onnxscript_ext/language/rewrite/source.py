@@ -62,7 +62,10 @@ class Source:
         yield len(self.lines)
 
     def _parse_lambda(self) -> ast.FunctionDef | None:
-        """Lambdas on one line are told apart by the columns of their instructions."""
+        """Parse the lambda as a function definition.
+
+        Lambdas on one line are told apart by the columns of their instructions.
+        """
         spans = [
             ((line, column), (end_line, end_column))
             for line, end_line, column, end_column in self.code.co_positions()
@@ -103,7 +106,10 @@ def parse_text(text: str) -> ast.Module | None:
 
 
 def find_source(function: FunctionType) -> Source | None:
-    """None for code from standard input or `exec`, and if the file has changed since."""
+    """Find the lines of the file that defines the function.
+
+    Gives None for code from standard input or `exec`, and if the file has changed since.
+    """
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)

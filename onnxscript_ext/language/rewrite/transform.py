@@ -1,4 +1,4 @@
-"""The rewrite itself.
+"""Rewriting a syntax tree, so that its branches, loops and calls go through our hooks.
 
 Each branch and loop body becomes a nested function that declares what it assigns `nonlocal`.
 So the hook that gets it can call it as often as it likes, and reach the variables in its cells.
@@ -201,7 +201,10 @@ class _Rewriter:
         return node
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
-        """A pattern cannot hold a call, so each class in one is reached through a variable."""
+        """Rewrite a `match`, so that its subject and its class patterns go through hooks.
+
+        A pattern cannot hold a call, so each class in one is reached through a variable.
+        """
         patterns = (part for case in node.cases for part in ast.walk(case.pattern))
         before: list[ast.stmt] = []
         for pattern in [part for part in patterns if isinstance(part, ast.MatchClass)]:
@@ -220,7 +223,7 @@ class _Rewriter:
     # Conditions
 
     def _test(self, node: ast.expr) -> ast.expr:
-        """An expression of which only the truth matters, so its operands may differ in type."""
+        """Rewrite a condition. Only its truth matters, so its operands may differ in type."""
         if isinstance(node, ast.BoolOp) and _movable(*node.values[1:]):
             return self._short_circuit(node, [self._test(value) for value in node.values])
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
@@ -389,7 +392,7 @@ class _Rewriter:
 
 
 class _ExpressionRewriter(_Rewriter):
-    """Leaves control flow to Python, as a generator needs."""
+    """Rewrites only expressions, and leaves control flow to Python, as a generator needs."""
 
     def visit(self, node: Any) -> Any:
         return self.visit_parts(node) if isinstance(node, _NEED_BLOCKS) else super().visit(node)

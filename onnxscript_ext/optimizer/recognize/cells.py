@@ -58,7 +58,7 @@ class Recognizer:
         self._steps, self._given = steps, given
 
     def cell(self, state: StateValue) -> RecognizedCell:
-        """The cell whose hidden state this is. Raises ``Declined``."""
+        """Recognise the cell whose hidden state this is, or raise ``Declined``."""
         mask, new = self._update(state)
         (monomial, coefficient), *others = new if new.terms else [(frozenset[Factor](), 0.0)]
         if others:

@@ -33,7 +33,7 @@ class WeightBlock:
 
 @dataclass(frozen=True)
 class Product:
-    """``source @ block``."""
+    """The matrix product ``source @ block``."""
 
     source: Monomial
     block: WeightBlock
@@ -62,7 +62,7 @@ class Polynomial:
 
     @classmethod
     def of(cls, *atoms: Factor, times: float = 1.0) -> Polynomial:
-        """One term. Without atoms, a number."""
+        """The polynomial of one term: ``times`` the product of the atoms."""
         return cls([(frozenset(atoms), times)])
 
     def __iter__(self) -> Iterator[tuple[Monomial, float]]:

@@ -107,7 +107,7 @@ class Reader:
         return require(rule, f"it uses {node.op_type}")(self, node, value, columns)
 
     def _operand(self, operand: ir.Value, result: ir.Value, columns: range) -> Polynomial:
-        """An input of an elementwise operator."""
+        """The polynomial of an input of an elementwise operator."""
         if operand not in self._steps.varying:
             number = self._context.uniform(operand)
             if number is not None and self.rows(operand) in (1, self.rows(result)):
@@ -173,7 +173,7 @@ class Reader:
         raise Declined("a gate spans several inputs of a Concat")
 
     def _project(self, source: ir.Value, block: WeightBlock) -> Polynomial:
-        """``source @ block``."""
+        """The polynomial of ``source @ block``."""
         require(block.weight not in self._steps.varying, "it multiplies two varying matrices")
         self.rows(source)
         if source in self._given:
@@ -227,7 +227,10 @@ class Reader:
         return range(self.width(value))
 
     def _one_step(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
-        """An LSTM operator that runs one step, which is how TorchScript exports ``LSTMCell``."""
+        """The polynomial of an LSTM operator that runs one step.
+
+        That is how TorchScript exports ``LSTMCell``.
+        """
         x, w, r, bias, lengths, h, c, peepholes = (*node.inputs, *[None] * 5)[:8]
         plain = {"hidden_size": self.width(value), "direction": "forward"}
         usual = all(a.value == plain.get(name, 0) for name, a in node.attributes.items())

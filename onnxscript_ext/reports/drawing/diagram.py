@@ -55,7 +55,7 @@ _SHADES = ("#f6f8fa", "#ffffff")
 def to_dot(
     graph: ir.Graph, shapes: Shapes, depth: int | None, shape_nodes: bool
 ) -> tuple[str, int]:
-    """The text, and the number of nodes that are folded away."""
+    """Write the drawing as DOT text. Also gives the number of nodes that are folded away."""
     formulas = {} if shape_nodes else _formulas(shapes)
     nesting = Nesting(graph, formulas.keys())
     diagram = _Diagram(
@@ -77,7 +77,7 @@ def _formulas(shapes: Shapes) -> dict[ir.Value, str]:
 
 
 def _text(text: object, *, size: int = 0, colour: str = "") -> str:
-    """Markup for one line. Graphviz gives meaning to backslashes, too."""
+    """Write one line of text as markup. Backslashes are escaped too, as Graphviz reads them."""
     safe = html.escape(shortened(text, _WIDTH)).replace("\\", "\\\\") or " "
     return f'<font point-size="{size or 9}" color="{colour or _GREY}">{safe}</font>'
 
@@ -214,7 +214,7 @@ class _Diagram:
         if (loop := view_loop(node)) is not None:
             self._loop(frame, loop, level + 1)
         else:
-            self._holder(frame, node, level + 1)
+            self._node_with_bodies(frame, node, level + 1)
         canvas.subgraph(frame)
 
     def _operator(self, canvas: graphviz.Digraph, node: ir.Node) -> str:
@@ -273,8 +273,8 @@ class _Diagram:
         _align(frame, [self._homes[value] for value in loop.node.outputs])
         self._members(frame, self._nesting.members(body), level)
 
-    def _holder(self, frame: graphviz.Digraph, node: ir.Node, level: int) -> None:
-        """An If, a SequenceMap, or any other node with bodies."""
+    def _node_with_bodies(self, frame: graphviz.Digraph, node: ir.Node, level: int) -> None:
+        """Draw an If, a SequenceMap, or any other node with bodies."""
         head = self._operator(frame, node)
         results = [self._box(frame, _PORT, value.name or "") for value in node.outputs]
         self._homes.update(zip(node.outputs, results, strict=True))
@@ -319,7 +319,7 @@ def _along(verb: str, part: ScannedInput | StackedOutput) -> list[str]:
 
 
 def _attribute(attribute: ir.Attr) -> str:
-    """Blank for a tensor or a graph."""
+    """Write an attribute as ``name=value``, or as nothing if it is a tensor or a graph."""
     value = attribute.value
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, int | float | str) for item in items):

@@ -49,7 +49,10 @@ class Nesting:
                 self._left_out.add(node)
 
     def members(self, graph: ir.Graph) -> list[ir.Node | Group]:
-        """The graph's own boxes. Exporters name nodes by module: /layer.0/attention/Add."""
+        """The graph's nodes, grouped by call or by module.
+
+        Exporters name nodes by module, as in /layer.0/attention/Add.
+        """
         nodes = [node for node in graph if node not in self._left_out]
 
         def path(node: ir.Node) -> list[ExpandedCall | str]:

@@ -40,22 +40,22 @@ def _matmul(op: Sized) -> Dim:
 
 
 def _conv(weights: int) -> MacCounter:
-    """Each output element sums over one filter."""
+    """Count a convolution, in which each output element sums over one filter."""
     return lambda op: product(op.output()) * product(op.shape(weights)[1:])
 
 
 def _conv_transpose(op: Sized) -> Dim:
-    """Each input element is spread by one filter."""
+    """Count a transposed convolution, in which each input element is spread by one filter."""
     return product(op.shape(0)) * product(op.shape(1)[1:])
 
 
 def _recurrent(op: Sized) -> Dim:
-    """Each weight is used once for each step of each sample."""
+    """Count a recurrent layer, which uses each weight once for each step of each sample."""
     return product(op.shape(0)[:2]) * (product(op.shape(1)) + product(op.shape(2)))
 
 
 def _einsum(op: Sized) -> Dim:
-    """Operands are contracted from the left, each letter as soon as nothing else needs it."""
+    """Count an Einsum, contracted from the left, each letter as soon as nothing else needs it."""
     equation = "".join(op.string("equation", "").split())
     sources, arrow, target = equation.replace("...", "*").partition("->")
     if not arrow:
@@ -84,7 +84,7 @@ def _einsum(op: Sized) -> Dim:
 
 
 def _attend(queries: tuple[Dim, ...], keys: Dim, results: tuple[Dim, ...]) -> Dim:
-    """Scores, then their weighted sums. What a mask hides is computed too."""
+    """Count attention's scores and their weighted sums. What a mask hides is computed too."""
     return keys * (product(queries) + product(results))
 
 
@@ -97,7 +97,7 @@ def _attention(op: Sized) -> Dim:
 
 
 def _projecting_attention(op: Sized) -> Dim:
-    """com.microsoft's Attention, which computes queries, keys and values from its input."""
+    """Count com.microsoft's Attention, which also computes its queries, keys and values."""
     batch, length = op.shape(0)[0], op.shape(0)[1]
     weights, result = op.shape(1), op.output()
     width = (weights[1] - result[-1]) // 2
@@ -106,7 +106,7 @@ def _projecting_attention(op: Sized) -> Dim:
 
 
 def _heads_attention(past: int) -> MacCounter:
-    """com.microsoft's attention over given heads, which may be packed into the first input."""
+    """Count com.microsoft's attention over given heads, which may be packed in the first input."""
 
     def count(op: Sized) -> Dim:
         result = op.output()
@@ -159,7 +159,7 @@ _MICROSOFT: dict[str, MacCounter] = {
 
 
 def rule_for(node: ir.Node) -> MacCounter | None:
-    """None for an operator whose cost is not known, which is not the same as 0."""
+    """The function that counts the node. None if its cost is unknown, which differs from 0."""
     if is_standard(node):
         return _STANDARD.get(node.op_type)
     return _MICROSOFT.get(node.op_type) if node.domain == "com.microsoft" else None

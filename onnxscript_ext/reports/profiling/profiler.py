@@ -72,7 +72,10 @@ def profile(
 
 
 def _lists_to_tensors(model: ir.Model) -> None:
-    """A weight is known by its tensor, and a Constant's list would make a new one at each use."""
+    """Give each Constant that holds a list or a number a tensor instead.
+
+    A weight is known by its tensor, and a Constant's list would make a new one at each use.
+    """
     for node in (node for root in root_graphs(model) for node in all_nodes(root)):
         if is_constant(node) and "value" not in node.attributes:
             tensor = constant_of(node.outputs[0])
@@ -138,7 +141,7 @@ class _Counter:
             )
             for name, nodes in by_operator.items()
         }
-        return dict(sorted(costs.items(), key=lambda item: (*_rank(item[1]), item[0])))
+        return dict(sorted(costs.items(), key=lambda item: (*_dearest_first(item[1]), item[0])))
 
     def _own_seconds(self, node: ir.Node) -> float:
         seconds = self._seconds or {}
@@ -274,7 +277,10 @@ class _Counter:
 
 
 def _bytes(type_: Type) -> Dim | None:
-    """A sequence or an optional only refers to tensors that were written before."""
+    """The bytes that writing a value of this type takes, or None if that is unknown.
+
+    A sequence or an optional only refers to tensors that were written before.
+    """
     if not isinstance(type_, TensorType):
         return 0
     if type_.known_shape is None or type_.dtype is None or type_.dtype == ir.DataType.STRING:
@@ -282,7 +288,7 @@ def _bytes(type_: Type) -> Dim | None:
     return (product(type_.known_shape) * type_.dtype.bitwidth + 7) // 8
 
 
-def _rank(cost: OperatorCost) -> tuple[int, ...]:
-    """Sorts the dearest first, taking each symbol to be a size of 100."""
+def _dearest_first(cost: OperatorCost) -> tuple[int, ...]:
+    """A key that sorts operators by cost, taking each symbol to be a size of 100."""
     counts = (cost.macs or 0, cost.activation_bytes or 0)
     return tuple(-evaluate(count, dict.fromkeys(symbols_of(count), 100)) for count in counts)

@@ -54,7 +54,7 @@ def add_all(counts: Iterable[Dim]) -> Dim:
 
 
 def _without_division(term: Term) -> tuple[Term, ...]:
-    """Two of the halves that a sum over trips gives, as in ``2*((T*T + T)//2)``, are a whole."""
+    """Cancel a division that is exact, so that ``2*((T*T + T)//2)`` becomes ``T*T + T``."""
     monomial, coefficient = term
     if len(monomial) == 1 and monomial[0].kind == "floor":
         dividend, divisor = monomial[0].args
@@ -65,7 +65,10 @@ def _without_division(term: Term) -> tuple[Term, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _divides(divisor: int, dividend: Dim) -> bool:
-    """A polynomial is always a multiple if it is one for each symbol from 0 to its degree."""
+    """Whether the polynomial is always a multiple of the divisor.
+
+    It is enough to try each symbol at the values from 0 to its degree.
+    """
     names = sorted(symbols_of(dividend))
     degrees = [_degree(dividend, name) for name in names]
     grid = [range(degree + 1) for degree in degrees if degree is not None]
@@ -106,7 +109,7 @@ def _trip_by_trip(cost: Dim, loop: Repeat) -> Iterator[Dim]:
 
 
 def _degree(cost: Dim, name: str) -> int | None:
-    """None if the cost is no polynomial of the symbol."""
+    """The degree of the cost in the symbol, or None if it is no polynomial of it."""
     (atom,) = symbol(name).terms[0][0]
     monomials = [monomial for monomial, _ in terms_of(cost)]
     if any(a != atom and name in a.names for monomial in monomials for a in monomial):

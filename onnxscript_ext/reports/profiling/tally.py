@@ -32,7 +32,7 @@ class Share:
         return Share(add_all(totals), {name: add_all(counts) for name, counts in parts.items()})
 
     def dearer(self, other: Share) -> Share:
-        """Where it depends on the sizes which is dearer, each part is the larger of the two."""
+        """The larger of two shares. If that depends on the sizes, each part is the larger one."""
         if less_equal(other.total, self.total):
             return self
         if less_equal(self.total, other.total):

@@ -59,7 +59,10 @@ class WeightTable:
         return stored if _is_native(tensor.dtype) else call(ast.Attribute(stored, "view"), dtype)
 
     def write(self, stream: BinaryIO) -> None:
-        """As ``np.savez`` does, but one array at a time, under any name, and with no date."""
+        """Write the weights as a .npz file.
+
+        Unlike ``np.savez``, this reads one array at a time, takes any name, and stores no date.
+        """
         with zipfile.ZipFile(stream, "w") as archive:
             for key, tensor in self.tensors.items():
                 with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
@@ -84,7 +87,7 @@ def _dtype(dtype: ir.DataType) -> ast.expr:
 
 
 def _storable(tensor: ir.TensorProtocol) -> np.ndarray:
-    """NumPy's files know no bfloat16 and the like, so those are stored as their bits."""
+    """The tensor as an array that NumPy's files can hold: bfloat16 and the like become bits."""
     array: np.ndarray = tensor.numpy()
     return array if _is_native(tensor.dtype) else array.view(f"u{array.itemsize}")
 
@@ -107,7 +110,7 @@ def _map_nested(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _shortest(number: float) -> float:
-    """0.1 for the float32 nearest to it, and not 0.10000000149011612."""
+    """The shortest decimal for the same float32, such as 0.1 for 0.10000000149011612."""
     with np.errstate(over="ignore"):
         single = np.float32(number)
         short = float(str(single))

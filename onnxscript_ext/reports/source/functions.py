@@ -112,7 +112,7 @@ class FunctionWriter:
         return isinstance(self._module.shapes.type_of(value), TensorType)
 
     def _annotation(self, value: ir.Value) -> ast.expr | None:
-        """Only what is proved, in the symbols of the model's inputs."""
+        """Write what is proved of the value's type, in the symbols of the model's inputs."""
         inferencer = self._module.shapes.inferencer
         known = inferencer.type_of(value)
         if isinstance(known, TensorType) and known.dtype is None:
@@ -136,7 +136,10 @@ class FunctionWriter:
         return [*statements, ast.Return(ast.Tuple(results) if results[1:] else results[0])]
 
     def _constant(self, value: ir.Value) -> Iterator[ast.stmt]:
-        """A Constant, as a nested function of onnxscript cannot read an array from a global."""
+        """Write a constant as ``op.Constant``.
+
+        A nested function of onnxscript cannot read an array from a global.
+        """
         tensor = constant_of(value)
         assert tensor is not None
         array = self._module.weights.expression(tensor, identifier_for(value.name or "", "weight"))

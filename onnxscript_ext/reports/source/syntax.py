@@ -36,7 +36,7 @@ def identifier_for(text: str, fallback: str, longest: int = 60) -> str:
 
 
 def dotted(path: str) -> ast.expr:
-    """A name of our own, such as ``np.float32``."""
+    """The expression for a dotted name that is known to be valid, such as ``np.float32``."""
     first, *rest = path.split(".")
     start: ast.expr = ast.Name(first)
     return functools.reduce(ast.Attribute, rest, start)
@@ -72,7 +72,7 @@ def literal(value: Any) -> ast.expr:
 
 
 def assign(names: Sequence[str], value: ast.expr, *, unpack: bool = False) -> ast.Assign:
-    """``a, b = value``."""
+    """The statement ``a, b = value``."""
     targets: list[ast.expr] = [ast.Name(name) for name in names]
     return ast.Assign([ast.Tuple(targets) if unpack or len(names) > 1 else targets[0]], value)
 
@@ -90,13 +90,13 @@ def function(
 
 
 def text_of(node: ast.AST) -> str:
-    """An expression or a simple statement, on one line."""
+    """Print an expression or a simple statement on one line."""
     text: str = _astor()(node)
     return text.strip()
 
 
 def lines_of(statement: ast.stmt, indent: str = "") -> Iterator[str]:
-    """A statement. Where a line is too long, its outermost brackets are opened."""
+    """Print a statement. Where a line is too long, its outermost brackets are opened."""
     if isinstance(statement, ast.FunctionDef):
         yield from _function_lines(statement, indent)
     elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
@@ -133,7 +133,7 @@ def _quoted(text: str, *args: Any, **kwargs: Any) -> str:
 
 
 def _inner(node: ast.expr | ast.keyword | ast.arg) -> str:
-    """An expression, or one part of a bracketed list."""
+    """Print an expression, or one part of a bracketed list."""
     if isinstance(node, ast.keyword):
         return _prefix(node) + _inner(node.value)
     if isinstance(node, ast.arg):
@@ -142,7 +142,7 @@ def _inner(node: ast.expr | ast.keyword | ast.arg) -> str:
 
 
 def _bare(node: ast.expr) -> str:
-    """The expression, without the parentheses of a tuple."""
+    """Print the expression, without the parentheses of a tuple."""
     if isinstance(node, ast.Tuple) and len(node.elts) > 1:
         return ", ".join(map(_inner, node.elts))
     return _inner(node)

@@ -18,7 +18,7 @@ from onnxscript_ext.graphs.constants import is_constant
 from onnxscript_ext.graphs.tensors import tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.reports.drawing.nesting import named_bodies
-from onnxscript_ext.reports.text import counted, operator_of, spelt
+from onnxscript_ext.reports.text import counted, format_number, operator_of
 from onnxscript_ext.shapes.analysis import ShapeAnalysis
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims, map_dims
@@ -104,7 +104,7 @@ def comparison(before: ir.Model, after: ir.Model) -> Table:
     def add(rows: Iterable[tuple[str, int, int]], style: str = "") -> None:
         for label, a, b in rows:
             change = Text(f"{b - a:+,}" if a != b else "", "green" if b < a else "yellow")
-            table.add_row(plain(label), spelt(a), spelt(b), change, style=style)
+            table.add_row(plain(label), format_number(a), format_number(b), change, style=style)
 
     add((name, old[name], new[name]) for name in sorted({*old, *new}) if old[name] != new[name])
     table.add_section()

@@ -17,7 +17,7 @@ from onnxscript_ext.errors import Error
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream whose contents replace the file in one step, if the block ends well."""
-    with destination(path) as file, drafted(file) as stream:
+    with destination(path) as file, replacing_from_draft(file) as stream:
         yield stream
 
 
@@ -55,7 +55,7 @@ def output_path(path: str | os.PathLike[str]) -> Path:
 
 
 @contextlib.contextmanager
-def drafted(file: Path) -> Iterator[BinaryIO]:
+def replacing_from_draft(file: Path) -> Iterator[BinaryIO]:
     """A stream whose contents replace ``file`` in one step, once they are all on disk."""
     with scratch_file(file, "tmp") as stream:
         if file.exists():

@@ -21,7 +21,7 @@ from typing import BinaryIO
 import onnx_ir as ir
 
 from onnxscript_ext.files.atomic import flush_to_disk, scratch_file
-from onnxscript_ext.files.data_references import PAGE, named_after, readers, references_in
+from onnxscript_ext.files.data_references import PAGE, model_for_data_name, readers, references_in
 
 _ALIGNED_FROM = 2**20  # Runtimes map a weight only if it starts on a page.
 _BLOCK_BYTES = 2**20
@@ -99,7 +99,7 @@ class DataFiles:
         return (Path(f"{self._file}{f'.{n}' if n else ''}.data") for n in itertools.count())
 
     def _is_named_so(self, data: Path) -> bool:
-        return data == next(self._names()) or named_after(data) == self._file
+        return data == next(self._names()) or model_for_data_name(data) == self._file
 
     def _current(self) -> list[Path]:
         """The data of the model on disk that has a name of ours. Any other is left alone."""

@@ -69,7 +69,7 @@ def by_file(tensors: Iterable[ir.ExternalTensor]) -> dict[Path, list[ir.External
     return dict(found)
 
 
-def named_after(data: Path) -> Path | None:
+def model_for_data_name(data: Path) -> Path | None:
     """The model for which `save` would choose this name for the data."""
     name = _DATA_SUFFIX.sub("", data.name)
     return data.with_name(name) if name not in ("", ".", "..", data.name) else None
@@ -77,7 +77,7 @@ def named_after(data: Path) -> Path | None:
 
 def readers(data: Path, *suspects: Path | None) -> dict[Path, list[ir.ExternalTensor]]:
     """The models that read ``data``, among its neighbours and the suspects, and what they read."""
-    files = [named_after(data), data.with_suffix(""), *suspects, *_neighbours(data)]
+    files = [model_for_data_name(data), data.with_suffix(""), *suspects, *_neighbours(data)]
     real = Path(os.path.realpath(data))
     models = {Path(os.path.realpath(file)) for file in files if file and os.path.isfile(file)}
     found = {model: references_in(model).get(real) for model in models - {real}}

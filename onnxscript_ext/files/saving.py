@@ -13,7 +13,7 @@ import onnx_ir as ir
 from google.protobuf import message  # type: ignore[import-untyped]
 
 from onnxscript_ext.errors import Error
-from onnxscript_ext.files.atomic import destination, drafted
+from onnxscript_ext.files.atomic import destination, replacing_from_draft
 from onnxscript_ext.files.data_files import DataFiles
 from onnxscript_ext.files.data_references import (
     CHECKSUM,
@@ -212,7 +212,7 @@ def _write_proto(proto: onnx.ModelProto, file: Path) -> None:
         data = _as_onnx_text(proto, file)
     else:
         data = onnx.serialization.registry.get(form).serialize_proto(proto)
-    with drafted(file) as stream:
+    with replacing_from_draft(file) as stream:
         stream.write(data)
 
 

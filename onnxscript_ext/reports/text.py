@@ -21,10 +21,10 @@ def shortened(text: object, width: int) -> str:
 
 def counted(number: object, noun: str) -> str:
     """Write a count with its noun, as in ``1 node`` and ``1,200 nodes``."""
-    return f"{spelt(number)} {noun}{'' if number == 1 else 's'}"
+    return f"{format_number(number)} {noun}{'' if number == 1 else 's'}"
 
 
-def spelt(number: object) -> str:
+def format_number(number: object) -> str:
     """Write a number in groups of three digits, or a formula as it is."""
     return f"{number:,}" if isinstance(number, int) else printable(number)
 

@@ -12,7 +12,13 @@ import numpy as np
 from onnxscript import opset13
 
 from onnxscript_ext import Error, inline
-from onnxscript_ext.rnn.checks import check_operands, checked, hidden_size_of, numpy_dtype, readable
+from onnxscript_ext.rnn.checks import (
+    check_operands,
+    checked_weight,
+    hidden_size_of,
+    numpy_dtype,
+    usable_weight,
+)
 
 op: Any = opset13  # The converter adapts these operators to the opset of the user's model.
 
@@ -23,7 +29,7 @@ class _Cell:
     def __setattr__(self, name: str, value: Any) -> None:
         is_replaced = name in vars(self)
         if is_replaced and name.startswith(("weight_", "bias_", "peephole_")):
-            value = readable(name, value)
+            value = usable_weight(name, value)
         super().__setattr__(name, value)
         if is_replaced and name in ("weight_hh", "bias_hh", "reset_after"):
             self._derive()
@@ -54,10 +60,10 @@ class RNNCell(_Cell):
     ) -> None:
         self.nonlinearity: Any = nonlinearity
         self.hidden_size = size = hidden_size_of(weight_ih, weight_hh, gates=1)
-        self.weight_hh = checked("weight_hh", weight_hh, size, size)
-        self.weight_ih = checked("weight_ih", weight_ih, size, "input_size")
-        self.bias_ih = checked("bias_ih", bias_ih, size)
-        self.bias_hh = checked("bias_hh", bias_hh, size)
+        self.weight_hh = checked_weight("weight_hh", weight_hh, size, size)
+        self.weight_ih = checked_weight("weight_ih", weight_ih, size, "input_size")
+        self.bias_ih = checked_weight("bias_ih", bias_ih, size)
+        self.bias_hh = checked_weight("bias_hh", bias_hh, size)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "nonlinearity" and not callable(value):
@@ -100,10 +106,10 @@ class GRUCell(_Cell):
     ) -> None:
         self.reset_after = reset_after
         self.hidden_size = size = hidden_size_of(weight_ih, weight_hh, gates=3)
-        self.weight_hh = checked("weight_hh", weight_hh, 3 * size, size)
-        self.weight_ih = checked("weight_ih", weight_ih, 3 * size, "input_size")
-        self.bias_ih = checked("bias_ih", bias_ih, 3 * size)
-        self.bias_hh = checked("bias_hh", bias_hh, 3 * size)
+        self.weight_hh = checked_weight("weight_hh", weight_hh, 3 * size, size)
+        self.weight_ih = checked_weight("weight_ih", weight_ih, 3 * size, "input_size")
+        self.bias_ih = checked_weight("bias_ih", bias_ih, 3 * size)
+        self.bias_hh = checked_weight("bias_hh", bias_hh, 3 * size)
         self._derive()
 
     def _derive(self) -> None:
@@ -162,15 +168,15 @@ class LSTMCell(_Cell):
     ) -> None:
         is_projected = weight_hr is not None
         self.hidden_size = size = hidden_size_of(weight_ih, weight_hh, 4, projected=is_projected)
-        self.weight_hr = checked("weight_hr", weight_hr, "proj_size", size)
+        self.weight_hr = checked_weight("weight_hr", weight_hr, "proj_size", size)
         self.output_size = self.weight_hr.shape[0] if is_projected else size
-        self.weight_hh = checked("weight_hh", weight_hh, 4 * size, self.output_size)
-        self.weight_ih = checked("weight_ih", weight_ih, 4 * size, "input_size")
-        self.bias_ih = checked("bias_ih", bias_ih, 4 * size)
-        self.bias_hh = checked("bias_hh", bias_hh, 4 * size)
-        self.peephole_i = checked("peephole_i", peephole_i, size)
-        self.peephole_f = checked("peephole_f", peephole_f, size)
-        self.peephole_o = checked("peephole_o", peephole_o, size)
+        self.weight_hh = checked_weight("weight_hh", weight_hh, 4 * size, self.output_size)
+        self.weight_ih = checked_weight("weight_ih", weight_ih, 4 * size, "input_size")
+        self.bias_ih = checked_weight("bias_ih", bias_ih, 4 * size)
+        self.bias_hh = checked_weight("bias_hh", bias_hh, 4 * size)
+        self.peephole_i = checked_weight("peephole_i", peephole_i, size)
+        self.peephole_f = checked_weight("peephole_f", peephole_f, size)
+        self.peephole_o = checked_weight("peephole_o", peephole_o, size)
 
     def _derive(self) -> None:
         self.hidden_size = hidden_size_of(self.weight_ih, self.weight_hh, 4, projected=True)

@@ -9,7 +9,7 @@ import numpy as np
 from onnxscript_ext import Error, ShapeError
 
 
-def checked(name: str, weight: Any, *wanted: int | str) -> Any:
+def checked_weight(name: str, weight: Any, *wanted: int | str) -> Any:
     """The weight, or None, if it has the wanted shape. A size given by name may be any."""
     if weight is None:
         return None
@@ -19,10 +19,10 @@ def checked(name: str, weight: Any, *wanted: int | str) -> Any:
         for size, other in zip(shape, wanted, strict=True)
     ):
         raise ShapeError(f"`{name}` must have the shape {_text(wanted)}, but has {_text(shape)}")
-    return readable(name, weight)
+    return usable_weight(name, weight)
 
 
-def readable(name: str, weight: Any) -> Any:
+def usable_weight(name: str, weight: Any) -> Any:
     """The weight, or None, as a script can use it."""
     if weight is not None:
         _shape_of(name, weight)

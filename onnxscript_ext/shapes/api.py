@@ -14,7 +14,7 @@ from onnxscript_ext.graphs.models import Model, same_kind, working_copy
 from onnxscript_ext.graphs.walk import root_graphs
 from onnxscript_ext.shapes.analysis import ShapeAnalysis, analysis_of, mismatches_of
 from onnxscript_ext.shapes.annotate import annotate_inputs
-from onnxscript_ext.shapes.custom import checked
+from onnxscript_ext.shapes.custom import checked_rule
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.op import RULES, Rule
@@ -79,7 +79,7 @@ def register_shape_rule(domain: str, op_type: str) -> Callable[[_Rule], _Rule]:
         raise Error("write @register_shape_rule(domain, op_type), with two strings")
 
     def register(function: _Rule) -> _Rule:
-        RULES["" if domain == "ai.onnx" else domain, op_type] = (0, checked(function))
+        RULES["" if domain == "ai.onnx" else domain, op_type] = (0, checked_rule(function))
         return function
 
     return register

@@ -15,7 +15,7 @@ from onnxscript_ext.shapes.op import Op, Rule
 from onnxscript_ext.shapes.types import Type, dims_of, map_dims
 
 
-def checked(function: Rule) -> Rule:
+def checked_rule(function: Rule) -> Rule:
     """The rule, with default element types, and a clear error for an answer that is no type."""
 
     def run(op: Op) -> list[Type]:

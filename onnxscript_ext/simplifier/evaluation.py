@@ -46,7 +46,7 @@ class NotComputable(Exception):
     """Raised for a node that cannot be folded. It stays, and is left to the runtime."""
 
 
-def obstacle(node: ir.Node, work: Workspace) -> str | None:
+def why_not_foldable(node: ir.Node, work: Workspace) -> str | None:
     """Why the node must stay even if its inputs are constants."""
     schema = schema_of(node, work.opsets)
     is_listed = (node.op_type in _EXACT or node.op_type in _ROUNDING) and work.is_plain(node)

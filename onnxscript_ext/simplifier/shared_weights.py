@@ -12,7 +12,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.equality import node_key
-from onnxscript_ext.simplifier.evaluation import NotComputable, bytes_of, evaluate, obstacle
+from onnxscript_ext.simplifier.evaluation import NotComputable, bytes_of, evaluate, why_not_foldable
 from onnxscript_ext.simplifier.rules.folding import ALLOWANCE
 from onnxscript_ext.simplifier.workspace import Workspace
 
@@ -48,7 +48,7 @@ def _groups(work: Workspace, may_expand: bool) -> list[list[ir.Node]]:
             if not all(value in sizes or work.tensor_of(value) is not None for value in inputs):
                 continue
             made = [bytes_of(value, work) for value in node.outputs]
-            if None in made or obstacle(node, work):
+            if None in made or why_not_foldable(node, work):
                 continue
             read = {value: bytes_of(value, work) or 0 for value in inputs}
             if not may_expand and sum(filter(None, made)) > sum(read.values()) + ALLOWANCE:

@@ -39,10 +39,10 @@ def blaming(role: str, feeds: Feeds) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise type(error)(f"{role} cannot run{described(feeds)}: {error}") from None
+        raise type(error)(f"{role} cannot run{describe_feeds(feeds)}: {error}") from None
 
 
-def described(feeds: Feeds) -> str:
+def describe_feeds(feeds: Feeds) -> str:
     """Describe the inputs for a message, as in `` on x[2, 3], n=4``."""
     arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
     parts = [f"{n}{list(a.shape)}" if a.ndim else f"{n}={a}" for n, a in arrays.items()]

@@ -17,7 +17,7 @@ from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.verifier import divergence, rounding
 from onnxscript_ext.verifier.differences import Difference, Tolerance
 from onnxscript_ext.verifier.divergence import Divergence
-from onnxscript_ext.verifier.sessions import Feeds, described
+from onnxscript_ext.verifier.sessions import Feeds, describe_feeds
 from onnxscript_ext.verifier.subjects import EagerScript
 from onnxscript_ext.verifier.traces import Trace, flattened, name
 
@@ -68,7 +68,7 @@ class Judge:
             return found
         index, reason = found
         output = self.original.graph.outputs[index].name
-        lines = [f"output {output!r} differs{described(trial.feeds)}: {reason}"]
+        lines = [f"output {output!r} differs{describe_feeds(trial.feeds)}: {reason}"]
         lines.append(self._which_run(optimized))
         if trial.unequal is not None:
             lines.append(

@@ -15,7 +15,7 @@ from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.expr import from_terms, terms_of
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.reports.profiling.costs import NOT_COUNTED, Cost, NodeCost
-from onnxscript_ext.reports.text import printable, shortened, spelt
+from onnxscript_ext.reports.text import format_number, printable, shortened
 
 if TYPE_CHECKING:
     from onnxscript_ext.reports.profiling.totals import Profile
@@ -34,8 +34,10 @@ class _Row(NamedTuple):
 def tables_of(profile: Profile, *, nodes: bool = True) -> Iterator[RenderableType]:
     """The nodes, then the operators with their total, then remarks."""
     operators = profile.operators.items()
-    rows = [_Row((name, spelt(cost.nodes)), cost) for name, cost in operators]
-    total = _Row(("Total", spelt(sum(cost.nodes for _, cost in operators))), profile, "bold")
+    rows = [_Row((name, format_number(cost.nodes)), cost) for name, cost in operators]
+    total = _Row(
+        ("Total", format_number(sum(cost.nodes for _, cost in operators))), profile, "bold"
+    )
     writer = _TableWriter(profile)
     if nodes:
         yield writer.table(("Node", "Operator"), map(_node_row, profile.nodes))
@@ -104,7 +106,7 @@ class _TableWriter:
         if count is None:
             return NOT_COUNTED
         count = substitute(count, self._symbols)
-        if len(spelt(count)) <= _FORMULA_WIDTH:
-            return spelt(count)
+        if len(format_number(count)) <= _FORMULA_WIDTH:
+            return format_number(count)
         self.has_cut = True
         return shortened(from_terms(terms_of(count)[:1]), _FORMULA_WIDTH) + " + …"

@@ -13,7 +13,7 @@ from onnxscript_ext.simplifier.workspace import Workspace
 _MAX_PARTS = 64  # Of a merged Concat. Without a limit, a long chain would take cubic time.
 
 
-def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
+def permutation_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
     """A Transpose's permutation, or None if that is unknown or invalid."""
     order = transpose.attributes.get_ints("perm")
     if order is None:
@@ -25,7 +25,7 @@ def order_of(transpose: ir.Node, work: Workspace) -> list[int] | None:
 def _transposes(node: ir.Node, work: Workspace) -> Replacement:
     if (first := work.producer_of(node.inputs[0], "Transpose")) is None:
         return None
-    inner, outer = order_of(first, work), order_of(node, work)
+    inner, outer = permutation_of(first, work), permutation_of(node, work)
     if inner is None or outer is None or len(inner) != len(outer):
         return None
     order = [inner[axis] for axis in outer]

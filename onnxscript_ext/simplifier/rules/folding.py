@@ -13,8 +13,8 @@ from onnxscript_ext.simplifier.evaluation import (
     NotComputable,
     bytes_of,
     evaluate,
-    obstacle,
     static_shape,
+    why_not_foldable,
 )
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace, is_used
@@ -74,7 +74,7 @@ def _fold(node: ir.Node, work: Workspace) -> Replacement:
     if not operands or not all(value.is_initializer() for value in operands):
         return None
     try:
-        if reason := obstacle(node, work):
+        if reason := why_not_foldable(node, work):
             raise NotComputable(reason)
         inputs = [_operand(value, work) for value in operands]
         used = [index for index, value in enumerate(node.outputs) if is_used(value)]

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.simplifier.evaluation import FLOATS
-from onnxscript_ext.simplifier.rules.chains import order_of
+from onnxscript_ext.simplifier.rules.chains import permutation_of
 from onnxscript_ext.simplifier.rules.no_ops import adds_no_size
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace
@@ -42,7 +42,7 @@ def _transposed_operand(node: ir.Node, work: Workspace) -> Replacement:
         return None
     for place, flag in enumerate(("transA", "transB")):
         transpose = work.feeder_of(node, place, "Transpose")
-        if transpose is None or order_of(transpose, work) != [1, 0]:
+        if transpose is None or permutation_of(transpose, work) != [1, 0]:
             continue
         if _can_be_gemm(node, work) and not work.producer_of(
             transpose.inputs[0], "DequantizeLinear"

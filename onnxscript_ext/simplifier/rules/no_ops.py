@@ -9,7 +9,7 @@ from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.operators.traits import VIEWS
-from onnxscript_ext.simplifier.rules.chains import order_of
+from onnxscript_ext.simplifier.rules.chains import permutation_of
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace, is_used
 
@@ -44,7 +44,7 @@ def is_view(node: ir.Node, work: Workspace) -> bool:
     """Whether the node keeps the order of the elements. A Transpose does if it only moves 1s."""
     if node.op_type != "Transpose":
         return node.op_type in VIEWS
-    shape, order = work.shape_of(node.inputs[0]), order_of(node, work)
+    shape, order = work.shape_of(node.inputs[0]), permutation_of(node, work)
     if shape is None or order is None or len(order) != len(shape):
         return False
     moved = [axis for axis in order if shape[axis] != 1]
@@ -77,7 +77,7 @@ def _no_padding(node: ir.Node, work: Workspace) -> Replacement:
 
 
 def _same_order(node: ir.Node, work: Workspace) -> Replacement:
-    order = order_of(node, work)
+    order = permutation_of(node, work)
     if order is not None and order == sorted(order):
         return [node.inputs[0]]
     return _same_shape(node, work) if is_view(node, work) else None

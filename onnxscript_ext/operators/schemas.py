@@ -127,7 +127,7 @@ def _read(domain: str, name: str, version: int) -> Schema:
     native = onnx.defs.get_schema(name, version, domain)
     allowed = {c.type_param_str: tuple(c.allowed_type_strs) for c in native.type_constraints}
     attributes = {
-        key: FormalAttribute(ir.AttributeType(a.type.value), _default(a.default_value), a.required)
+        key: FormalAttribute(_attribute_type(a), _default(a.default_value), a.required)
         for key, a in native.attributes.items()
     }
     return Schema(
@@ -159,6 +159,10 @@ def _formal(parameter: Any, allowed: Mapping[str, tuple[str, ...]]) -> Formal:
         required=parameter.option == _Option.Single,
         optional=parameter.option == _Option.Optional,
     )
+
+
+def _attribute_type(attribute: Any) -> ir.AttributeType:
+    return ir.AttributeType(int(attribute.type))
 
 
 def _default(attribute: onnx.AttributeProto) -> Any:

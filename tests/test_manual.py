@@ -53,3 +53,11 @@ def test_the_public_names_are_the_documented_ones():
     ]
     assert sorted(name.strip("`") for name in documented) == sorted(onnxscript_ext.__all__)
     assert all(getattr(onnxscript_ext, name).__doc__ for name in onnxscript_ext.__all__)
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_paths_that_guide_a_contributor_exist(page):
+    paths = re.findall(r"`(\w+/(?:\w+/)*(?:\w+\.py)?)`", text_of(ROOT / "docs" / page))
+    assert paths
+    folders = (ROOT, ROOT / "onnxscript_ext")
+    assert [path for path in paths if not any((f / path).exists() for f in folders)] == []

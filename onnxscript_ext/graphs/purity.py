@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.walk import GRAPH_ATTRIBUTES, bodies
-from onnxscript_ext.operators.definitions import is_studied, schema_of
+from onnxscript_ext.operators.schemas import is_studied, schema_of
 
 _KNOWN_DOMAINS = ("", "ai.onnx.ml")
 _RANDOM = ("Bernoulli", "Multinomial")  # And all whose name starts with Random.
@@ -56,7 +56,7 @@ def _is_deterministic(node: ir.Node, opsets: Mapping[str, int]) -> bool:
     if not is_studied(schema):
         return False
     if node.op_type == "Dropout":
-        return schema.since_version >= 7 and not _may_be_training(node)
+        return schema.since >= 7 and not _may_be_training(node)
     return not node.op_type.startswith("Random") and node.op_type not in _RANDOM
 
 

@@ -73,10 +73,6 @@ class Schema:
     native: onnx.defs.OpSchema
     """What this was read from, to hand to onnx's own shape inference."""
 
-    @property
-    def since_version(self) -> int:
-        return self.since
-
     def input(self, index: int) -> Formal:
         """The formal input that takes the argument at ``index``."""
         return self.inputs[min(index, len(self.inputs) - 1)]

@@ -115,8 +115,8 @@ def _tensor_key(tensor: ir.TensorProtocol | None) -> Hashable:
         return None
     if tensor.dtype == ir.DataType.STRING:
         texts = ir.serde.serialize_tensor(tensor).string_data
-        return tensor.dtype, tuple(tensor.shape), tuple(texts)
+        return tensor.dtype, tensor.shape.numpy(), tuple(texts)
     is_at_hand = not isinstance(tensor, ir.ExternalTensor | ir.LazyTensor)
     if is_at_hand or (tensor.nbytes <= SMALL_BYTES and is_readable(tensor)):
-        return tensor.dtype, tuple(tensor.shape), hashlib.blake2b(tensor.tobytes()).digest()
+        return tensor.dtype, tensor.shape.numpy(), hashlib.blake2b(tensor.tobytes()).digest()
     return id(tensor)

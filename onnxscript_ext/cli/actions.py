@@ -103,7 +103,10 @@ class Job:
 
 
 def _check_feeds(feeds: Mapping[str, np.ndarray], graph: ir.Graph) -> None:
-    """Before the work, and by name: onnxruntime does not say which input has the wrong type."""
+    """Refuse feeds of an unknown name or a wrong dtype, before the work starts.
+
+    onnxruntime would not say which input has the wrong type.
+    """
     inputs = {value.name or "": value for value in graph.inputs}
     for name, array in feeds.items():
         if name not in inputs:

@@ -90,7 +90,7 @@ class Shapes:
         self.inferencer, self.failure = attempt_model(model, inputs=inputs, assume=assume)
         if self.failure is not None and not lenient:
             raise self.failure.error()
-        self.shape_tensors = set(shape_tensors(model)) - self._data(model.graph)
+        self.shape_tensors = set(shape_tensors(model)) - self._real_data(model.graph)
         self._values: dict[str, Dim] = {n: sizes[n] for n in sizes if n not in self.input_symbols}
         self.trip_symbols: dict[str, ir.Node] = {}
         """The loop that each symbol for an unknown trip count belongs to."""
@@ -112,7 +112,7 @@ class Shapes:
         return map_dims(known, self._given) if self._values else known
 
     def readable_type(self, value: ir.Value) -> Type:
-        """The same, in the shortest formulas that the assumptions allow."""
+        """The value's type, in the shortest formulas that the assumptions allow."""
         return map_dims(self.type_of(value), self.inferencer.facts.shorten)
 
     def trips(self, node: ir.Node) -> Dim | None:
@@ -124,8 +124,8 @@ class Shapes:
         outputs = [value for value in node.outputs if value.name]
         return bool(outputs) and self.shape_tensors.issuperset(outputs)
 
-    def _data(self, graph: ir.Graph) -> set[ir.Value]:
-        """What is computed from matrices of numbers: real work, even if it ends in a size."""
+    def _real_data(self, graph: ir.Graph) -> set[ir.Value]:
+        """The values in work on matrices, which is real work even if it ends in a size."""
         type_of = self.inferencer.type_of
         data: set[ir.Value] = set()
         for node in all_nodes(graph):

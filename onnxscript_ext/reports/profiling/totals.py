@@ -33,7 +33,7 @@ class Profile(Cost):
     """What each symbol stands for that is in the counts but in no input."""
 
     def to_json(self) -> str:
-        """Everything, with formulas as strings and null for what is not counted."""
+        """The whole profile as JSON, with formulas as strings and null for what is not counted."""
         document = {
             "total": {field.name: getattr(self, field.name) for field in dataclasses.fields(Cost)},
             "not_counted": self.not_counted,
@@ -44,7 +44,7 @@ class Profile(Cost):
         return json.dumps(document, indent=2, default=str) + "\n"
 
     def to_csv(self) -> str:
-        """A row for each node. Those of depth 0 add up to the totals."""
+        """The profile as CSV, with a row for each node. Those of depth 0 add up to the totals."""
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         counts = ["runs", "macs", "parameters", "activation_bytes"]
@@ -74,7 +74,10 @@ class Profile(Cost):
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, unless a quote comes first."""
+    """Write a value for a CSV file.
+
+    A spreadsheet would run text that starts like a formula, unless a quote comes first.
+    """
     if value is None or isinstance(value, int | float):
         return value
     text = printable(value)

@@ -83,7 +83,10 @@ class LocalFunctions:
         return list(reached)
 
     def _turn_into_inputs(self, graph: ir.Graph, captured: Sequence[ir.Value]) -> None:
-        """A function can read nothing outside itself, not even an initializer."""
+        """Turn the values that the graph captures into inputs of it.
+
+        A function can read nothing outside itself, not even an initializer.
+        """
         inputs = {outer: ir.Value(name=outer.name or "captured") for outer in captured}
         for outer, inner in inputs.items():
             self._builder.inferencer.types[inner] = self._builder.inferencer.type_of(outer)

@@ -90,7 +90,10 @@ class Branches:
             rows.replace(rows.raw() + later())
 
     def _noted(self, copy: Any, *originals: Any) -> Any:
-        """A later change to a merged container would miss the one that it stands for."""
+        """Return the merged container, having recorded the originals that it stands for.
+
+        A later change to a merged container would miss the one that it stands for.
+        """
         aliases = self._tracer.state(Aliases)
         shared = [old for old in originals if self._watch.is_shared(old) or old in aliases]
         if shared:

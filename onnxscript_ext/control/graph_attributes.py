@@ -137,7 +137,10 @@ def _scan(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
 
 
 def _state(names: Sequence[str], values: Sequence[Any]) -> State:
-    """As in onnxscript, a number that is given to an operator divides as a tensor does."""
+    """Make a loop's state of the values that its operator is given.
+
+    As in onnxscript, a number that is given to an operator divides as a tensor does.
+    """
     tensors = (operand(value) for value in values)
     return {
         name: tensor.of_kind(Kind.CONSTANT) if tensor.kind is Kind.NUMBER else tensor

@@ -27,7 +27,10 @@ from onnxscript_ext.tensors.tracer import current_tracer
 
 
 class NeedsBatchAxis(Refusal):
-    """Only a trace shows this, so eager mode passes it on from its rehearsal."""
+    """Refuses a scalar state that `lengths` cannot give a batch axis.
+
+    Only a trace shows this, so eager mode passes it on from its rehearsal.
+    """
 
 
 def active_steps(lengths: Any, example: Tensor | None) -> Tensor:
@@ -93,7 +96,10 @@ def _is_scalar(leaf: Any) -> bool:
 
 
 def _check_can_be_batched(path: trees.Path, scalar: Traced) -> None:
-    """A scalar state gets a batch axis, which beside a matrix would line up with the columns."""
+    """Refuse a scalar state that meets a matrix.
+
+    A scalar state gets a batch axis, which beside a matrix would line up with the columns.
+    """
     derived, inferencer = {scalar.ir_value}, current_tracer().builder.inferencer
     for node in scalar.scope.nodes:
         if not derived.isdisjoint(reads(node)):

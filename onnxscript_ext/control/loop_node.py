@@ -56,7 +56,7 @@ def emit(
     operands: Sequence[Tensor | None],
     attributes: Sequence[ir.Attr] = (),
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The final state and the stacks.
+    """Add the Scan or Loop node, and return the final state and the stacks.
 
     ``operands`` are a Scan's inputs or a Loop's two limits. A Scan needs ``scan_attributes``.
     """

@@ -66,6 +66,6 @@ def no_rows(tracer: Tracer, like: Tensor, axis: int = 0, *, is_row: bool = False
 
 
 def _zeros(tracer: Tracer, element: ir.DataType, dims: tuple[object, ...]) -> Tensor:
-    """A size that only the missing work could tell is 0."""
+    """Make zeros of this shape, with 0 for each size that only the missing work could tell."""
     sizes = [compute_size(tracer, size) for size in dims]  # type: ignore[arg-type]
     return zeros(element, [0 if size is None else size for size in sizes])

@@ -33,7 +33,7 @@ class Aliases:
         return id(container) in self._frozen
 
     def freeze(self, containers: Iterable[Any], origin: Frames) -> None:
-        """These may be one object."""
+        """Record that these containers may be one object, so that a change to one is checked."""
         group: set[int] = set()
         for container in containers:
             if isinstance(container, list | dict):

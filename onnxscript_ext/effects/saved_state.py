@@ -203,7 +203,10 @@ class SavedState:
         self._track_state(name, array, array.tobytes, lambda: np.copyto(array, old))
 
     def _save_generator(self, value: Any, get: Callable[[], Any], put: Any) -> Found:
-        """Drawing at conversion would give every step the same numbers."""
+        """Save the state of a random generator.
+
+        Drawing at conversion would give every step the same numbers.
+        """
         old = get()
         name = "a random generator"
         self._track_state(name, value, lambda: pickle.dumps(get()), lambda: put(old))
@@ -244,7 +247,7 @@ class SavedState:
         return found + self._save_modules(code, [*map(scope.get, names), *cells.values()])
 
     def _save_modules(self, code: CodeType, held: list[Any]) -> Found:
-        """What the code may reach as attributes of the modules among ``held``."""
+        """Save what the code may reach as attributes of the modules among ``held``."""
         names = list(global_names(code))
         found: Found = [("", random.random), ("", np.random.rand)] if "random" in names else []
         for value in held:
@@ -346,7 +349,7 @@ def _is_users(kind: type) -> bool:
 
 
 def _is_bookkeeping(key: str, member: Any) -> bool:
-    """Python itself adds such entries to a class, as when an instance is first copied."""
+    """Whether Python itself may add this entry to a class, as when an instance is copied."""
     return key.startswith("__") and key.endswith("__") and not callable(member)
 
 

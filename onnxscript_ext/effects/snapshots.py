@@ -105,7 +105,7 @@ class Snapshot(SavedState):
             )
 
     def _take_fingerprint(self) -> Fingerprint | None:
-        """None if the blocks must see for themselves what they reach."""
+        """Fingerprint the saved state. None if blocks must see for themselves what they reach."""
         if self.has_iterator or any(isinstance(items, TrackedList) for _, items, _ in self.lists):
             return None
         owners = [saved.owner for saved in self._saved]

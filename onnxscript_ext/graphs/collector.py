@@ -9,7 +9,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Such work makes many objects and frees few, so collecting would only scan them again."""
+    """Turn Python's cyclic collector off for a while.
+
+    Work on a graph makes many objects and frees few, so collecting would only scan them again.
+    """
     if not gc.isenabled():  # By the user, or by other such work, which will resume it.
         yield
         return

@@ -100,7 +100,10 @@ class _Keys:
 
 
 def _declared_sizes(loop: ir.Node) -> Hashable:
-    """Declarations give the counter its rank, and the stacks their shapes when no step is taken."""
+    """The declared ranks and fixed sizes that affect what a loop computes.
+
+    Declarations give the counter its rank, and the stacks their shapes when no step is taken.
+    """
     rows = layout_of(loop).rows
     shapes = (v.shape for body in bodies(loop) for v in (*body.inputs, *body.outputs[rows]))
     return tuple(
@@ -110,7 +113,10 @@ def _declared_sizes(loop: ir.Node) -> Hashable:
 
 
 def _tensor_key(tensor: ir.TensorProtocol | None) -> Hashable:
-    """A weight that would have to be loaded or computed first equals only itself."""
+    """The key of a tensor: its type and a digest of its contents.
+
+    A weight that would have to be loaded or computed first equals only itself.
+    """
     if tensor is None:
         return None
     if tensor.dtype == ir.DataType.STRING:

@@ -138,7 +138,10 @@ class _Checker:
 
 
 def _sort(graph: ir.Graph) -> None:
-    """`Graph.sort` fails on a body that is a reference to an attribute."""
+    """Put the graph's nodes in topological order.
+
+    `Graph.sort` fails on a body that is a reference to an attribute.
+    """
     makers = {value: node for node in graph for value in node.outputs}
     needs = {node: [makers[value] for value in reads(node) if value in makers] for node in graph}
     try:

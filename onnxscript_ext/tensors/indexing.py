@@ -128,7 +128,7 @@ def _selected(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
 
 
 def _sliced(tensor: Tensor, slices: list[tuple[int, slice]]) -> Tensor:
-    """One Slice for all the axes, where their bounds allow."""
+    """Apply the slices, with one Slice for all the axes where their bounds allow."""
     columns: list[tuple[Number, Number, int, Number]] = []
     for axis, item in slices:
         start, stop, step = (

@@ -72,7 +72,10 @@ def warn_of_power(exponent: Tensor) -> None:
 
 
 def _warn(reason: str, *advice: str) -> None:
-    """A function that is exported with no types is onnxscript's in every way, and is let be."""
+    """Give the warning, unless a function is being exported with no types.
+
+    Such a function has onnxscript's meaning in every way.
+    """
     tracer = engine()
     if isinstance(tracer, Tracer) and tracer.plan.generic_calls and tracer.state(UntypedInputs):
         return

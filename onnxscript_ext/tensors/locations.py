@@ -65,7 +65,10 @@ def current_frames(entry: FrameType | None) -> Frames:
 
 
 def _calls(frames: Iterable[tuple[CodeType, int]]) -> Frames:
-    """A branch or loop body has a frame of its own, which stands for its function's too."""
+    """Keep one frame for each call of the user's.
+
+    A branch or loop body has a frame of its own, which stands for its function's too.
+    """
     calls = []
     in_block = False
     for frame in frames:

@@ -35,17 +35,20 @@ _PYTHON_ZEROS: dict[ir.DataType | None, Any] = {BOOL: False, DOUBLE: 0.0, FLOAT:
 
 
 def is_integer(element: ir.DataType | None) -> bool:
-    """False for BOOL, and for a dtype that is not known."""
+    """Whether the dtype is known, and is an integer's. BOOL is not."""
     return element is not None and element.is_integer()
 
 
 def is_float(element: ir.DataType | None) -> bool:
-    """False for a dtype that is not known."""
+    """Whether the dtype is known, and is a float's."""
     return element is not None and element.is_floating_point()
 
 
 def is_list_of_numbers(value: Any) -> bool:
-    """Such a list is a tensor in onnxscript, and becomes one here where it meets one."""
+    """Whether the value is a list of numbers.
+
+    Such a list is a tensor in onnxscript, and becomes one here where it meets one.
+    """
     return isinstance(value, list) and all(isinstance(item, int | float) for item in value)
 
 

@@ -103,7 +103,7 @@ def call_operator(
 
 
 def _needs_no_checks(schema: Schema, args: Sequence[Any]) -> bool:
-    """Most calls are like ``op.Tanh(x)``, and go straight to the engine."""
+    """Whether the call can go straight to the engine, as ``op.Tanh(x)`` and most others can."""
     if schema.attributes or schema.max_outputs > 1 or len(args) != len(schema.inputs):
         return False
     if schema.name == "Pow":
@@ -162,7 +162,10 @@ def _check_required(schema: Schema, attributes: dict[str, Any]) -> None:
 
 
 def _coerce(schema: Schema | None, inputs: list[Any]) -> list[Tensor | None]:
-    """Numbers and arrays take the dtype of the tensors that share their type variable."""
+    """Turn an operator's inputs into tensors.
+
+    Numbers and arrays take the dtype of the tensors that share their type variable.
+    """
     if schema is None:
         return [None if value is None else settle_dtype(value) for value in inputs]
     for index, formal in enumerate(schema.inputs):

@@ -179,7 +179,10 @@ def _trace_variant(
 
 
 def _can_be_returned(result: Any) -> bool:
-    """An object, a closure or a list that a loop filled may hold tensors out of sight."""
+    """Whether a local function could return all of this result.
+
+    An object, a closure or a list that a loop filled may hold tensors out of sight.
+    """
     if isinstance(result, TrackedList) and result.has_run:
         return False
     parts = trees.children(result)
@@ -191,7 +194,10 @@ def _can_be_returned(result: Any) -> bool:
 def _call_by_name(
     tracer: Tracer, script: Definition, tensors: dict[str, Tensor], values: dict[str, Any]
 ) -> Any:
-    """In a FunctionProto on its own, a callee is whatever function the model has by that name."""
+    """Add a call that only names the script, or give None if that would not do.
+
+    In a FunctionProto on its own, a callee is whatever function the model has by that name.
+    """
     key = (script.domain, script.name)
     if (
         script.is_specialised

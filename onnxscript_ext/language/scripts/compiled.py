@@ -82,7 +82,10 @@ class Compiled:
         return trees.with_present(self._outputs, results)
 
     def _check_symbols(self, feeds: list[Any]) -> None:
-        """The model takes sizes of one name to be equal, and onnxruntime does not check that."""
+        """Refuse feeds in which one symbol has two sizes.
+
+        The model takes sizes of one name to be equal, and onnxruntime does not check that.
+        """
         seen: dict[str, int] = {}
         for name, shape, feed in zip(self._names, self._shapes, feeds, strict=True):
             for symbol, size in zip(shape, getattr(feed, "shape", ()), strict=False):
@@ -116,7 +119,10 @@ def _feeds(declared: Any, value: Any, path: trees.Path) -> list[Any]:
 
 
 def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:
-    """Python numbers take the input's dtype. An array must have it already."""
+    """Convert an argument to what the session takes.
+
+    Python numbers take the input's dtype. An array must have it already.
+    """
     if isinstance(known, SequenceType):
         return [_feed(known.element, item, (*path, index)) for index, item in enumerate(value)]
     if not isinstance(known, TensorType):

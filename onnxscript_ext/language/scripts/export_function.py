@@ -63,7 +63,10 @@ def _trace(tracer: Tracer, script: Definition, with_shapes: bool) -> Generic:
 
 
 def _attribute_input(tracer: Tracer, attribute: ir.Attr, is_bool: bool) -> Tensor:
-    """An attribute with no value yet: a number to compute with, and a reference to pass on."""
+    """The tensor for an attribute that has no value yet.
+
+    It serves as a number to compute with, and as a reference to pass on.
+    """
     key = (
         "value"
         if attribute.type == ir.AttributeType.TENSOR

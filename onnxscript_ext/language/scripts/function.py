@@ -60,7 +60,10 @@ class Function(Decorated):
         self._outer_names = _names_for_annotations(function)
 
     def _copy_cells(self) -> Iterator[tuple[str, CellType]]:
-        """A variable that is not bound yet, or that the function assigns, stays shared."""
+        """Copy the function's closure cells, so that it keeps their present values.
+
+        A variable that is not bound yet, or that the function assigns, stays shared.
+        """
         code = self.function.__code__
         wrapped = getattr(self.function, "__wrapped__", _EMPTY)
         assigned = assigned_cells(code) if code.co_freevars else ()

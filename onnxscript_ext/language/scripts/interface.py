@@ -74,7 +74,7 @@ def add_inputs(tracer: Tracer, declared: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_named_sizes(tracer: Tracer, name: str, known: Type) -> Type:
-    """A blank size gets a name, so that the outputs can say that they have it too."""
+    """Name each blank size of an input, so that the outputs can say that they have it too."""
     if not isinstance(known, TensorType) or known.shape is None:
         return known
     fresh = tracer.builder.inferencer.fresh
@@ -107,7 +107,7 @@ def collect_outputs(tracer: Tracer, script: Definition, result: Any) -> Outputs:
 
 
 def with_declared_dtypes(result: Any, annotation: Any) -> Any:
-    """A returned number takes the dtype that the annotation gives it."""
+    """Give each returned number the dtype that the annotation declares."""
 
     def typed(path: trees.Path, leaf: Any) -> Any:
         declared = _part(annotation, path)

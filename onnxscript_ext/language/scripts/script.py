@@ -102,7 +102,10 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         return run_eagerly(definition.call_eagerly, args, kwargs, definition.place)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Script:
-        """As a method it is bound to its object. In onnxscript it has no `self`, and is not."""
+        """Bind the script to its object if it is a method.
+
+        In onnxscript a script in a class has no `self`, and such a one is not bound.
+        """
         is_method = next(iter(self._definition.signature.parameters), None) in ("self", "cls")
         return self.specialize(instance) if instance is not None and is_method else self
 
@@ -143,7 +146,10 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         return self._renamed[1]
 
     def _take_name(self, function: ir.Function) -> str:
-        """A name by contents. Equal weights may come to differ, unless they are the same arrays."""
+        """Name the function after its contents.
+
+        Equal weights may come to differ, so two scripts share a name only if they share the arrays.
+        """
         base = name_by_contents(function)
         names = (f"{base}_{count}" if count else base for count in itertools.count())
         own = self._array_ids()
@@ -162,7 +168,10 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
 
     @property
     def _is_from_factory(self) -> bool:
-        """Then other scripts may have the same name, and onnxscript would keep only one."""
+        """Whether the script was defined inside a function.
+
+        Then other scripts may have the same name, and onnxscript would keep only one.
+        """
         return bool(self.function.__closure__)
 
     @property

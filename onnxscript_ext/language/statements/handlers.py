@@ -48,7 +48,10 @@ def fatal(in_helper: bool) -> Any:
 
 
 def trying() -> None:
-    """A handler may be waiting for an error that only Python's own numbers raise."""
+    """Note that a `try` begins, which is a reason to unroll the loops around it.
+
+    A handler may be waiting for an error that only Python's own numbers raise.
+    """
     tracer = active_engine()
     if isinstance(tracer, Tracer):
         tracer.state(RunTimeNumbers).python_only += 1
@@ -56,7 +59,7 @@ def trying() -> None:
 
 @contextlib.contextmanager
 def hiding(in_helper: bool) -> Iterator[None]:
-    """The last item of every `with`."""
+    """Hide a fatal error from the user's context managers. It is the last item of a `with`."""
     try:
         yield
     except Exception as error:
@@ -67,7 +70,7 @@ def hiding(in_helper: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def revealing() -> Iterator[None]:
-    """The first item of every `with`."""
+    """Raise the error that `hiding` hid. This is the first item of every `with`."""
     try:
         yield
     except _Hidden as hidden:

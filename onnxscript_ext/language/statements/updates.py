@@ -95,7 +95,10 @@ def _is_in_use(array: Any) -> bool:
 
 
 def _is_mutable_in_numpy(value: Any) -> bool:
-    """A tensor with no axes stands for one of NumPy's scalars, which `+=` rebinds too."""
+    """Whether `+=` would change the value in place, if it were NumPy's.
+
+    A tensor with no axes stands for one of NumPy's scalars, which `+=` rebinds too.
+    """
     if isinstance(value, Tensor):
         return bool(value.dims) and value.kind not in PYTHON_KINDS
     return isinstance(value, np.ndarray)
@@ -127,7 +130,7 @@ def warn_if_seen(value: Any, line: SourceLine, name: str | None, holder: Any = N
 
 
 def _is_array(value: Any) -> bool:
-    """NumPy adds a list to such a value, even for `+=`."""
+    """Whether the value acts as an array, to which NumPy adds a list even for `+=`."""
     if isinstance(value, Tensor):
         return not isinstance(value.type, SequenceType) and value.kind is not Kind.NUMBER
     return isinstance(value, np.ndarray)

@@ -130,7 +130,10 @@ class _Chains:
 
 
 def _outer_product(context: Context, node: ir.Node) -> bool:
-    """A column times a row. Mul broadcasts short rows up to five times as slowly as MatMul."""
+    """Turn a Mul of a column and a short row into a MatMul, and say whether it did.
+
+    Mul broadcasts short rows up to five times as slowly as MatMul.
+    """
     if not is_standard(node, "Mul") or context.type_of(node.outputs[0]).dtype not in _EXACT_ENOUGH:
         return False
     for column, row in (operands(node), operands(node)[::-1]):

@@ -23,7 +23,7 @@ _MIN_STEPS = 64
 
 
 class Shift:
-    """A state whose next value does not depend on any state is that value, one step late."""
+    """Solves a state whose next value depends on no state: it is that value, one step late."""
 
     rule, name = "shift", "a state is an input of the step before"
 
@@ -37,7 +37,7 @@ class Shift:
 
 
 class RunningSum:
-    """``h = h + offset``."""
+    """Solves ``h = h + offset`` with a CumSum."""
 
     rule, name = "native", "CumSum"
 
@@ -63,7 +63,7 @@ class RunningSum:
 
 
 class Blocks:
-    """``h = slope * h + offset`` in an eighth of the steps, for a slope that cannot overflow.
+    """Solves ``h = slope * h + offset`` in an eighth of the steps, if no slope can overflow.
 
     The steps are cut into blocks. One short Scan finds what each block does to a state, for all
     blocks at once. A second takes the state from block to block. A third fills the blocks in.

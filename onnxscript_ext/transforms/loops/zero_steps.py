@@ -16,7 +16,10 @@ from onnxscript_ext.transforms.fragments import Fragment
 
 
 def scalar(emit: Emitter, value: ir.Value) -> ir.Value:
-    """A Loop takes its trip count and its condition in any shape that has one element."""
+    """Reshape a value of one element to a scalar.
+
+    A Loop takes its trip count and its condition in any shape that has one element.
+    """
     return value if emit.proofs.type_of(value).rank == 0 else emit.op("Reshape", value, [])
 
 
@@ -75,7 +78,7 @@ def _is_declared(proofs: Proofs, value: ir.Value) -> bool:
 
 
 def _fixed(shape: Dims) -> list[int]:
-    """In an empty stack, onnxruntime makes 0 of the dimensions that are not fixed."""
+    """The shape with 0 for each size that is not fixed, as onnxruntime gives an empty stack."""
     return [dim if isinstance(dim, int) else 0 for dim in shape]
 
 

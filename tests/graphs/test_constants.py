@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import KnownAtLoad, constant_of, fixed_constant_of
 from onnxscript_ext.graphs.walk import defined_values, reads
-from tests.simplifier.helpers import parse
+from tests.support.models import parse
 
 TEXT = """(float x, float default) => (float y) <float default = {1}, float w = {2}> {
     k = Constant <value_floats = [0.1]> () folded = Add (w, k) r = RandomUniformLike (w)

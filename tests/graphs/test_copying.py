@@ -6,7 +6,9 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.copying import copy_node
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, bodies
-from tests.simplifier.helpers import floats, parse, run
+from tests.support.arrays import floats
+from tests.support.models import parse
+from tests.support.sessions import run
 
 TEXT = """(bool c, float[2] a, float[2] b) => (float[2] y) { t = Neg (a) y = If (c) <
     then_branch = g () => (float[2] u) <float[2] w = {1, 2}> { u = Sum (t, a, w) },

@@ -7,7 +7,8 @@ import pytest
 import onnxscript_ext as ox
 from onnxscript_ext.graphs.equality import attribute_key, graph_key, node_key
 from onnxscript_ext.graphs.walk import reads
-from tests.simplifier.helpers import parse, run
+from tests.support.models import parse
+from tests.support.sessions import run
 
 
 def graph(nodes, weights=""):

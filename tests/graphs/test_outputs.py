@@ -5,7 +5,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.outputs import own_outputs
-from tests.simplifier.helpers import floats, parse, run
+from tests.support.arrays import floats
+from tests.support.models import parse
+from tests.support.sessions import run
 
 
 def test_an_input_an_outer_value_and_a_repeat_are_copied_but_no_constant():

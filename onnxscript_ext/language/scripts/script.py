@@ -168,7 +168,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
 
     @property
     def _is_from_factory(self) -> bool:
-        """Whether the script was defined inside a function.
+        """Whether the function is a closure, as one that a factory made is.
 
         Then other scripts may have the same name, and onnxscript would keep only one.
         """

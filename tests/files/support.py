@@ -5,6 +5,12 @@ import onnx
 
 from onnxscript_ext.runtime.sessions import Session
 
+TEXT = """<ir_version: 10, opset_import: ["" : 21]>
+# größe
+g (float[2] x) => (float[2] y) <float[2] w = {1.5, 2}> {
+    y = Add (x, w)
+}
+"""
 X = np.ones((1, 32), np.float32)
 
 

@@ -1,119 +1,133 @@
-"""Sequences of saves, and saves that are killed."""
+"""`save`: formats, external data, and failures while writing."""
 
-import contextlib
 import os
-import random
 import shutil
-import sys
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 from onnxscript_ext import Error, load, save
-from onnxscript_ext.cli import main
-from tests.files.support import listing, result, weighted
+from onnxscript_ext.files import saving
+from onnxscript_ext.graphs.models import to_proto
+from tests.files.support import TEXT, listing, result, weighted
 
 
-def in_a_body(seed):
-    """The same function as `weighted`, with its weights in the branches of an If."""
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]> g (float[1,32] x) => (float[1,32] z)'
-        "<bool yes = {1}> { z = Identity (yes) }"
-    )
-    body = weighted(seed).graph
-    del body.input[:]
-    branches = {"then_branch": body, "else_branch": body}
-    model.graph.node[0].CopyFrom(onnx.helper.make_node("If", ["yes"], ["z"], **branches))
+@pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "m.onnxtxt", "m.json", "m.textproto", "m"])
+def test_every_format_keeps_every_bit(tmp_path, name):
+    save(weighted(), tmp_path / name)
+    assert result(to_proto(load(tmp_path / name))) == result(weighted())
+    assert listing(tmp_path) == [name]
+
+
+@pytest.mark.parametrize(
+    "array", [np.complex64([1j]), np.array([b"\xff"], object), np.array(["a\r\nb"], object)]
+)
+def test_text_that_would_not_read_back_is_not_written(tmp_path, array):
+    (file := tmp_path / "m.onnxtxt").write_text(TEXT, "utf-8")
+    model = weighted()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(array, "odd"))
+    with pytest.raises(Error, match="text syntax cannot hold"):
+        save(model, file)
+    assert file.read_text("utf-8") == TEXT
+
+
+def swapped(model):
+    first, second = (model.graph.initializers.pop(name) for name in "WV")
+    model.graph.initializers.add(second)
+    model.graph.initializers.add(first)
     return model
 
 
-def states_during(action, folder, copies):
-    """Copies of the folder as a kill would leave it, after each call that may change it."""
-    states = {}
-
-    def look(frame, event, function):
-        changes = ("open", "write", "flush", "close", "fsync", "replace", "unlink", "tofile")
-        if event == "c_return" and function.__name__ in changes:
-            state = tuple((name, (folder / name).read_bytes()) for name in listing(folder))
-            if state not in states:
-                states[state] = shutil.copytree(folder, copies / str(len(states)))
-
-    sys.setprofile(look)
-    try:
-        action()
-    finally:
-        sys.setprofile(None)
-    return list(states.values())
+def test_saving_over_the_input(external):
+    model, stale = swapped(load(external)), load(external)
+    for _ in range(2):
+        save(model, external)
+        assert result(external) == result(weighted())
+        assert listing(external.parent) == ["m.onnx", "m.onnx.data"]
+    with pytest.raises(Error, match="has changed since the model was loaded"):
+        stale.graph.initializers["W"].const_value.numpy()
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+@pytest.mark.parametrize("call", ["replace", "fsync", "link", "unlink"])
+@pytest.mark.parametrize("nth", range(4))
+def test_a_failure_at_any_step_leaves_a_whole_model(external, monkeypatch, failure, call, nth):
+    real, calls = getattr(os, call), iter(range(99))
+
+    def flaky(*args, **kwargs):
+        if next(calls) == nth:
+            raise failure("planted")
+        return real(*args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, flaky)
+        try:
+            save(weighted(1), external, external_data=True)
+            allowed = [result(weighted(1))]
+        except (Error, KeyboardInterrupt):
+            allowed = [result(weighted(0)), result(weighted(1))]
+    assert result(external) in allowed
+    assert not [name for name in listing(external.parent) if name.endswith(".tmp")]
 
 
-@pytest.mark.parametrize("external", [True, False])
-def test_a_kill_leaves_a_whole_model_and_the_next_save_clears_up(tmp_path, external):
-    (folder := tmp_path / "models").mkdir()
-    save(weighted(0), folder / "m.onnx", external_data=True)
-    old, new = result(weighted(0)), result(weighted(1))
-    states = states_during(
-        lambda: save(weighted(1), folder / "m.onnx", external_data=external), folder, tmp_path
+def test_a_weight_that_cannot_be_written_changes_nothing(external):
+    def fail():
+        raise OSError("disk full")
+
+    before = {path: path.read_bytes() for path in external.parent.iterdir()}
+    model = load(external)
+    model.graph.initializers["V"].const_value = ir.LazyTensor(
+        fail, ir.DataType.FLOAT, ir.Shape([32, 32])
     )
-    found = [result(onnx.load(state / "m.onnx")) for state in states]
-    assert found == [old] * found.count(old) + [new] * found.count(new)
-    assert old in found and new in found
-    for state in states:
-        save(load(state / "m.onnx"), state / "m.onnx", external_data=True)
-        assert listing(state) == ["m.onnx", "m.onnx.data"]
-        assert result(state / "m.onnx") in (old, new)
+    with pytest.raises(Error, match="disk full"):
+        save(model, external)
+    assert {path: path.read_bytes() for path in external.parent.iterdir()} == before
 
 
-@pytest.mark.parametrize("make", [weighted, in_a_body])
-@pytest.mark.parametrize("read", [load, ir.load, lambda p: onnx.load(p, load_external_data=False)])
-def test_saving_in_place_again_and_again(tmp_path, make, read):
-    file = tmp_path / "m.onnx"
-    proto = make(0)
-    proto.graph.initializer.reverse()
-    onnx.save(proto, file, save_as_external_data=True, location="m.onnx.data", size_threshold=64)
-    model = read(file)
-    for _ in range(3):
-        save(model, file)
-        assert result(file) == result(weighted(0))
-        assert listing(tmp_path) == ["m.onnx", "m.onnx.data"]
+@pytest.mark.parametrize("keep", [shutil.move, shutil.copy])
+def test_the_data_of_another_model_is_not_overwritten(external, keep):
+    backup = keep(external, external.with_name("backup.onnx"))
+    save(swapped(load(backup)), external)
+    assert result(backup) == result(external) == result(weighted())
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_random_saves_give_the_right_weights_or_an_error(tmp_path, seed):
-    rng = random.Random(seed)
-    readers = [load, ir.load, lambda path: onnx.load(path, load_external_data=False)]
-    answers = [result(weighted(n)) for n in range(3)]
-    held = [(make(n), n) for n in range(3) for make in (weighted, in_a_body)]
-    on_disk = {}
-    for _ in range(25):
-        file, step = tmp_path / rng.choice(["a.onnx", "b.onnx", "c.onnx"]), rng.random()
-        if step < 0.3 and file in on_disk:
-            held.append((rng.choice(readers)(file), on_disk[file]))
-        elif step < 0.45 and file in on_disk:
-            copy = tmp_path / "copy.onnx"
-            shutil.copy(file, copy)
-            on_disk[copy] = on_disk[file]
-        else:
-            model, number = rng.choice(held[-4:] if step < 0.8 else held)
-            with contextlib.suppress(Error):  # Its data has been replaced since it was read.
-                save(model, file, external_data=rng.random() < 0.8)
-                on_disk[file] = number
-        for path, number in on_disk.items():
-            assert result(path) == answers[number]
-    assert on_disk
+def test_a_model_is_not_saved_over_its_data(external):
+    with pytest.raises(Error, match="holds the model's external data"):
+        save(load(external), external.with_name("m.onnx.data"))
+    assert result(external) == result(weighted())
 
 
-def test_a_folder_is_not_taken_for_a_file(tmp_path, capsys):
-    save(weighted(), tmp_path / "m.onnx")
-    with pytest.raises(Error, match="folder"):
-        save(weighted(), f"{tmp_path}/out/")
-    for command in ("simplify", "draw", "source"):
-        with pytest.raises(SystemExit, match="1"):
-            main([command, f"{tmp_path}/m.onnx", "-o", f"{tmp_path}/out/"])
-        assert "folder" in capsys.readouterr().err
-    assert listing(tmp_path) == ["m.onnx"]
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+def test_external_data_is_not_saved_through_a_link_into_another_folder(external):
+    (link := external.parent / "inner" / "link.onnx").parent.mkdir()
+    link.symlink_to(external)
+    with pytest.raises(Error, match="link into another folder"):
+        save(weighted(1), link, external_data=True)
+    assert result(external) == result(weighted())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
+def test_the_data_of_a_private_model_stays_private(external):
+    external.chmod(0o600)
+    save(load(external), external)
+    assert {path.stat().st_mode & 0o777 for path in external.parent.iterdir()} == {0o600}
+
+
+def test_large_models_go_to_external_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "INLINE_LIMIT", 5000)
+    proto = weighted()
+    save(proto, tmp_path / "m.onnx")
+    assert listing(tmp_path) == ["m.onnx", "m.onnx.data"]
+    assert proto == weighted()
+    with pytest.raises(Error, match="without external data"):
+        save(proto, tmp_path / "m.onnx", external_data=False)
+
+
+def test_moving_to_another_folder_or_into_one_file(external, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    save(load(external), other / "a.onnx")
+    save(load(external), other / "b.onnx", external_data=False)
+    assert listing(other) == ["a.onnx", "a.onnx.data", "b.onnx"]
+    assert result(other / "a.onnx") == result(other / "b.onnx") == result(weighted())

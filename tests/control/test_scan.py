@@ -1,27 +1,19 @@
-"""`scan`, `while_loop` and `cond`, eagerly and exported, against plain Python on NumPy."""
+"""`scan`, eagerly and exported, against plain Python on NumPy."""
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64
+from onnxscript import DOUBLE, FLOAT, INT32, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, Error, cond, graph, inline, scan, script, while_loop
+from onnxscript_ext import Error, cond, graph, inline, scan, script, while_loop
+from tests.control.support import SEQUENCE, Pair, X, assert_refused, scanning
 from tests.support.arrays import floats
 from tests.support.comparing import assert_close
 from tests.support.models import operators, shapes_of
 from tests.support.recurrences import loop
 from tests.support.scripts import check_compiled, checked_model
-
-X = floats(5, 3, 2)
-SEQUENCE = FLOAT["T", "B", 2]
-
-
-class Pair(NamedTuple):
-    low: object
-    high: object
 
 
 def add(total, x):
@@ -31,26 +23,6 @@ def add(total, x):
 def decay(h, x):
     h = 0.5 * h + x
     return h, h * 2
-
-
-def scanning(step, init, X_type=SEQUENCE, **options):
-    @script()
-    def scanned(X: X_type):
-        state, Y = scan(step, init, X, **options)
-        return state, Y
-
-    return scanned
-
-
-def assert_refused(function, arguments, message):
-    """Both eagerly and at export."""
-    with pytest.raises(ConversionError, match=message):
-        function(*arguments)
-    with pytest.raises(ConversionError, match=message):
-        function.to_model_proto()
-
-
-# scan
 
 
 class Adder:
@@ -85,7 +57,7 @@ def test_scan_needs_no_script():
 
 
 def test_all_three_work_without_source():
-    names = {**globals()}
+    names = {**globals(), "cond": cond, "while_loop": while_loop}
     exec(
         "@script()\n"
         "def f(X: FLOAT['T']):\n"
@@ -377,136 +349,6 @@ def test_nested_inputs_have_readable_names():
     names = ["state_range_low", "state_range_high", "X"]
     assert list(shapes_of(checked_model(typed).graph.input)) == names
     check_compiled(typed, [{"range": Pair(X[0], X[1])}, X], {"range": (X[-1], X[-2])})
-
-
-# while_loop
-
-
-@pytest.mark.parametrize(("start", "limit"), [(6, 100), (1, 100), (27, 4), (27, 0), (27, -1)])
-def test_while_loop_with_a_growing_state(start, limit):
-    def step(state):
-        n = cond(state["n"] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, state["n"])
-        return {"n": n, "trail": op.Concat(state["trail"], n[None], axis=0)}
-
-    @script()
-    def collatz(n: INT64, limit: INT64):
-        init = {"n": n, "trail": np.zeros(0, np.int64)}
-        return while_loop(lambda state: state["n"] != 1, step, init, max_steps=limit)
-
-    n, trail = start, []
-    while n != 1 and len(trail) < limit:
-        n = 3 * n + 1 if n % 2 else n // 2
-        trail.append(n)
-    check_compiled(collatz, [np.array(start), np.array(limit)], {"n": n, "trail": np.array(trail)})
-    assert operators(checked_model(collatz).graph, nested=False).count("Loop") == 1
-
-
-def test_a_cache_that_grows_for_a_known_count_has_a_known_shape():
-    @script()
-    def f(cache: FLOAT["P", 2], row: FLOAT[1, 2]):
-        grown = while_loop(lambda c: True, lambda c: op.Concat(c, row, axis=0), cache, max_steps=3)
-        return grown
-
-    check_compiled(f, [X[0], X[1, :1]], np.concatenate([X[0], *[X[1, :1]] * 3]))
-    assert shapes_of(checked_model(f).graph.output) == {"grown": "P + 3,2"}
-
-
-def test_while_loop_counts_from_a_python_number():
-    @script()
-    def f(x: FLOAT["N"], n: INT64):
-        return while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] * x), (1, x))
-
-    check_compiled(f, [X[0, 0], np.array(3)], (3, X[0, 0] ** 3))
-
-
-def test_while_loop_needs_no_script():
-    assert while_loop(lambda x: x < 100, lambda x: x * 2, np.array(3)) == 192
-    assert while_loop(lambda x: x < 100, lambda x: x * 2, 3, max_steps=2) == 12
-
-
-def test_a_loop_inside_a_scan():
-    def halvings(_, x):
-        return None, while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0))[1]
-
-    check_compiled(
-        scanning(halvings, None, FLOAT["T"]), [np.float32([8, 1, 3])], (None, np.array([3, 0, 2]))
-    )
-
-
-@pytest.mark.parametrize(
-    ("test", "step", "message"),
-    [
-        (
-            lambda s: s.low[0] < 9,
-            lambda s: Pair(s.low + 9, s.high > 0),
-            r"state\.high.*FLOAT.*BOOL",
-        ),
-        (lambda s: s.low[0] < 9, lambda s: s.low + 9, "Pair of 2"),
-        (lambda s: s.low < 9, lambda s: s, "one element"),
-        (lambda a, b: a < b, lambda s: s, "is given the state"),
-    ],
-)
-def test_while_loop_refuses(test, step, message):
-    @script()
-    def f(x: FLOAT[2]):
-        return while_loop(test, step, Pair(x, x))
-
-    assert_refused(f, [X[0, 0]], message)
-
-
-# cond
-
-
-@pytest.mark.parametrize("flag", [False, True])
-def test_cond_passes_and_returns_nestings(flag):
-    def swap(pair, gain):
-        return {"pair": Pair(pair.high, pair.low), "gain": gain, "nothing": None}
-
-    def scale(pair, gain):
-        return {"nothing": None, "gain": 0, "pair": Pair(pair.low * gain, pair.high * gain)}
-
-    @script()
-    def f(flag: BOOL, x: FLOAT["N"]):
-        return cond(flag, swap, scale, Pair(x, -x), x[0])
-
-    x = floats(3)
-    check_compiled(f, [np.array(flag), x], (swap if flag else scale)(Pair(x, -x), x[0]))
-    assert operators(checked_model(f).graph, nested=False).count("If") == 1
-
-
-def test_cond_runs_only_the_chosen_branch():
-    @script()
-    def first_or_zero(x: FLOAT["N"]):
-        return cond(len(x) > 0, lambda: x[0], lambda: 0.0)
-
-    check_compiled(first_or_zero, [np.float32([4, 5])], 4)
-    check_compiled(first_or_zero, [np.float32([])], 0)
-
-
-def test_cond_on_a_python_value_leaves_no_if():
-    @script()
-    def f(x: FLOAT["N"], negate=True):
-        return cond(negate, op.Neg, op.Relu, x)
-
-    assert operators(checked_model(f).graph, nested=False) == ["Neg"]
-    assert_close(cond(False, op.Neg, op.Relu, X), np.maximum(X, 0))
-
-
-@pytest.mark.parametrize(
-    ("otherwise", "message"),
-    [
-        (lambda x: {"y": x > 0}, r'\["y"\].*FLOAT.*BOOL'),
-        (lambda x: {"z": x}, "keys"),
-        (lambda: 0, "argument|takes"),
-    ],
-)
-def test_cond_refuses_branches_that_differ(otherwise, message):
-    @script()
-    def f(flag: BOOL, x: FLOAT[2]):
-        return cond(flag, lambda x: {"y": x}, otherwise, x)
-
-    with pytest.raises(ConversionError, match=message):
-        f.to_model_proto()
 
 
 def test_lengths_with_scalars_that_are_broadcast_one_after_another():

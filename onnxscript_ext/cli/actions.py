@@ -27,9 +27,9 @@ from onnxscript_ext.cli.options import parse_inputs, parse_sizes, read_feeds
 from onnxscript_ext.cli.terminal import emit, plain, show, working
 from onnxscript_ext.dims.assumptions import parse_assumptions
 from onnxscript_ext.errors import Error, ModelWarning
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import load
 from onnxscript_ext.files.saving import save
-from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.reports.profiling.tables import tables_of
 from onnxscript_ext.reports.subject import equations

@@ -14,6 +14,7 @@ from google.protobuf import message  # type: ignore[import-untyped]
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.files.atomic import destination, replacing_from_draft
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.data_files import DataFiles
 from onnxscript_ext.files.data_references import (
     CHECKSUM,
@@ -25,7 +26,7 @@ from onnxscript_ext.files.data_references import (
 )
 from onnxscript_ext.files.formats import format_of, parse
 from onnxscript_ext.files.loading import SOURCE
-from onnxscript_ext.graphs.models import to_proto, working_copy
+from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, StoredTensor, deferred, share, tensor_slots
 
 INLINE_LIMIT = 2**31 - 2**27

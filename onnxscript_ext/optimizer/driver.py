@@ -10,9 +10,10 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.assumptions import listed
 from onnxscript_ext.errors import Declined, Error, ShapeError
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.loops import holds_loop
-from onnxscript_ext.graphs.models import Model, same_kind, working_copy
+from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.optimizer.context import Context

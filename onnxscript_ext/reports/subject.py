@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.assumptions import listed
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.operators.schemas import opset_version

@@ -10,7 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.models import Model, same_kind, working_copy
+from onnxscript_ext.files.copies import working_copy
+from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.walk import root_graphs
 from onnxscript_ext.shapes.analysis import ShapeAnalysis, analysis_of, mismatches_of
 from onnxscript_ext.shapes.annotate import annotate_inputs

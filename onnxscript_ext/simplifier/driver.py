@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.assumptions import listed
 from onnxscript_ext.errors import Error, ShapeError
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.collector import collector_paused
-from onnxscript_ext.graphs.models import Model, same_kind, working_copy
+from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.names import keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.shapes.inputs import InputShapes

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error, ModelWarning
-from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.runtime.isolation import Crash, IsolatedSession

@@ -10,8 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import load
-from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.graphs.tensors import is_readable, tensor_slots

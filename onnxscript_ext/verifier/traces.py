@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.loops import LoopView, view_loop
-from onnxscript_ext.graphs.models import working_copy
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard, reads
 from onnxscript_ext.verifier.sessions import Feeds, session_of

@@ -15,7 +15,7 @@ from onnxscript_ext.dims.algebra import Dim, substitute, symbols_of
 from onnxscript_ext.dims.assumptions import listed, parse_assumptions
 from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.errors import Error
-from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.runtime.feeds import random_feeds
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes, input_types

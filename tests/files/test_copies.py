@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.files.copies import working_copy
 from tests.files.support import weighted
 
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from onnxscript_ext import Error
-from onnxscript_ext.graphs.models import working_copy
+from onnxscript_ext.files.copies import working_copy
 
 HEAD = '<ir_version: 10, opset_import: ["" : 21, "f" : 1]> g (float[2] x, bool p) => (float[2] y)'
 FUNCTION = '<domain: "f", opset_import: ["" : 21, "f" : 1]>'

@@ -1,6 +1,7 @@
 """Curing a model as an export does."""
 
-from onnxscript_ext.graphs.models import to_proto, working_copy
+from onnxscript_ext.files.copies import working_copy
+from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import root_graphs
 from onnxscript_ext.shapes.inferencer import infer_model

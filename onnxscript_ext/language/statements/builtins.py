@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext import numpy_api
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.language.statements import iterables
-from onnxscript_ext.numpy_api import creation, ufuncs
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.known import check_not_optional, number_if_known
@@ -244,8 +244,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     itertools.accumulate: _calling(itertools.accumulate, 1),
     itertools.starmap: _calling(itertools.starmap),
     np.isscalar: lambda value: np.isscalar(_as_python_sees(value)),
-    **creation.OVERLOADS,
-    **ufuncs.OVERLOADS,
+    **numpy_api.OVERLOADS,
     math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),
     math.floor: _on_scalar(math.floor, _rounded("Floor")),
     math.exp: _on_scalar(math.exp, _in_double("Exp")),

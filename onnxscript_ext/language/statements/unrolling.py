@@ -26,7 +26,8 @@ _ACT_FOR_THE_USER = {
     "control.tracing", "effects.collected", "language.scripts.function",
     "language.statements.builtins", "language.statements.comparisons",
     "language.statements.helpers", "language.statements.hooks", "language.statements.lookups",
-    "language.statements.updates", "language.translation", "numpy_api.creation", "tensors.tensor",
+    "language.statements.updates", "language.translation", "numpy_api.creation",
+    "tensors.methods", "tensors.tensor",
 }  # fmt: skip
 """The modules that call the user's functions, or carry out Python's operations in their place."""
 

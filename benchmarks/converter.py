@@ -11,12 +11,13 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 
 import numpy as np
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
-from onnxscript_ext import script
+from onnxscript_ext import ModelWarning, script
 
 PACKAGES = ("onnxscript_ext", "onnxscript")
 HEADER = """
@@ -42,6 +43,24 @@ def nested(depth):
         body = [*lines, f"s{k} = s{k} + y", f"z = z + s{k}"]
         lines = [f"s{k} = y", f"for i{k} in range(n):", *(f" {line}" for line in body)]
     return ["z = y", *lines, "return x"]
+
+
+def nested_sums(depth, steps):
+    """Each loop adds up what the one inside it gives, from a number that then becomes a tensor."""
+    lines, term = [], "x"
+    for k in range(depth):
+        body = [*lines, f"t{k} = t{k} + {term}"]
+        lines, term = [f"t{k} = 0", f"for i{k} in {steps}:", *(f" {x}" for x in body)], f"t{k}"
+    return [*lines, "return x + " + term]
+
+
+def compare_nesting(steps, folder):
+    jobs = [export(prepare(PACKAGES[0], nested_sums(depth, steps), folder)) for depth in (3, 6)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)  # After no steps, a sum has another rank.
+        few, many = least_times(jobs, 5)
+    label = f"sums over {steps}, 3 and 6 deep"
+    print(f"{label:<36}{few * 1e3:>10.1f}{many * 1e3:>12.1f}{many / few:>8.1f}", flush=True)
 
 
 def many_loops(count):
@@ -153,6 +172,9 @@ def main():
             if large:
                 jobs = both(program(usual * scale), PACKAGES[:1])
                 compare(f"export, {usual * scale:,} {name}", jobs, 1)
+        print(f"\n{'':<36}{'3, ms':>10}{'6, ms':>12}{'ratio':>8}")
+        for steps in ("x", "range(n)", "range(3)"):
+            compare_nesting(steps, folder)
     print(f"\n{'':<36}{'24, ms':>10}{'192, ms':>12}{'ratio':>8}")
     for width in (8, 32, 128):
         compare_depths(width)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from onnxscript_ext.errors import TypeMismatch
@@ -83,6 +85,46 @@ def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         tree = list.copy(tree)  # A script's list must not count this look as a read.
     for key, part in children(tree) or ():
         yield from mutables(part, (*path, key))
+
+
+def held_by(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The keys and items of a container, the attributes of another object, or None for neither."""
+    if isinstance(value, list):
+        return enumerate(list.__iter__(value))  # A script's list must not count this as a read.
+    if isinstance(value, dict):
+        return value.items()
+    if (parts := children(value)) is not None:
+        return parts
+    if isinstance(value, type | ModuleType) or type(value).__dictoffset__ == 0:
+        return None
+    return [(Field(name), part) for name, part in vars(value).items()]
+
+
+def reachable(
+    roots: Iterable[tuple[Any, Any]],
+    parts_of: Callable[[Any], Iterable[tuple[Any, Any]] | None] = held_by,
+    *,
+    depth: int | None = None,
+    seen: dict[int, Any] | None = None,
+) -> Iterator[tuple[Path, Any]]:
+    """Each object that the roots lead to, once and nearest first, with the keys that lead to it.
+
+    Args:
+        roots: Where to start, each with its key.
+        parts_of: Gives the keys and parts of an object, or None for one that is to be left out.
+        depth: The length of the longest path to follow.
+        seen: The objects to leave out, by id. Those that are found are added, and so kept alive.
+    """
+    seen = {} if seen is None else seen
+    pending = collections.deque[tuple[Path, Iterable[tuple[Any, Any]]]]([((), roots)])
+    while pending:
+        path, parts = pending.popleft()
+        for key, value in parts:
+            if id(value) not in seen and (inner := parts_of(value)) is not None:
+                seen[id(value)] = value
+                yield (*path, key), value
+                if len(path) + 1 != depth:
+                    pending.append(((*path, key), inner))
 
 
 def flat(tree: Any) -> list[Any]:

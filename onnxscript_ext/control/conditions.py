@@ -16,6 +16,7 @@ from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
 Arm = Callable[[], Any]
+"""One side of a choice, as a function that gives its result."""
 
 
 def truth(value: Any) -> bool | Tensor:

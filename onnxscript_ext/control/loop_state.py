@@ -1,4 +1,16 @@
-"""A loop's state, and the search for the types that its body keeps."""
+"""Finding the types that a loop's state keeps from step to step, by tracing its body.
+
+With ``x`` a FLOAT[1,8] and ``seen`` a FLOAT[0,8] before it, this loop takes two trials::
+
+    total = 0
+    for _ in range(n):
+        total = total + op.ReduceSum(x, keepdims=0)
+        seen = op.Concat(seen, x, axis=0)
+
+The first assumes what enters: an integer, and no rows. The body gives a FLOAT and one row, so
+``total`` is promoted to FLOAT and the rows of ``seen`` become a new symbol. In the second trial
+the results fit what was assumed, and that trace becomes the body of the Loop.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +52,8 @@ from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
 State = dict[str, Any]
+"""The variables that a loop carries, by name. Each may hold any nesting of tensors."""
+
 T = TypeVar("T")
 
 _MAX_PROMOTIONS = 4  # bool, int, float, array, tensor: each step is one way.

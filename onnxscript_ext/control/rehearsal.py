@@ -7,6 +7,7 @@ stack of no rows has a shape. The path that an eager run takes does not show eit
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CellType
@@ -60,25 +61,21 @@ def has_empty_list(functions: Iterable[Any]) -> bool:
 
 
 def _empty_lists(functions: Iterable[Any]) -> list[TrackedList]:
-    level = [value for function in functions for value in _variables(function)]
-    found = []
-    for _ in range(_SEARCH_DEPTH):
-        found += [
-            x for x in level if isinstance(x, TrackedList) and not x.raw() and x.when_empty is None
-        ]
-        level = [part for value in level for part in _few_parts(value)]
-    return found
+    held = enumerate(value for function in functions for value in _variables(function))
+    return [
+        x
+        for _, x in trees.reachable(held, _few_parts, depth=_SEARCH_DEPTH)
+        if isinstance(x, TrackedList) and not x.raw() and x.when_empty is None
+    ]
 
 
-def _few_parts(value: Any) -> Iterable[Any]:
-    """This runs at every step, so it does not go through the list that the steps are filling."""
-    held = vars(value) if hasattr(value, "__dict__") and not isinstance(value, list) else value
-    if not isinstance(held, list | tuple | dict) or callable(value):
-        return ()
-    if isinstance(held, list):  # Without the checks of `TrackedList`.
-        return list.copy(held) if list.__len__(held) <= _SEARCH_WIDTH else ()
-    parts = held.values() if isinstance(held, dict) else held
-    return parts if len(parts) <= _SEARCH_WIDTH else ()
+def _few_parts(value: Any) -> list[tuple[Any, Any]] | None:
+    """The parts of a small object. This runs at every step, so it skips a list that they fill."""
+    parts = None if isinstance(value, NUMERIC) or callable(value) else trees.held_by(value)
+    if parts is None:
+        return None
+    first = list(itertools.islice(parts, _SEARCH_WIDTH + 1))
+    return first if len(first) <= _SEARCH_WIDTH else None
 
 
 def _kind(leaf: Any) -> Kind:
@@ -180,7 +177,7 @@ def _role(value: Any) -> object:
     if isinstance(value, Tensor):
         return value.element, value.kind
     if isinstance(value, tuple | dict):
-        return tuple(map(_role, _few_parts(value)))
+        return tuple(_role(part) for _, part in _few_parts(value) or ())
     return type(value) if isinstance(value, int | float | TrackedList) else id(value)
 
 

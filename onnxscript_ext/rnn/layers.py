@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxscript
 
-from onnxscript_ext import ConversionError, Error, ShapeError, inline, scan
+from onnxscript_ext import ConversionError, Error, ShapeError, inline, scan, trees
 from onnxscript_ext.rnn.checks import numpy_dtype
 
 op: Any = onnxscript.opset13
@@ -173,9 +173,7 @@ def _side_by_side(forward: Any, backward: Any) -> Any:
 
 
 def _first_tensor(xs: Any) -> Any:
-    found: list[Any] = []
-    _map(found.append, xs)
-    first = found[0] if found else None
+    first = next(iter(trees.present(xs)), None)
     _check_rank(first, 2, "a sequence needs an axis for time and one for the batch")
     return first
 
@@ -188,9 +186,10 @@ def _check_rank(x: Any, least: int, complaint: str) -> None:
 
 def _map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply the function to the leaves of one or more nestings that are alike."""
-    if isinstance(tree, dict):
-        return {key: _map(function, tree[key], *(other[key] for other in others)) for key in tree}
-    if isinstance(tree, tuple | list):
-        parts = [_map(function, *leaves) for leaves in zip(tree, *others, strict=True)]
-        return tree._make(parts) if hasattr(tree, "_make") else type(tree)(parts)
-    return None if tree is None else function(tree, *others)
+    columns = [trees.aligned(tree, other, ("the second result",), _unlike) for other in others]
+    rows = zip(trees.flat(tree), *columns, strict=True)
+    return trees.refilled(tree, (None if row[0] is None else function(*row) for row in rows))
+
+
+def _unlike(label: str, first: str, second: str) -> str:
+    return f"{label} is {second}, but the first is {first}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from onnxscript_ext import trees
 from onnxscript_ext.builder.weights import Array, content_key
 
 _MAX_DEPTH = 8
@@ -23,16 +24,10 @@ class WeightNames:
 
     def learn(self, variables: Mapping[str, Any]) -> None:
         """Note the arrays in these variables, those held directly first."""
-        level = [(name, value) for name, value in variables.items() if not name.startswith("__")]
-        for _ in range(_MAX_DEPTH):
-            inner: list[tuple[str, Any]] = []
-            for name, value in level:
-                if id(value) not in self._seen and (parts := _parts(value)) is not None:
-                    self._seen[id(value)] = value
-                    if isinstance(value, np.ndarray):
-                        self._names[id(value)] = name.removeprefix("self_")
-                    inner += [(f"{name}_{key}", part) for key, part in parts]
-            level = inner
+        roots = [(name, value) for name, value in variables.items() if not name.startswith("__")]
+        for path, value in trees.reachable(roots, _public_parts, depth=_MAX_DEPTH, seen=self._seen):
+            if isinstance(value, np.ndarray):
+                self._names[id(value)] = trees.flat_name(path).removeprefix("self_")
 
     def adopt(self, name: str, array: Array) -> Array:
         """Name an array that is read anew for each use. An equal one from before stands for it."""
@@ -50,15 +45,8 @@ class WeightNames:
         return self._names.get(id(array))
 
 
-def _parts(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if isinstance(value, np.ndarray):
-        return ()
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return zip(value._fields, value, strict=True)
-    if isinstance(value, list | tuple):
-        return enumerate(list.__iter__(value) if isinstance(value, list) else value)
-    if isinstance(value, dict):
-        return value.items()
-    if isinstance(value, type | ModuleType) or type(value).__dictoffset__ == 0:
+def _public_parts(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    parts = () if isinstance(value, np.ndarray) else trees.held_by(value)
+    if parts is None:
         return None
-    return [(name, part) for name, part in vars(value).items() if not name.startswith("_")]
+    return (pair for pair in parts if not (isinstance(pair[0], trees.Field) and pair[0][:1] == "_"))

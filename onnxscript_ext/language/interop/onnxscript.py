@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import os
 import sys
 import threading
@@ -15,7 +15,6 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import onnxscript
 from onnxscript import evaluator, values
@@ -26,7 +25,7 @@ from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.interpreter import Interpreter, NodeCall
 from onnxscript_ext.effects.saved_state import Decorated, read_cell
-from onnxscript_ext.operators.schemas import find_schema
+from onnxscript_ext.operators.schemas import NEWEST_OPSET, find_schema
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import hide_frames_in
@@ -57,7 +56,7 @@ def _operator_of_class(opset: Any, domain: str, name: str, version: int) -> Oper
 
 def bare_operator(name: str, default_opset: Any, function: Any) -> dict[str, Operator]:
     """As in onnxscript, a name that is defined nowhere may be an operator of the script's opset."""
-    if not find_schema("", name, onnx.defs.onnx_opset_version()):
+    if not find_schema("", name, NEWEST_OPSET):
         return {}
     version = default_opset.version if default_opset else opset_near([function]) or DEFAULT_OPSET
     return {name: Operator("", name, version)}
@@ -73,17 +72,24 @@ def opsets_named(function: FunctionType) -> list[values.Opset]:
 
 def opset_near(roots: Iterable[Any]) -> int | None:
     """The version of the first standard opset that these functions name, or those they use."""
-    pending = collections.deque(roots)
-    seen: dict[int, Any] = {}
-    while pending and len(seen) < _MAX_SEARCHED:
-        value = pending.popleft()
-        if isinstance(value, values.Opset) and value.domain == "":
+    found = trees.reachable(enumerate(map(_content, roots)), _uses)
+    for _, value in itertools.islice(found, _MAX_SEARCHED):
+        if isinstance(value, values.Opset):
             return value.version
-        is_library = str(getattr(value, "__module__", "")).startswith("onnxscript_ext.rnn")
-        if id(value) not in seen and not is_library and (used := _used_by(value)):
-            seen[id(value)] = value
-            pending += [read_cell(x, None) if isinstance(x, CellType) else x for x in used]
     return None
+
+
+def _uses(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The parts of a value that may lead to a standard opset, which itself has none."""
+    if isinstance(value, values.Opset):
+        return () if value.domain == "" else None
+    is_library = str(getattr(value, "__module__", "")).startswith("onnxscript_ext.rnn")
+    used = () if is_library else _used_by(value)
+    return enumerate(map(_content, used)) if used else None
+
+
+def _content(value: Any) -> Any:
+    return read_cell(value, None) if isinstance(value, CellType) else value
 
 
 def _used_by(value: Any) -> Sequence[Any]:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from onnxscript_ext.control.conditions import Arm, choose, either, negate, truth
+from onnxscript_ext.control.conditions import choose, either, negate, truth
 from onnxscript_ext.language.statements import lookups
 from onnxscript_ext.shapes.types import OptionalType
 from onnxscript_ext.tensors.operands import BOOL
@@ -64,7 +64,7 @@ def _matches(item: Any, other: Any) -> Any:
     return item is other or truth(item == other)
 
 
-def chain(comparisons: tuple[str, ...], left: Any, *operands: Arm) -> Any:
+def chain(comparisons: tuple[str, ...], left: Any, *operands: Callable[[], Any]) -> Any:
     """``left < a() <= b()`` and the like."""
     right = operands[0]()
     result = _COMPARISONS[comparisons[0]](left, right)

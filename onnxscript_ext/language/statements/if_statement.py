@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.branches import Branches, Later
-from onnxscript_ext.control.conditions import decided
+from onnxscript_ext.control.conditions import Arm, decided
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
@@ -23,42 +22,40 @@ from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
-Arm = Callable[[], Any]
-
 
 def run_if(condition: bool | Tensor, then: Block, otherwise: Block, summary: Any) -> None:
     """Run the arm that is known to be taken, or else trace both."""
     taken = decided(condition)
     if taken is None:
         assert isinstance(condition, Tensor)
-        facts = without_lists(then, VariableRoles(*summary))
-        trace_if(condition, (then, otherwise), Variables(then, facts.assigned), facts)
+        roles = without_lists(then, VariableRoles(*summary))
+        trace_if(condition, (then, otherwise), Variables(then, roles.assigned), roles)
     elif isinstance(condition, Concrete) and not isinstance(engine(), Tracer):
-        facts = without_lists(then, VariableRoles(*summary))
-        _run_eagerly(condition, then if taken else otherwise, (then, otherwise), facts)
+        roles = without_lists(then, VariableRoles(*summary))
+        _run_eagerly(condition, then if taken else otherwise, (then, otherwise), roles)
     else:
         (then if taken else otherwise)()
 
 
 def _run_eagerly(
-    condition: Tensor, taken: Block, arms: tuple[Block, Block], facts: VariableRoles
+    condition: Tensor, taken: Block, arms: tuple[Block, Block], roles: VariableRoles
 ) -> None:
-    variables = Variables(taken, facts.assigned)
+    variables = Variables(taken, roles.assigned)
     before = variables.read()
     taken()
-    after, live = variables.read(), variables.read(facts.live)
+    after, live = variables.read(), variables.read(roles.live)
 
     def trace() -> dict[str, Any]:
         variables.write(before)
-        trace_if(condition, arms, variables, facts)
-        return variables.read(facts.live)
+        trace_if(condition, arms, variables, roles)
+        return variables.read(roles.live)
 
     if rehearsal.has_numbers(live) or rehearsal.has_empty_list(arms):
         variables.write(after | rehearsal.learn(live, trace, arms, variables.cells.values()))
 
 
 def trace_if(
-    condition: Tensor, arms: tuple[Arm, Arm], variables: Variables, facts: VariableRoles
+    condition: Tensor, arms: tuple[Arm, Arm], variables: Variables, roles: VariableRoles
 ) -> None:
     """Leave each live variable with the value that the condition chooses."""
     tracer = current_tracer()
@@ -71,9 +68,9 @@ def trace_if(
         results.append(variables.read())
 
     merged: dict[str, Later] = {}
-    for name in facts.assigned:
+    for name in roles.assigned:
         try:
-            merged[name] = _merge(branches, name, results, facts)
+            merged[name] = _merge(branches, name, results, roles)
         except Refusal as refusal:
             tracer.state(UnboundVariables)[name] = (refusal, tracer.here())
             if name == RESULT:
@@ -84,20 +81,20 @@ def trace_if(
 
 
 def _merge(
-    branches: Branches, name: str, results: list[dict[str, Any]], facts: VariableRoles
+    branches: Branches, name: str, results: list[dict[str, Any]], roles: VariableRoles
 ) -> Later:
     """A variable's value after the `if`. After a jump, some values no longer matter."""
     values = [result[name] for result in results]
     if values[0] is values[1] is not Missing.UNBOUND:
         return lambda: values[0]
-    if name not in facts.live:
+    if name not in roles.live:
         raise Refusal(
             f"`{name}` is set under a tensor condition, and read later by a nested function",
             "Pass it to that function as an argument.",
         )
     returned = [result.get(UNRETURNED) is False and name != RESULT for result in results]
     for arm, result in enumerate(results):
-        skipped = result.get(facts.flag or "") is False and name not in facts.after_loop
+        skipped = result.get(roles.flag or "") is False and name not in roles.after_loop
         if values[arm] is Missing.UNBOUND and (returned[arm] or skipped):
             values[arm] = Missing.UNSET
     if any(value is Missing.UNBOUND for value in values):

@@ -31,7 +31,7 @@ from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import ANY_ROW, as_view
 
 Step = Callable[[State, Any], tuple[State, Any]]
-"""From the state and an item to the next state and whether to go on."""
+"""One run of a loop's block: from the state and an item to the next state and whether to go on."""
 
 
 @dataclass

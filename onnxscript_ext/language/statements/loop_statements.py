@@ -94,7 +94,7 @@ def run_while(test: Block, body: Block, summary: Any) -> None:
     statement = _Statement(body, test, VariableRoles(*summary))
     condition = test()
     on_tensor = isinstance(condition, Tensor)
-    may_be_loop = on_tensor or statement.facts.flag is not None
+    may_be_loop = on_tensor or statement.roles.flag is not None
     if not isinstance(engine(), Tracer):
         if may_be_loop:
             statement.learn_dtypes(None, condition)
@@ -172,26 +172,26 @@ def _appender(rows: TrackedList, compute: Comprehension) -> Block:
 class _Statement:
     """One execution of a loop statement."""
 
-    def __init__(self, body: Block, test: Block | None, facts: VariableRoles) -> None:
-        self.facts = facts = without_lists(body, facts)
+    def __init__(self, body: Block, test: Block | None, roles: VariableRoles) -> None:
+        self.roles = roles = without_lists(body, roles)
         self._body = body
         self._test = test
         self._blocks = (body,) if test is None else (body, test)
-        self._variables = Variables(body, facts.assigned)
+        self._variables = Variables(body, roles.assigned)
         self._last_step: tuple[Container[Any], bool, State] = ((), False, {})
         """The last trace: the copies that were its state, whether it changed them, its result."""
 
     def going(self) -> Any:
         """After a step, whether there may be another."""
-        unbroken = True if self.facts.flag is None else self._variables[self.facts.flag]
+        unbroken = True if self.roles.flag is None else self._variables[self.roles.flag]
         if self._test is None:
             return unbroken
         return self._test() if unbroken is True else conditions.both(unbroken, self._test)
 
     def unroll(self, items: Iterable[Any], *, is_limited: bool = True) -> None:
         """Let Python run the loop. Once a tensor may have ended it, each step is under an If."""
-        facts = self.facts
-        guarded = facts._replace(live=(*facts.live, facts.flag or ""), flag=None)
+        roles = self.roles
+        guarded = roles._replace(live=(*roles.live, roles.flag or ""), flag=None)
         going: Any = True
         for steps, item in enumerate(items, 1):
             if is_limited or going is not True:
@@ -247,12 +247,12 @@ class _Statement:
         except TypeMismatch as mismatch:
             # A name that is used again for something else need not be carried.
             spare = [
-                name for name in self.facts.for_closures if before[name] is not Missing.UNBOUND
+                name for name in self.roles.for_closures if before[name] is not Missing.UNBOUND
             ]
             if not spare or site is not None:
                 raise
-            live = tuple(name for name in self.facts.live if name not in spare)
-            self.facts = self.facts._replace(live=live, for_closures=())
+            live = tuple(name for name in self.roles.live if name not in spare)
+            self.roles = self.roles._replace(live=live, for_closures=())
             self._variables.write(before)
             try:
                 self.trace(walk, condition)
@@ -269,21 +269,21 @@ class _Statement:
         can_peel: bool,
         on_tensor: bool,
     ) -> None:
-        facts, variables = self.facts, self._variables
+        roles, variables = self.roles, self._variables
         watch = Watch(tracer, self._blocks, variables.cells.values())
         if site is not None and watch.has_iterator and not on_tensor:
             raise BetterUnrolled
-        ends_early = facts.flag is not None or walk is None
+        ends_early = roles.flag is not None or walk is None
         step = functools.partial(self._step, variables.read())
         loop = Loop(tracer, step, watch, walk, condition, ends_early, None if on_tensor else site)
         certain = conditions.decided(conditions.truth(loop.starts())) is True
         state = {
             name: value
-            for name, value in variables.read(facts.live).items()
-            if value is not Missing.UNBOUND or (certain and name in facts.after_loop)
+            for name, value in variables.read(roles.live).items()
+            if value is not Missing.UNBOUND or (certain and name in roles.after_loop)
         }
         why = "is set inside a loop over tensors, and has no value from before that loop"
-        for name in facts.assigned:
+        for name in roles.assigned:
             advice = "Set it before the loop, to a value of the same dtype."
             tracer.state(UnboundVariables)[name] = (
                 Refusal(f"`{name}` {why}", advice),
@@ -326,7 +326,7 @@ class _Statement:
 
     def learn_dtypes(self, walk: RunTimeIterable | None, condition: Any) -> None:
         """Before an eager run, give the numbers that it carries the dtypes they have in a model."""
-        if has_numbers(self._variables.read(self.facts.live)):
+        if has_numbers(self._variables.read(self.roles.live)):
             self._variables.write(self._variables.read() | self._rehearse(walk, condition))
 
     def learn_empty_stacks(self, walk: RunTimeIterable | None) -> None:
@@ -340,9 +340,9 @@ class _Statement:
 
         def trace() -> State:
             self.trace(walk, condition)
-            return variables.read(self.facts.live)
+            return variables.read(self.roles.live)
 
-        live = variables.read(self.facts.live)
+        live = variables.read(self.roles.live)
         learned: State = learn(live, trace, self._blocks, variables.cells.values())
         variables.write(before)
         return learned

@@ -20,7 +20,7 @@ from onnxscript_ext.tensors.tensor import Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
 Block = Any
-"""A branch or loop body, as a function of the loop's item."""
+"""The statements under an `if`, `for` or `while`, which the rewrite has made a function."""
 
 
 class UnboundVariables(dict[str, tuple[Refusal, Frames]]):
@@ -90,10 +90,10 @@ def _containers(values: dict[str, Any]) -> dict[trees.Path, Any]:
     return {path: container for path, container in trees.mutables(values) if path}
 
 
-def without_lists(block: Block, facts: VariableRoles) -> VariableRoles:
+def without_lists(block: Block, roles: VariableRoles) -> VariableRoles:
     """`ys += [y]` appends to a list, and gives the variable no other value."""
-    if not facts.added_to:
-        return facts
-    held = Variables(block, facts.added_to).read()
-    kept = [name for name in facts.assigned if not isinstance(held.get(name), TrackedList)]
-    return facts._replace(assigned=tuple(kept), live=tuple(n for n in facts.live if n in kept))
+    if not roles.added_to:
+        return roles
+    held = Variables(block, roles.added_to).read()
+    kept = [name for name in roles.assigned if not isinstance(held.get(name), TrackedList)]
+    return roles._replace(assigned=tuple(kept), live=tuple(n for n in roles.live if n in kept))

@@ -20,10 +20,18 @@ from onnxscript_ext.dims.recurrences import (
     closed_forms,
     step_through,
 )
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.contents.integers import fitted
 from onnxscript_ext.shapes.control.widening import Slot, slots_of, widen, with_slots
 from onnxscript_ext.shapes.op import Op
-from onnxscript_ext.shapes.types import UNKNOWN, SequenceType, TensorType, Type, without_shape
+from onnxscript_ext.shapes.types import (
+    UNKNOWN,
+    SequenceType,
+    TensorType,
+    Type,
+    as_tensor,
+    without_shape,
+)
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Outcome
@@ -51,6 +59,8 @@ class _Widenings:
 
     visits: int = 0
     slots: dict[int, list[Slot]] = field(default_factory=dict)
+    unranked: dict[tuple[int | None, ...], list[int]] = field(default_factory=dict)
+    """The states that changed their rank, by the ranks of all that the loop then read."""
 
 
 class BodyPasses:
@@ -61,6 +71,8 @@ class BodyPasses:
         self.postponed = 0
         self.looking_ahead = False
         self.widenings: dict[ir.Node, _Widenings] = {}
+        self.unranked_loops: dict[tuple[ir.Value, ...], tuple[object, list[Type]]] = {}
+        """By a Loop's outputs: the types that it read, and those it gave, outside any body."""
 
     def postpone(self) -> bool:
         """Whether this is a trial. If so, the caller skips work and a last pass will be made."""
@@ -101,18 +113,26 @@ class StateInference:
         self.mark = op.inferencer.mark()
         self.step = op.inferencer.fresh("step")
 
-    def settle(self, infer: Callable[[Sequence[Type]], Outcome], facts: Facts) -> Outcome:
-        """``infer`` infers the body from the types of the state. ``facts`` hold in the body."""
+    def settle(
+        self,
+        infer: Callable[[Sequence[Type]], Outcome],
+        facts: Facts,
+        if_unranked: Callable[[], None] | None = None,
+    ) -> Outcome:
+        """``infer`` infers the body from the types of the state. ``facts`` hold in the body.
+
+        If a state changes its rank, ``if_unranked`` may make more trials before the last pass.
+        """
         self._infer = infer
         trials = self._inferencer.trials
         outermost = not trials.widenings
         try:
-            return self._settle(facts)
+            return self._settle(facts, if_unranked)
         finally:
             if outermost:
                 trials.widenings.clear()
 
-    def _settle(self, facts: Facts) -> Outcome:
+    def _settle(self, facts: Facts, if_unranked: Callable[[], None] | None) -> Outcome:
         trials = self._inferencer.trials
         postponed = trials.postponed
         with trials.trial():
@@ -120,7 +140,9 @@ class StateInference:
         if outcome.failure is not None:
             return outcome
         self._solve(facts)
-        if self._inside() == self._assumed and postponed == trials.postponed:
+        if if_unranked and not trials.depth and self._unranked():
+            if_unranked()
+        elif self._inside() == self._assumed and postponed == trials.postponed:
             return outcome
         if trials.postpone():
             return outcome
@@ -218,6 +240,9 @@ class StateInference:
             else:
                 self._assumed[index] = self._widen(type_, with_slots(type_, dict.fromkeys(slots)))
 
+        for index in memory.unranked.get(self._ranks_read(), ()) if memory.unranked else ():
+            self._assumed[index] = without_shape(self._assumed[index])
+
         rounds = 0
         while True:
             outcome = self._run(self._assumed)
@@ -233,8 +258,19 @@ class StateInference:
                 wider = [self._hasten(type_, rounds - _PATIENT_ROUNDS) for type_ in wider]
             self._assumed = wider
             memory.slots.update({k: list(self._varying_slots(wider[k])) for k in changed})
+        if unranked := self._unranked():
+            memory.unranked[self._ranks_read()] = unranked
         self._record(produced)
         return outcome
+
+    def _unranked(self) -> list[int]:
+        """The positions of the states whose rank changes from one step to another."""
+        ranks = ([as_tensor(t).rank for t in types] for types in (self._initial, self._assumed))
+        return [k for k, (first, later) in enumerate(zip(*ranks, strict=True)) if first != later]
+
+    def _ranks_read(self) -> tuple[int | None, ...]:
+        captured = map(self._inferencer.type_of, reads(self._op.node))
+        return tuple(as_tensor(type_).rank for type_ in (*self._initial, *captured))
 
     def _record(self, produced: Sequence[Type]) -> None:
         """Note how a step changes each number that varies and has no closed form yet."""

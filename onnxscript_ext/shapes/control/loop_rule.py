@@ -13,6 +13,7 @@ from onnxscript_ext.dims.expr import split_linear
 from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.dims.recurrences import at
 from onnxscript_ext.graphs.loops import layout_of
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.contents.conditions import conjuncts, implied, meaning
 from onnxscript_ext.shapes.control.fixed_point import LoopFacts, StateInference
 from onnxscript_ext.shapes.control.if_rule import body_of
@@ -50,6 +51,9 @@ class _Body:
         self.graph = body_of(
             op, "body", layout.state.stop, layout.results.start + len(op.node.outputs)
         )
+        self.changes_rank = False
+        self.peeled: dict[Dim, list[Type] | None] = {}
+        """What `_peeled` gave, by the number of steps."""
 
     def facts(self, step: Dim) -> Facts:
         """What holds because that step is taken."""
@@ -84,12 +88,52 @@ class _Body:
         state = StateInference(self.op, initial, self.updated)
         step = state.step + first_step
         facts = self.facts(step)
-        return state, facts, state.settle(functools.partial(self.infer, step, facts), facts)
+        infer = functools.partial(self.infer, step, facts)
+        return state, facts, state.settle(infer, facts, lambda: self._peel(state, facts))
+
+    def steps(self, trips: Dim | None) -> Dim:
+        """The number of steps, in a symbol of its own if ``trips`` is not known."""
+        return self._unknown_steps if trips is None else trips
+
+    @functools.cached_property
+    def _unknown_steps(self) -> Dim:
+        return self.op.inferencer.fresh("trips") + int(_starts(self.op))
+
+    def _peel(self, state: StateInference, facts: Facts) -> None:
+        """Peel before the body's last pass. A second such pass doubles the time at each depth."""
+        self.changes_rank = True
+        steps = self.steps(_trips(self.op, state, self.graph, facts))
+        if self.op.facts.less_equal(1, steps):
+            self.peeled[steps] = _peeled(self, steps)
 
 
 @rule("Loop")
 def loop(op: Op) -> list[Type]:
-    inferencer, body = op.inferencer, _Body(op)
+    """A Loop whose state changes its rank takes several passes, and so does each Loop around it.
+
+    A builder infers each Loop by itself first, with no facts from the bodies around it. That
+    result holds under any facts, so the trials of those bodies use it in place of more passes.
+    """
+    inferencer, trials, key = op.inferencer, op.inferencer.trials, tuple(op.node.outputs)
+    premises, known = trials.unranked_loops.get(key, (None, []))
+    if trials.depth and premises is not None and premises == _premises(op):
+        trials.postpone()
+        return list(known)
+    body, mark = _Body(op), inferencer.mark()
+    results = _infer_loop(op, body)
+    if body.changes_rank and inferencer.strict and not inferencer.path:
+        trials.unranked_loops[key] = _premises(op), [inferencer.outside(mark, r) for r in results]
+    return results
+
+
+def _premises(op: Op) -> object:
+    """All that the types of a Loop's outputs follow from, but for the facts."""
+    inferencer = op.inferencer
+    return [*map(inferencer.type_of, reads(op.node))], dict(inferencer.attributes)
+
+
+def _infer_loop(op: Op, body: _Body) -> list[Type]:
+    inferencer = op.inferencer
     layout, first_finding = body.layout, len(inferencer.findings)
     state, facts, (outputs, failure) = body.settle(body.initial)
     trips = _trips(op, state, body.graph, facts)
@@ -99,7 +143,7 @@ def loop(op: Op) -> list[Type]:
         del inferencer.findings[first_finding:]
         body.limit = trips
         state, facts, (outputs, failure) = body.settle(body.initial)
-    steps = inferencer.fresh("trips") + int(_starts(op)) if trips is None else trips
+    steps = body.steps(trips)
     inferencer.loops[op.node] = LoopFacts(trips, steps, state.step)
     if trips == 0:
         del inferencer.findings[first_finding:]
@@ -114,12 +158,13 @@ def loop(op: Op) -> list[Type]:
     finals = body.initial if trips == 0 else state.final(steps)
     ranks = [[as_tensor(type_).rank for type_ in types] for types in (body.initial, finals)]
     if ranks[0] != ranks[1] and op.facts.less_equal(1, steps) and not inferencer.trials.postpone():
-        peeled = _peeled(body, steps)
+        if steps not in body.peeled:  # The last pass has told more about the number of steps.
+            body.peeled[steps] = _peeled(body, steps)
+            outputs = state.repeat().outputs
         finals = [
             old if as_tensor(old).shape is not None else new
-            for old, new in zip(finals, peeled or finals, strict=True)
+            for old, new in zip(finals, body.peeled[steps] or finals, strict=True)
         ]
-        outputs = state.repeat().outputs
     results: list[Type] = [
         # The body decides whether a state stays optional.
         without_shape(output)

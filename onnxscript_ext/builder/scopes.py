@@ -49,11 +49,17 @@ class Scope:
 class Builder:
     """One model under construction."""
 
-    def __init__(self, opset: int, require_opset: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self,
+        opset: int,
+        require_opset: Callable[[int], None] | None = None,
+        inferencer: Inferencer | None = None,
+    ) -> None:
+        """With an ``inferencer``, the nodes may read the values of a model that it has typed."""
         self.opsets = {"": opset}
         self._require_opset = require_opset
         self.functions: dict[ir.OperatorIdentifier, ir.Function] = {}
-        self.inferencer = Inferencer(self.opsets, self.functions, strict=True)
+        self.inferencer = inferencer or Inferencer(self.opsets, self.functions, strict=True)
         self.weights = Weights()
         self.root = self.scope = Scope(None, 0)
         self.made: list[ir.Node] = []

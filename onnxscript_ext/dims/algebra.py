@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 
@@ -49,6 +50,7 @@ def is_manageable(dim: Dim) -> bool:
     return -(2**63) <= dim < 2**63 if isinstance(dim, int) else dim.length <= MAX_FORMULA_LENGTH
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def less_equal(a: Dim, b: Dim) -> bool | None:
     """Whether ``a <= b``; None if that depends on the symbols, or cannot be proved."""
     gap = b - a
@@ -59,6 +61,7 @@ def less_equal(a: Dim, b: Dim) -> bool | None:
     return False if never_negative(-gap - 1) else None
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def equal(a: Dim, b: Dim) -> bool | None:
     """Whether the sizes are the same; None if that depends on the symbols, or cannot be proved."""
     if a == b:

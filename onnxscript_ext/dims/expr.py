@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -67,7 +68,7 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return self if other == 0 else from_terms((*self.terms, *terms_of(other)))
+        return self if other == 0 else _sum(self, other, 1)
 
     __radd__ = __add__
 
@@ -75,7 +76,9 @@ class Expr:
         return Expr(tuple((monomial, -coefficient) for monomial, coefficient in self.terms))
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return self if other == 0 else _sum(self, other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -165,6 +168,11 @@ def from_terms(terms: Iterable[Term]) -> Dim:
     if len(kept) > 1:
         kept.sort(key=lambda term: (-len(term[0]), term[0]))
     return Expr(tuple(kept)) if kept and kept[0][0] else total.get((), 0)
+
+
+@functools.lru_cache(maxsize=1 << 12)  # Proofs take the same few differences again and again.
+def _sum(first: Expr, second: Dim, sign: int) -> Dim:
+    return from_terms((*first.terms, *((m, sign * c) for m, c in terms_of(second))))
 
 
 def split_linear(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:

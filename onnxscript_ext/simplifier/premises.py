@@ -17,7 +17,7 @@ from onnxscript_ext.dims.algebra import Dim, symbol, symbols_of
 from onnxscript_ext.dims.assumptions import equated_symbols, for_each_bearer, parse_assumptions
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.graphs.producers import input_of
-from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.findings import Requirement
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
@@ -84,8 +84,8 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
         else:  # The items of a sequence need not have the size of anything else.
             types[index] = map_dims(type_, lambda d: d if symbols_of(d) <= believed else None)
     shared = _in_doubt(shared)
-    if shared and any(is_standard(node, *_CHECKING_SIZES) for node in all_nodes(model.graph)):
-        shared = _in_doubt(_without_proved(model, _untied(values, types, shared), shared))
+    if shared and (nodes := _up_to_last_check(model.graph)):
+        shared = _in_doubt(_without_proved(model, nodes, _untied(values, types, shared), shared))
 
     bearers = {name: list(dict.fromkeys(axes.values())) for name, axes in shared.items()}
     assume = for_each_bearer(assume, bearers)
@@ -120,13 +120,25 @@ def _untied(
     ]
 
 
+def _up_to_last_check(graph: ir.Graph) -> list[ir.Node]:
+    """The graph's nodes, as far as the last that checks sizes. Those in bodies may not run."""
+    nodes = list(graph)
+    while nodes and not is_standard(nodes[-1], *_CHECKING_SIZES):
+        nodes.pop()
+    return nodes
+
+
 def _without_proved(
-    model: ir.Model, types: Sequence[Type], shared: Mapping[str, dict[Axis, Dim]]
+    model: ir.Model,
+    nodes: Sequence[ir.Node],
+    types: Sequence[Type],
+    shared: Mapping[str, dict[Axis, Dim]],
 ) -> dict[str, dict[Axis, Dim]]:
     """Give one symbol to the axes of a name that a node, which always runs, needs to be equal."""
     inferencer = Inferencer(model.opset_imports, model.functions, strict=True)
     inferencer.reserve(name for type_ in types for name in symbols_in(type_))
-    inferencer.infer_graph(model.graph, types)
+    inferencer.types.update(zip(model.graph.inputs, types, strict=True))
+    inferencer.infer_nodes(nodes)
     result = dict(shared)
     names = {size: name for name, axes in shared.items() for size in axes.values()}
     merged = {size: size for size in names}

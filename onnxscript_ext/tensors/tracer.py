@@ -13,11 +13,13 @@ import onnx_ir as ir
 from onnxscript_ext.builder.large_arrays import LargeArrays, memory_key
 from onnxscript_ext.builder.local_functions import LocalFunctions
 from onnxscript_ext.builder.scopes import Builder
-from onnxscript_ext.builder.weights import LARGEST_CONSTANT, Array, Weights
+from onnxscript_ext.builder.weights import Array, Weights
 from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.dims.algebra import symbol
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames, origin_of
+from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
+from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import (
     Dims,
     OptionalType,
@@ -85,10 +87,17 @@ class Tracer(Engine):
     ``rehearsal`` is a trace made in eager mode to learn types, and hides the values at hand.
     """
 
-    def __init__(self, plan: Plan, entry: FrameType, *, rehearsal: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        entry: FrameType,
+        *,
+        rehearsal: bool = False,
+        inferencer: Inferencer | None = None,
+    ) -> None:
         super().__init__()
         self.plan = plan
-        self.builder = Builder(plan.opset, self.require_opset)
+        self.builder = Builder(plan.opset, self.require_opset, inferencer)
         self.builder.weights = Weights(plan.large_arrays)
         self.functions = LocalFunctions(self.builder)
         self.weight_names = WeightNames()

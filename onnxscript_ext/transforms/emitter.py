@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import Declined, Refusal, listener, require
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.graphs.copying import copy_node
 from onnxscript_ext.graphs.loops import (
     LoopView,
     ScannedInput,
@@ -21,7 +22,7 @@ from onnxscript_ext.graphs.loops import (
 )
 from onnxscript_ext.graphs.producers import made_by
 from onnxscript_ext.graphs.source_lines import Frames
-from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, has_body, reads
+from onnxscript_ext.graphs.walk import detach, has_body, reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.axes import merge_axes, squeeze, unsqueeze
 from onnxscript_ext.tensors.engines import running
@@ -40,8 +41,7 @@ class _DetachedTracer(Tracer):
     """A tracer for part of a model that exists already, whose types it extends."""
 
     def __init__(self, proofs: Proofs) -> None:
-        super().__init__(Plan(proofs.opset), sys._getframe())
-        self.builder.inferencer = proofs.inferencer
+        super().__init__(Plan(proofs.opset), sys._getframe(), inferencer=proofs.inferencer)
 
     def require_opset(self, version: int) -> None:
         raise Declined(f"it needs opset {version}")
@@ -172,32 +172,13 @@ class Emitter:
 
     def copy(self, node: ir.Node, renamed: dict[ir.Value, ir.Value]) -> ir.Node:
         """Add a copy that reads ``renamed`` values, and enter its outputs there."""
-        attributes = [
-            ir.AttrGraph(name, attribute.value.clone(allow_outer_scope_values=True))
-            if attribute.type == ir.AttributeType.GRAPH
-            else attribute
-            for name, attribute in node.attributes.items()
-        ]
-        outputs = [twin(self.proofs, value) for value in node.outputs]
-        new = ir.Node(
-            node.domain,
-            node.op_type,
-            node.inputs,
-            attributes,
-            overload=node.overload,
-            outputs=outputs,
-            name=node.name,
-            metadata_props=dict(node.metadata_props),
+        new, inferencer = copy_node(node, renamed), self.proofs.inferencer
+        inferencer.types.update(
+            zip(new.outputs, map(inferencer.type_of, node.outputs), strict=True)
         )
-        new.meta.update(node.meta)
-        for reader in (new, *(inner for body in bodies(new) for inner in all_nodes(body))):
-            for index, value in enumerate(reader.inputs):
-                if value is not None and value in renamed:
-                    reader.replace_input_with(index, renamed[value])
         self.nodes.append(new)
         if has_body(new):
-            self.proofs.inferencer.infer_node(new)
-        renamed.update(zip(node.outputs, outputs, strict=True))
+            inferencer.infer_node(new)
         return new
 
     def scan(

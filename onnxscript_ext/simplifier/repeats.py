@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable
 
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.equality import node_key
-from onnxscript_ext.graphs.walk import has_body
+from onnxscript_ext.graphs.walk import all_nodes, bodies, has_body
 from onnxscript_ext.simplifier.half_precision import may_be_wider
 from onnxscript_ext.simplifier.workspace import Workspace
 
@@ -27,6 +27,7 @@ class _Merger:
         self._seen: dict[Hashable, list[ir.Node]] = defaultdict(list)  # In bodies.
         self._owners: dict[ir.Graph, ir.Node] = {}
         self._positions: dict[ir.Node, int] = {}
+        self._outlines = Counter(map(_outline, filter(has_body, all_nodes(work.root))))
 
     def visit(self, graph: ir.Graph, visible: ChainMap[Hashable, ir.Node]) -> None:
         work = self._work
@@ -48,14 +49,16 @@ class _Merger:
 
     def _keys(self, node: ir.Node) -> list[Hashable]:
         # The Identity nodes that are left give outputs a node of their own.
-        if node.op_type == "Identity" or not self._work.purity.is_pure(node):
+        if node.op_type == "Identity":
             return []
-        keys = [node_key(node)]
+        # The key of a body is long, and of no use unless another node could have the same.
+        is_unique = has_body(node) and self._outlines[_outline(node)] < 2
+        keys = [] if is_unique else [node_key(node)]
         if len(node.outputs) == 1:
             known = self._work.type_of(node.outputs[0])
             if known.data and known.shape is not None and None not in (*known.data, *known.shape):
                 keys.append(known)
-        return keys
+        return keys if keys and self._work.is_pure(node) else []
 
     def _merge(self, node: ir.Node, twin: ir.Node) -> bool:
         if not all(map(self._work.can_replace, node.outputs)):
@@ -98,3 +101,8 @@ class _Merger:
             if inner.graph is graph:
                 return inner
         return None
+
+
+def _outline(node: ir.Node) -> Hashable:
+    """What nodes with the same key have in common, at a glance."""
+    return node.op_type, *sorted(map(len, bodies(node)))

@@ -71,37 +71,36 @@ class Choice:
             **dict.fromkeys(scaled, _USUAL_BATCH),
             **typical,
         }
-        self._estimates = [
-            Estimate(
-                self._context.inferencer,
-                self._context.is_foldable,
-                self.sizes | {name: self.sizes[name] * factor for name in scaled},
-            )
+        cases = [
+            self.sizes | {name: self.sizes[name] * factor for name in scaled}
             for factor in (_BATCH_FACTORS if scaled else (1,))
         ]
+        self._estimate = Estimate(self._context.inferencer, self._context.is_foldable, cases)
         self._plain = self._way(None, lambda: unchanged(steps, view.node))
         self._ways = [self._plain]
         self._add_schedules()
 
     def _way(self, schedule: Schedule | None, build: Callable[[], Candidate]) -> _Way:
         candidate = build()
-        times = [
-            estimate.time(candidate.fragment.emitter.nodes)
-            if all(estimate.size(a) < estimate.size(b) for a, b in candidate.limits)
-            else math.inf
-            for estimate in self._estimates
-        ]
+        estimate = self._estimate
+        times = estimate.time(candidate.fragment.emitter.nodes)
+        for smaller, larger in candidate.limits:
+            times[estimate.size(smaller) >= estimate.size(larger)] = math.inf
         candidate.fragment.discard()
         limits_steps = any(smaller != (0,) for smaller, _ in candidate.limits)
-        return _Way(schedule, build, times, bool(candidate.fragment.conditions), limits_steps)
+        return _Way(
+            schedule, build, times.tolist(), bool(candidate.fragment.conditions), limits_steps
+        )
 
     def _add_schedules(self) -> None:
         schedules: dict[object, Schedule] = {}
         for flags in itertools.product((False, True), repeat=len(ScheduleOptions._fields)):
             options = ScheduleOptions(*flags)
             if self._native or not options.native:
-                self._boldest = Schedule(self._steps, options)
-                schedules.setdefault(self._boldest.key, self._boldest)
+                plain = Schedule(self._steps, options)
+                self._boldest = plain.sinking()
+                for schedule in (plain, self._boldest):
+                    schedules.setdefault(schedule.key, schedule)
         self._refusal = ""
         for schedule in schedules.values():
             if _describe(schedule):
@@ -147,12 +146,12 @@ class Choice:
     def _branches(self, first: _Way | None) -> list[_Branch]:
         """From the typical batch upwards, keep to a way until another is clearly faster."""
         plain, runs = self._plain, [(0, _Branch(first or self._best(0, self._ways)))]
-        for index, estimate in list(enumerate(self._estimates))[1:]:
+        for index, batch in list(enumerate(self._estimate.size(self._batch)))[1:]:
             current, best = runs[-1][1].way, self._best(index, self._ways)
             if current.schedule is None:
                 break
             if best is plain or current.times[index] > _TOLERANCE * best.times[index]:
-                runs[-1][1].below = estimate.size(self._batch)
+                runs[-1][1].below = int(batch)
                 runs.append((index, _Branch(best)))
         branches: list[_Branch] = []
         for index, branch in runs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,7 +48,6 @@ class ScheduleOptions(NamedTuple):
     native: bool
     blocks: bool
     wide: bool
-    sink: bool
 
 
 def work(nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -72,7 +72,7 @@ class Schedule:
 
     ``a`` follows from the scanned input alone, so one product of all the steps computes it
     ``before`` the Scan. The next step needs ``h``, so its nodes stay ``inside``. No step needs
-    ``y``, so with ``options.sink`` it is computed ``after`` the Scan. ``build`` then emits::
+    ``y``, so ``sinking()`` has it computed ``after`` the Scan. ``build`` then emits::
 
         A = X @ W
         H = Scan(h = relu(a + h @ U), for a in A)
@@ -94,9 +94,13 @@ class Schedule:
             if not self._solve_more():
                 break
             self._known = steps.closure(self._known, options.wide)
-        self.inside: list[ir.Node] = []
-        self.after: list[ir.Node] = []
-        self._place_nodes()
+        self.inside, self.after = self._place_nodes(sink=False)
+
+    def sinking(self) -> Schedule:
+        """The same schedule, with the work that no step waits for done after the Scan."""
+        other = copy.copy(self)
+        other.inside, other.after = self._place_nodes(sink=True)
+        return other
 
     @property
     def before(self) -> list[ir.Node]:
@@ -158,8 +162,9 @@ class Schedule:
             require(lost.isdisjoint([*read, *roots]), "LSTM cannot give the c of each step")
         return cell
 
-    def _place_nodes(self) -> None:
-        steps = self.steps
+    def _place_nodes(self, *, sink: bool) -> tuple[list[ir.Node], list[ir.Node]]:
+        """The nodes that stay in the body, and those that run after it."""
+        steps, inside, after = self.steps, [], []
         wanted = {part.inner for part in steps.view.stacked}
         forced = {state.updated for state in self.unsolved}
         for node in reversed(steps.nodes):
@@ -167,14 +172,13 @@ class Schedule:
             if steps.context.is_pure(node) and forced.isdisjoint(outputs):
                 if wanted.isdisjoint(outputs):
                     continue
-                if self._options.sink and steps.can_batch(node, self._options.wide):
-                    self.after.append(node)
+                if sink and steps.can_batch(node, self._options.wide):
+                    after.append(node)
                     wanted.update(reads(node))
                     continue
-            self.inside.append(node)
+            inside.append(node)
             forced.update(reads(node))
-        self.inside.reverse()
-        self.after.reverse()
+        return inside[::-1], after[::-1]
 
     def build(self) -> Candidate:
         """Emit the nodes. Raises ``Declined``."""

@@ -15,7 +15,7 @@ from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.loops import holds_loop
 from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.names import make_names_unique
-from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.graphs.walk import all_nodes, bodies
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.expand_calls import inline_around_loops
 from onnxscript_ext.optimizer.normalize.equal_sizes import (
@@ -28,6 +28,7 @@ from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
 from onnxscript_ext.shapes.findings import Failure
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import Axis, read_premises
@@ -72,7 +73,7 @@ def optimize(
     copy = working_copy(model)
     inline_around_loops(copy, notes)
     has_loops = holds_loop(copy.graph)
-    assume += read_premises(copy, inputs, assume).ties if has_loops else []
+    assume += read_premises(copy, inputs, assume).ties if has_loops and inputs else []
     simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
 
     context, claims = _context(copy, inputs, assume, notes)
@@ -86,9 +87,16 @@ def optimize(
         copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
         # Its notes would be of nodes that the user never saw.
         simplify_in_place(copy, inputs=inputs, assume=assume)
-        context, _ = _context(copy, inputs, assume, notes)
-        bring_weights_near(copy.graph, context.inferencer, context.is_foldable)
+        _prepack(copy)
     return same_kind(copy, model)
+
+
+def _prepack(model: ir.Model) -> None:
+    """Bring weights near their products. Only the values that are weights need types for that."""
+    proofs = Proofs(Inferencer(model.opset_imports, model.functions, strict=True))
+    folded = [n for n in all_nodes(model.graph) if all(map(proofs.is_foldable, n.outputs))]
+    proofs.inferencer.infer_nodes(folded)
+    bring_weights_near(model.graph, proofs.inferencer, proofs.is_foldable)
 
 
 def _context(

@@ -87,6 +87,11 @@ def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from mutables(part, (*path, key))
 
 
+def has_attribute_dict(value: Any) -> bool:
+    """Whether `vars` works on the value. Unlike `hasattr`, this runs none of the user's code."""
+    return type(value).__dictoffset__ != 0
+
+
 def held_by(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The keys and items of a container, the attributes of another object, or None for neither."""
     if isinstance(value, list):
@@ -95,7 +100,7 @@ def held_by(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return value.items()
     if (parts := children(value)) is not None:
         return parts
-    if isinstance(value, type | ModuleType) or type(value).__dictoffset__ == 0:
+    if isinstance(value, type | ModuleType) or not has_attribute_dict(value):
         return None
     return [(Field(name), part) for name, part in vars(value).items()]
 

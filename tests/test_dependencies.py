@@ -46,10 +46,12 @@ HOMES = {
     r"\b_internal\b": "language/interop/onnxscript.py",
     r"_getlines_from_code|@pytest_ar": "language/rewrite/source.py",
     r"singledispatch\(": "language/statements/helpers.py",
+    r"onnx\.defs\.": "operators/schemas.py",
     r"\bastor\.": "reports/source/syntax.py",
     r"_forward_(pre_)?hooks": "rnn/pytorch.py",
     r"\b_sess\b|_kernel_time": "runtime/sessions.py",
     r"__warningregistry__": "tensors/cautions.py",
+    r"__dictoffset__": "trees.py",
 }
 
 
@@ -230,7 +232,7 @@ def test_a_class_says_whether_it_is_written_in_python():
 
     flag = saved_state._IMMUTABLE_TYPE_FLAG
     assert list.__flags__ & flag and not Plain.__flags__ & flag, "effects/saved_state.py"
-    assert Plain.__dictoffset__ and not Slotted.__dictoffset__, "instances with a `__dict__`"
+    assert Plain.__dictoffset__ and not Slotted.__dictoffset__, "trees.py: `has_attribute_dict`"
 
 
 def test_instructions_have_the_names_that_are_looked_for():

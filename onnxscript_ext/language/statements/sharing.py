@@ -19,6 +19,7 @@ from onnxscript_ext.language.rewrite.later_reads import read_later
 from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import may_overlap
+from onnxscript_ext.trees import has_attribute_dict
 
 RUNNING_LOOP = "for"
 """What `seen_by` gives, in place of a name, for a loop that is going over the value."""
@@ -105,4 +106,4 @@ def _parts(value: Any, assigned: str | None) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
-    return [*slots, *(vars(value).values() if type(value).__dictoffset__ else ())]
+    return [*slots, *(vars(value).values() if has_attribute_dict(value) else ())]

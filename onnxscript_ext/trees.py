@@ -205,7 +205,7 @@ def aligned(
 
 
 def label(path: Path) -> str:
-    """As in ``state["cache"][1]``."""
+    """Spell a path as Python would, as in ``state["cache"][1]``."""
     return str(path[0]) + "".join(map(_step, path[1:]))
 
 
@@ -221,7 +221,7 @@ def quoted(path: Path) -> str:
 
 
 def flat_name(path: Path) -> str:
-    """As in ``state_cache_1``."""
+    """Spell a path as one name, as in ``state_cache_1``."""
     return "_".join(map(str, path))
 
 

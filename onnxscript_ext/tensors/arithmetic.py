@@ -119,10 +119,7 @@ def _as_in_onnxscript(symbol: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _of_kind(result: Tensor, kind: Kind) -> Tensor:
-    """Give a result the kind of its operands.
-
-    Only floats are fractions: a comparison of fractions is an ordinary tensor.
-    """
+    """Give a result its kind. A comparison of fractions is no fraction, but an ordinary tensor."""
     is_fraction = Kind.FRACTION in (kind, result.kind)
     if is_fraction:
         return result.of_kind(Kind.FRACTION if is_float(result.element) else Kind.TENSOR)
@@ -172,7 +169,7 @@ def _becomes_integer(written: Any, number: Tensor, tensor: Tensor) -> bool:
 
 
 def _counted(truths: Tensor, number: Tensor) -> Tensor:
-    """Cast truth values that meet a number to its dtype, so that they count as 0 and 1."""
+    """Turn truth values that meet a number into 0 and 1, as NumPy does."""
     is_number = number.kind is not Kind.TENSOR and number.element not in (None, BOOL)
     if truths.element != BOOL or truths.kind is not Kind.TENSOR or not is_number:
         return truths
@@ -180,10 +177,7 @@ def _counted(truths: Tensor, number: Tensor) -> Tensor:
 
 
 def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:
-    """The wider dtype in which to compare a number with an integer tensor, if one is needed.
-
-    As in NumPy, a number is compared by its value, even if the integer tensor cannot hold it.
-    """
+    """The dtype in which to compare a number with an integer tensor that may not hold it."""
     element = tensor.element
     if number.kind is Kind.TENSOR or element is None or not is_integer(element):
         return None
@@ -195,7 +189,7 @@ def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:
 
 
 def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:
-    """Combine numbers and arrays as Python and NumPy do. The result can still take a dtype."""
+    """Combine numbers and arrays as Python and NumPy do. The result's dtype can still adapt."""
     (x, y), kind = unify((a, b))
     as_python = kind is not Kind.CONSTANT
     if x.element == BOOL and symbol not in (*_LOGICAL, "==", "!="):
@@ -239,10 +233,7 @@ def _lower(symbol: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _small_power(base: Tensor, exponent: Tensor) -> Tensor | None:
-    """Compute a small, constant power by multiplying. None for any other exponent.
-
-    onnxruntime's Pow goes through floats, and loses large integers.
-    """
+    """Compute a small power by multiplying, as onnxruntime's Pow rounds large integers."""
     times = engine().known(exponent) if is_integer(exponent.element) else None
     if times is None or times.ndim or not 1 <= times <= _MAX_MULTIPLIED:
         return None
@@ -264,10 +255,7 @@ def _signs_differ(remainder: Tensor, divisor: Tensor) -> Tensor:
 
 
 def _floor_divide(symbol: str, a: Tensor, b: Tensor) -> Tensor:
-    """Compute ``a // b`` from the remainder, as NumPy does.
-
-    Floor of the quotient would not do: Floor(1 / 0.1) is 10, but 1 // 0.1 is 9.
-    """
+    """Compute `//` from the remainder, as NumPy does: Floor(1 / 0.1) is 10, but 1 // 0.1 is 9."""
     element = a.element or b.element
     if element is None:
         raise Refusal(

@@ -72,10 +72,7 @@ def warn_of_power(exponent: Tensor) -> None:
 
 
 def _warn(reason: str, *advice: str) -> None:
-    """Give the warning, unless a function is being exported with no types.
-
-    Such a function has onnxscript's meaning in every way.
-    """
+    """Warn, except in a function exported with no types, which is onnxscript's in every way."""
     tracer = engine()
     if isinstance(tracer, Tracer) and tracer.plan.generic_calls and tracer.state(UntypedInputs):
         return

@@ -88,7 +88,7 @@ def number_if_known(tensor: Tensor) -> Any:
 
 
 def check_not_optional(value: Any) -> None:
-    """Refuse an optional, where Python is about to test what kind of thing the value is."""
+    """Refuse an optional, when Python is about to test what kind of thing the value is."""
     if isinstance(value, Traced) and isinstance(value.type, OptionalType):
         raise Refusal("only the run shows whether this optional is None", "Test it with `is None`.")
 

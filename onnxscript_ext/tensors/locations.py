@@ -65,10 +65,7 @@ def current_frames(entry: FrameType | None) -> Frames:
 
 
 def _calls(frames: Iterable[tuple[CodeType, int]]) -> Frames:
-    """Keep one frame for each call of the user's.
-
-    A branch or loop body has a frame of its own, which stands for its function's too.
-    """
+    """Keep one frame for each call: that of a branch or loop body stands for its function's."""
     calls = []
     in_block = False
     for frame in frames:
@@ -79,7 +76,7 @@ def _calls(frames: Iterable[tuple[CodeType, int]]) -> Frames:
 
 
 def describe(origin: Iterable[SourceLine]) -> str:
-    """As in ``models/gru.py:18, in cell, called from line 42``."""
+    """Spell out a place, as in ``models/gru.py:18, in cell, called from line 42``."""
     lines = _shown(origin)
     if not lines:
         return "an unknown line"
@@ -105,7 +102,7 @@ def _shown(lines: Iterable[SourceLine]) -> list[SourceLine]:
 
 
 def is_users(line: SourceLine) -> bool:
-    """False for a line of this package, such as one of `rnn`."""
+    """Whether the line is the user's, and not one of this package, such as of `rnn`."""
     return not line.file.startswith(_PACKAGE)
 
 

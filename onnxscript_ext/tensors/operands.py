@@ -45,10 +45,7 @@ def is_float(element: ir.DataType | None) -> bool:
 
 
 def is_list_of_numbers(value: Any) -> bool:
-    """Whether the value is a list of numbers.
-
-    Such a list is a tensor in onnxscript, and becomes one here where it meets one.
-    """
+    """Whether this is a list of numbers, which becomes a tensor where it meets one."""
     return isinstance(value, list) and all(isinstance(item, int | float) for item in value)
 
 

@@ -56,7 +56,7 @@ class Operator:
 
 
 def apply(name: str, *inputs: Any, **attributes: Any) -> Tensor:
-    """The output of a standard operator that we call on the user's behalf."""
+    """Call a standard operator on the user's behalf, and give its one output."""
     result: Tensor = call_operator("", name, None, inputs, attributes)
     return result
 
@@ -71,7 +71,10 @@ def call_operator(
     outputs: int | None = None,
     caller: FrameType | None = None,
 ) -> Any:
-    """One output, or a tuple of several. ``caller`` may show how many are unpacked."""
+    """Call an operator, and give its one output or a tuple of several.
+
+    ``version`` is None for a call of our own. ``caller`` may show how many results are unpacked.
+    """
     current = engine()
     used = current.version_for(domain, version)
     written = version or max(used, OLDEST_OWN_OPSET)
@@ -162,10 +165,7 @@ def _check_required(schema: Schema, attributes: dict[str, Any]) -> None:
 
 
 def _coerce(schema: Schema | None, inputs: list[Any]) -> list[Tensor | None]:
-    """Turn an operator's inputs into tensors.
-
-    Numbers and arrays take the dtype of the tensors that share their type variable.
-    """
+    """Give numbers and arrays the dtype of the tensors that share their type variable."""
     if schema is None:
         return [None if value is None else settle_dtype(value) for value in inputs]
     for index, formal in enumerate(schema.inputs):

@@ -27,7 +27,7 @@ Number = Any
 
 
 class Shape(tuple[Number, ...]):
-    """``x.shape`` with sizes that are known only at run time, and so may its comparison be."""
+    """``x.shape`` with sizes that only the run gives, so that `==` may give a tensor."""
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)

@@ -12,7 +12,7 @@ example: $(VENV)/has-package
 	$(BIN)/python examples/cumulative_sum.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -38,4 +38,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install uv
       - run: uv pip install --system --resolution ${{ matrix.resolution }} --editable ".[test]"
-      - run: python -m pytest -n auto
+      - run: python -m pytest -n auto --dist worksteal

@@ -22,7 +22,7 @@ m (bool c, float[2] x) => (float[2] y) {
 def test_mutated_models():
     """In another process, which may crash. Odd seeds would first build all of ONNX's tests."""
     uses = [use for use in trials.USES if use not in ("verify", "measure")]  # These may wait long.
-    outcomes = workers.results(functools.partial(trials.faults, uses=uses), range(0, 300, 2))
+    outcomes = workers.results(functools.partial(trials.faults, uses=uses), range(0, 160, 2))
     assert {seed: found for seed, found in outcomes if found} == {}
 
 

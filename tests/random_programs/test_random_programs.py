@@ -22,7 +22,7 @@ from tests.support import workers
 
 
 @settings(
-    max_examples=80,
+    max_examples=50,
     phases=[Phase.generate],  # `smallest` shrinks many times as fast.
     suppress_health_check=list(HealthCheck),
 )

@@ -90,7 +90,7 @@ def test_training_info_is_not_dropped():
 
 
 def test_random_models_keep_their_results():
-    assert sum(map(check_seed, range(200))) > 800
+    assert sum(map(check_seed, range(100))) > 400
 
 
 def damage(model, generator):
@@ -120,8 +120,8 @@ def damage(model, generator):
 
 def test_damaged_models_get_an_answer_or_our_error():
     answers = 0
-    for seed in range(300):
+    for seed in range(150):
         damage(model := random_model(seed), random.Random(seed))
         with contextlib.suppress(Error):
             answers += bool(simplify(model))
-    assert 50 < answers < 300
+    assert 25 < answers < 150

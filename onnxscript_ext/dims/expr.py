@@ -20,7 +20,7 @@ AtomKind = Literal["symbol", "signed", "floor", "Max", "Min", "Broadcast"]
 
 
 class FormulaTooLarge(Error):
-    """Multiplying out a formula would take too long."""
+    """Raised where multiplying out a formula would take too long."""
 
 
 class Atom(str):
@@ -120,7 +120,7 @@ Dim: TypeAlias = int | Expr
 
 
 def symbol(name: str) -> Expr:
-    """A size, so 0 or more; or any integer, if its name starts with `SIGNED`."""
+    """Make a symbol. It is 0 or more, unless its name starts with `SIGNED`."""
     text = name if PLAIN_NAME.fullmatch(name) else "`" + name.replace("`", "``") + "`"
     return _atom(text, "signed" if name.startswith(SIGNED) else "symbol", (), frozenset([name]))
 

@@ -93,7 +93,10 @@ def _leave_unnamed(nodes: Iterable[ir.Node], protos: Iterable[onnx.NodeProto]) -
 
 
 def _restore_omitted_outputs(proto: onnx.ModelProto) -> None:
-    """onnx_ir drops a last output of "", but onnxruntime wants a call to list them all."""
+    """Pad the outputs of each call to the number that its function has.
+
+    onnx_ir drops a last output of "", but onnxruntime wants a call to list them all.
+    """
     counts = {_identifier(function): len(function.output) for function in proto.functions}
     for holder in (*proto_graphs(proto), *proto.functions) if counts else ():
         for node in holder.node:

@@ -47,7 +47,7 @@ class Layer(abc.ABC):
 
     @abc.abstractmethod
     def _run(self, xs: Any, state: Any, **options: Any) -> tuple[Any, Any]:
-        """With time on the first axis. ``options`` are those of `scan`."""
+        """Run over ``xs``, with time on the first axis. ``options`` are those of `scan`."""
 
     @abc.abstractmethod
     def step(self, state: Any, x: Any) -> tuple[Any, Any]:
@@ -155,7 +155,10 @@ def _parts(state: Any, count: int, owner: str) -> list[Any]:
 
 
 def _type_of(for_one: Any, for_two: Any, batch: str | int) -> Any:
-    """The batch axis is the one that differs between a batch of one and a batch of two."""
+    """The annotation for a state, from examples of it for a batch of one and of two.
+
+    The batch axis is the one in which they differ.
+    """
     code = onnx.helper.np_dtype_to_tensor_dtype(for_one.dtype)
     element = getattr(onnxscript, onnx.TensorProto.DataType.Name(code))
     sizes = zip(for_one.shape, for_two.shape, strict=True)

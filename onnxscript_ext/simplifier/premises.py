@@ -1,4 +1,4 @@
-"""All that the passes take on trust: the types of the inputs of a root graph.
+"""Finding the types of a root graph's inputs, which are all that the passes take on trust.
 
 No runtime checks that two axes of one name have one size, and exporters do give one name to sizes
 that differ. So each such axis gets a symbol of its own, unless the user or an operator ties them.
@@ -154,7 +154,7 @@ def _without_proved(
 
 
 def argument_types(function: ir.Graph, calls: Sequence[tuple[ir.Node, Workspace]]) -> list[Type]:
-    """What holds of each argument in every call."""
+    """The type of each of a function's inputs, as far as it holds in every call."""
     types = []
     for index in range(len(function.inputs)):
         given = [

@@ -116,7 +116,10 @@ class Tracer(Engine):
         raise Restart
 
     def shape_of_empty(self, tensor: Concrete) -> Dims:
-        """Give a rehearsal a symbol for each size of 0, so that it may index and divide by it."""
+        """The shape of an empty value, in which a rehearsal has a symbol for each 0.
+
+        Give a rehearsal a symbol for each size of 0, so that it may index and divide by it.
+        """
         opaque = self._is_opaque(tensor)
         return tuple(size or (symbol(EMPTY) if opaque else 0) for size in tensor.value.shape)
 
@@ -158,7 +161,7 @@ class Tracer(Engine):
         return held
 
     def site(self) -> Hashable:
-        """Identify this point: the same each time that the same calls of the user's lead here."""
+        """A key that is the same each time that the user's code gets here by the same calls."""
         return tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames(self._entry))
 
     def tensor_for(self, value: ir.Value, kind: Kind = Kind.TENSOR) -> Traced:
@@ -201,13 +204,19 @@ class Tracer(Engine):
             raise Restart
 
     def _content_of(self, tensor: Tensor) -> ir.Value:
-        """The tensor's value. As in Python, an optional that is there is used as it is."""
+        """The tensor's value in the graph, unwrapped if it is an optional.
+
+        The tensor's value. As in Python, an optional that is there is used as it is.
+        """
         if tensor.element is None and isinstance(tensor.type, OptionalType):
             tensor = self.run(("", "OptionalGetElement", self.plan.opset), [tensor], (), 1)[0]
         return self.value_of(tensor)
 
     def _is_opaque(self, tensor: Concrete) -> bool:
-        """Whether the value is hidden. A rehearsal stands for every run, so sees only shapes."""
+        """Whether this is a rehearsal that must not see the tensor's contents.
+
+        Whether the value is hidden. A rehearsal stands for every run, so sees only shapes.
+        """
         is_shape = (
             tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1 and tensor.value.size
         )

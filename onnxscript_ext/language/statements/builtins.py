@@ -118,7 +118,10 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
 
 
 def _extreme_item(name: str, vector: Tensor) -> Any:
-    """Python passes over a NaN unless it is first. onnxruntime forgets the items before one."""
+    """The least or the greatest item of a vector, with Python's treatment of NaN.
+
+    Python passes over a NaN unless it is first. onnxruntime forgets the items before one.
+    """
     if not is_float(vector.element):
         return _reduced(name, vector, vector.element)
     items = vector.of_kind(Kind.TENSOR)
@@ -155,13 +158,13 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    """onnxruntime has few kernels for other integers than INT64."""
+    """Cast a narrow integer or BOOL to INT64, as onnxruntime has few kernels for the others."""
     is_narrow = tensor.element == BOOL or (is_integer(tensor.element) and tensor.element != UINT64)
     return cast(tensor, INT64) if is_narrow else tensor.of_kind(Kind.TENSOR)
 
 
 def _reduced(name: str, tensor: Tensor, element: Any) -> Any:
-    """Along the first axis."""
+    """Apply a reduction along the first axis."""
     total = call_operator("", name, _AXES_AS_INPUT, [_widened(tensor), [0]], {"keepdims": 0})
     return number_if_known(
         (total if element is None else cast(total, element)).of_kind(tensor.kind)
@@ -169,7 +172,10 @@ def _reduced(name: str, tensor: Tensor, element: Any) -> Any:
 
 
 def _as_python_sees(value: Any) -> Any:
-    """A size is an int, whether or not it is known, and a tensor is an array."""
+    """A Python value of the type that this one stands for.
+
+    A size is an int, whether or not it is known, and a tensor is an array.
+    """
     if not isinstance(value, Tensor):
         return value
     check_not_optional(value)

@@ -44,7 +44,10 @@ def allows_unrolling(error: Exception) -> bool:
 
 
 def _is_the_users(error: Exception) -> bool:
-    """Judged by the innermost frame that is either rewritten code or our own."""
+    """Whether the user's code caused the error.
+
+    That is judged by the innermost frame that is either rewritten code or our own.
+    """
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         module = str(frame.f_globals.get("__name__"))
         if HOOKS in frame.f_code.co_freevars or module.startswith(_PACKAGE + "rnn"):

@@ -221,7 +221,7 @@ def verify(
     with contextlib.ExitStack() as running:
         with working(f"Reading {' and '.join(targets)}"):
             subjects = [
-                running.enter_context(scripts.bound(target, bind or ()))
+                running.enter_context(scripts.bound_script(target, bind or ()))
                 if scripts.script_file(target)
                 else load(target)
                 for target in targets

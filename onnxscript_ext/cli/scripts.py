@@ -31,7 +31,7 @@ def script_file(target: str) -> Path | None:
 
 def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) -> ir.Model:
     """Run the file, and convert the script in it."""
-    with bound(target, bindings, options) as script:
+    with bound_script(target, bindings, options) as script:
         if isinstance(script, ir.Model):
             return script
         model: ir.Model = script.to_ir(**options)
@@ -39,7 +39,7 @@ def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) ->
 
 
 @contextlib.contextmanager
-def bound(
+def bound_script(
     target: str, bindings: Iterable[str], options: Mapping[str, Any] | None = None
 ) -> Iterator[Any]:
     """Run the file, and give its script, specialised. A script of onnxscript's comes as its model.

@@ -16,7 +16,7 @@ _MAX_INSTANCES = 256  # Of one assumption. To leave some out only loses knowledg
 _EXAMPLES = "write it like 'N == 1', 'T >= 1' or 'H % 32 == 0'"
 
 
-def listed(assume: Iterable[str] | None) -> list[str]:
+def assumption_list(assume: Iterable[str] | None) -> list[str]:
     """The assumptions as a list. A single one may be given bare."""
     if isinstance(assume, Mapping) or not isinstance(assume, Iterable | None):
         raise Error(f"assume must be a list such as ['N == 1', 'T >= 1'], not {assume!r}")
@@ -25,7 +25,7 @@ def listed(assume: Iterable[str] | None) -> list[str]:
 
 def parse_assumptions(texts: Iterable[str]) -> tuple[Facts, list[str]]:
     """The facts that the texts state, and the names of the symbols in them."""
-    texts = listed(texts)
+    texts = assumption_list(texts)
     stated = [(text, relation) for text in texts for relation in _relations(text)]
     facts = Facts()
     for text, relation in stated:
@@ -47,7 +47,7 @@ def equated_symbols(texts: Iterable[str]) -> set[str]:
     return names
 
 
-def for_each_bearer(texts: Iterable[str], bearers: Mapping[str, Sequence[Dim]]) -> list[str]:
+def for_each_named_size(texts: Iterable[str], bearers: Mapping[str, Sequence[Dim]]) -> list[str]:
     """The assumptions, repeated for each of the sizes that bear a name."""
     result = []
     for relation in (relation for text in texts for relation in _relations(text)):
@@ -61,7 +61,7 @@ def for_each_bearer(texts: Iterable[str], bearers: Mapping[str, Sequence[Dim]]) 
 
 def check_assumptions(texts: Iterable[str], known: Facts) -> None:
     """Raise if what is known refutes an assumption."""
-    for text in listed(texts):
+    for text in assumption_list(texts):
         if any(known.holds(relation) is False for relation in _relations(text)):
             raise _impossible(text)
 

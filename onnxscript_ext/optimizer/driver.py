@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
-from onnxscript_ext.dims.assumptions import listed
+from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import Declined, Error, ShapeError
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.collector import collector_paused
@@ -68,7 +68,7 @@ def optimize(
     """
     if not _is_whole(threads, 0, _MAX_THREADS):
         raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
-    assume = listed(assume)
+    assume = assumption_list(assume)
     notes = checked_report(report)
     copy = working_copy(model)
     inline_around_loops(copy, notes)

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
-from onnxscript_ext.dims.assumptions import listed
+from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import Error
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.names import NameSupply
@@ -86,7 +86,7 @@ class Shapes:
         sizes = _checked(sizes)
         self.input_symbols = input_symbols(model, inputs) if sizes else set()
         stated = equations({n: size for n, size in sizes.items() if n in self.input_symbols})
-        assume = [*listed(assume), *stated]
+        assume = [*assumption_list(assume), *stated]
         self.inferencer, self.failure = attempt_model(model, inputs=inputs, assume=assume)
         if self.failure is not None and not lenient:
             raise self.failure.error()

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 import onnxscript_ext.shapes.rules  # noqa: F401  Fills RULES.
 from onnxscript_ext.dims.algebra import Dim, Expr, is_manageable, symbol, symbols_of
-from onnxscript_ext.dims.assumptions import listed, parse_assumptions
+from onnxscript_ext.dims.assumptions import assumption_list, parse_assumptions
 from onnxscript_ext.dims.expr import SIGNED, FormulaTooLarge
 from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
@@ -354,7 +354,7 @@ def attempt_model(
     strict: bool = False,
 ) -> tuple[Inferencer, Failure | None]:
     """``infer_model``, but the first node that cannot run is given back, and not raised."""
-    assume = listed(assume)
+    assume = assumption_list(assume)
     inferencer = Inferencer(model.opset_imports, model.functions, assume, strict=strict)
     declared = [declared_type(value) for value in model.graph.inputs]
     types = input_types(model, inputs, assume, inferencer)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
-from onnxscript_ext.dims.assumptions import listed
+from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import Error, ShapeError
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.collector import collector_paused
@@ -84,7 +84,7 @@ def simplify_in_place(
     worked round, so another call must follow.
     """
     report = checked_report(report)
-    premises = read_premises(model, inputs, listed(assume))
+    premises = read_premises(model, inputs, assumption_list(assume))
     notes: Report = []
     main = Workspace(model, model.graph, notes)
     spaces = {key: Workspace(model, f.graph, notes) for key, f in _callers_first(model)}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbol, symbols_of
-from onnxscript_ext.dims.assumptions import equated_symbols, for_each_bearer, parse_assumptions
+from onnxscript_ext.dims.assumptions import equated_symbols, for_each_named_size, parse_assumptions
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.walk import is_standard
@@ -88,7 +88,7 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
         shared = _in_doubt(_without_proved(model, nodes, _untied(values, types, shared), shared))
 
     bearers = {name: list(dict.fromkeys(axes.values())) for name, axes in shared.items()}
-    assume = for_each_bearer(assume, bearers)
+    assume = for_each_named_size(assume, bearers)
     facts = parse_assumptions(assume)[0]
     types = [map_dims(type_, facts.simplify) for type_ in _untied(values, types, shared)]
     return Premises(types, assume, shared, list(map(_tie, sorted(brought))))

@@ -20,7 +20,7 @@ from onnxscript_ext.runtime.sessions import RunError, TooSlow
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.verifier import subjects
 from onnxscript_ext.verifier.differences import Tolerance
-from onnxscript_ext.verifier.sessions import Feeds, blaming, session_of
+from onnxscript_ext.verifier.sessions import Feeds, naming_failures, session_of
 from onnxscript_ext.verifier.subjects import EagerScript, Source
 from onnxscript_ext.verifier.trial_inputs import TrialInputs
 from onnxscript_ext.verifier.verdicts import Judge, Trial, Verdict
@@ -63,8 +63,8 @@ def verify(
     has_script = subjects.is_script(original) or subjects.is_script(result)
     if keywords and not has_script:
         raise TypeError(f"verify() got an unexpected keyword argument {next(iter(keywords))!r}")
-    first, script = subjects.opened(original, keywords)
-    second = working_copy(first) if result is None else subjects.opened(result, keywords)[0]
+    first, script = subjects.open_subject(original, keywords)
+    second = working_copy(first) if result is None else subjects.open_subject(result, keywords)[0]
     if has_script:
         subjects.adopt_names(first.graph, second.graph)
     subjects.check_interface(first.graph, second.graph)
@@ -110,7 +110,9 @@ def _compare(
     with session_of(judge.result, role.rstrip(","), optimize=optimized) as session:
         for trial in trials:
             unequal = f", though the original accepts inputs that differ in {trial.unequal!r},"
-            with blaming(role.rstrip(",") + unequal if trial.unequal else role, trial.feeds):
+            with naming_failures(
+                role.rstrip(",") + unequal if trial.unequal else role, trial.feeds
+            ):
                 outputs.append(session.run(trial.feeds, seconds=limit))
     largest, excuse = 0.0, ""
     for trial, actual in zip(trials, outputs, strict=True):
@@ -175,12 +177,12 @@ class _Reference:
     def trial(self, feeds: Feeds, unequal: str | None = None) -> Trial:
         """Run on these inputs. Raises RunError if they are refused."""
         if self._script is None:
-            with blaming("the original", feeds):
+            with naming_failures("the original", feeds):
                 return Trial(feeds, self._session.run(feeds, seconds=self._limit), unequal)
         names = [value.name or "" for value in self._model.graph.inputs]
         if set(names) != set(feeds):
             raise Error(f"the feeds are for {list(feeds)}, but the script's inputs are {names}")
-        with blaming("the script", feeds):
+        with naming_failures("the script", feeds):
             try:  # Eager mode runs in this process, so learn in the helper whether that is safe.
                 self._session.run(feeds, seconds=self._limit)
             except RunError as error:
@@ -228,7 +230,7 @@ class _Reference:
         names, exact = self._session.output_names, Tolerance(0, 0)
         noisy: set[str] = set()
         for trial in [] if all(map(purity.is_pure, self._model.graph)) else trials:
-            with blaming("the model" if self._script else "the original", trial.feeds):
+            with naming_failures("the model" if self._script else "the original", trial.feeds):
                 once = self._session.run(trial.feeds)
                 for _ in range(_RERUNS):
                     pairs = zip(names, once, self._session.run(trial.feeds), strict=True)

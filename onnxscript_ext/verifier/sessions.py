@@ -34,7 +34,7 @@ def session_of(
 
 
 @contextlib.contextmanager
-def blaming(role: str, feeds: Feeds) -> Iterator[None]:
+def naming_failures(role: str, feeds: Feeds) -> Iterator[None]:
     """Say in the error of a run what failed, and on which inputs."""
     try:
         yield

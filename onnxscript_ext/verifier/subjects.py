@@ -58,7 +58,7 @@ def is_script(source: object) -> TypeGuard[VerifiableScript]:
     return hasattr(type(source), "_beside_model")
 
 
-def opened(source: Source, keywords: dict[str, Any]) -> tuple[ir.Model, EagerScript | None]:
+def open_subject(source: Source, keywords: dict[str, Any]) -> tuple[ir.Model, EagerScript | None]:
     """A model that the caller may change, and the script that it comes from, if any."""
     if is_script(source):
         script = source._beside_model(keywords)

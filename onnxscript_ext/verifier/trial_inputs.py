@@ -12,7 +12,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, substitute, symbols_of
-from onnxscript_ext.dims.assumptions import listed, parse_assumptions
+from onnxscript_ext.dims.assumptions import assumption_list, parse_assumptions
 from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.errors import Error
 from onnxscript_ext.files.copies import working_copy
@@ -43,7 +43,7 @@ class TrialInputs:
         *,
         from_script: bool = False,
     ) -> None:
-        assume = listed(assume)
+        assume = assumption_list(assume)
         # A script's annotations say which sizes are equal, whatever a file calls them.
         model = working_copy(original if from_script else result)
         gone = _declared_symbols(original) - _declared_symbols(model)

@@ -194,6 +194,8 @@ class Facts:
 @functools.lru_cache(maxsize=4096)
 def _follows(facts: Facts, gap: Dim, depth: int = _MAX_FACTS_CHAINED) -> bool:
     """Whether ``gap >= 0``: it is so if it exceeds a multiple of something known to be."""
+    if _falls_without_bound(facts, gap):
+        return False
     # A symbol that is at least k is k more than a symbol that is at least 0.
     shifts = {
         name: symbol(name) + facts.least[name] for name in symbols_of(gap) & facts.least.keys()
@@ -211,3 +213,24 @@ def _follows(facts: Facts, gap: Dim, depth: int = _MAX_FACTS_CHAINED) -> bool:
     may_split = depth == _MAX_FACTS_CHAINED and str(gap).count(",") <= _MAX_CHOICES_SPLIT
     parts = algebra.alternatives("Min", gap) if may_split and facts.nonnegative else ()
     return len(parts) > 1 and all(_follows(facts, part) for part in parts)
+
+
+def _falls_without_bound(facts: Facts, gap: Dim) -> bool:
+    """Whether ``gap`` falls as some symbol grows, and no fact keeps that symbol from growing."""
+    return any(
+        slope < 0
+        and all(_slopes(f).get(name, -1) > 0 for f in facts.nonnegative if name in symbols_of(f))
+        for name, slope in _slopes(gap).items()
+    )
+
+
+def _slopes(dim: Dim) -> dict[str, int]:
+    """The coefficient of each symbol that occurs only as a term of its own."""
+    slopes: dict[str, int] = {}
+    elsewhere: set[str] = set()
+    for monomial, coefficient in terms_of(dim):
+        if len(monomial) == 1 and monomial[0].kind == "symbol":
+            slopes.update(dict.fromkeys(monomial[0].names, coefficient))
+        else:
+            elsewhere.update(*(atom.names for atom in monomial))
+    return {name: slope for name, slope in slopes.items() if name not in elsewhere}

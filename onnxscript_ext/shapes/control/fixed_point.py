@@ -53,6 +53,14 @@ class LoopFacts(NamedTuple):
     """The symbol for the index of a step."""
 
 
+class LoopAlone(NamedTuple):
+    """What was inferred of a Loop outside any body."""
+
+    premises: object
+    results: list[Type]
+    changes_rank: bool
+
+
 @dataclass
 class _Widenings:
     """What varied at the earlier visits of one loop."""
@@ -71,8 +79,12 @@ class BodyPasses:
         self.postponed = 0
         self.looking_ahead = False
         self.widenings: dict[ir.Node, _Widenings] = {}
-        self.unranked_loops: dict[tuple[ir.Value, ...], tuple[object, list[Type]]] = {}
-        """By a Loop's outputs: the types that it read, and those it gave, outside any body."""
+        self.loops_alone: dict[tuple[ir.Value, ...], LoopAlone] = {}
+        """By the Loop's outputs."""
+
+    def has_unranked(self) -> bool:
+        """Whether a state of the loops that are being inferred has changed its rank."""
+        return any(memory.unranked for memory in self.widenings.values())
 
     def postpone(self) -> bool:
         """Whether this is a trial. If so, the caller skips work and a last pass will be made."""
@@ -258,8 +270,8 @@ class StateInference:
                 wider = [self._hasten(type_, rounds - _PATIENT_ROUNDS) for type_ in wider]
             self._assumed = wider
             memory.slots.update({k: list(self._varying_slots(wider[k])) for k in changed})
-        if unranked := self._unranked():
-            memory.unranked[self._ranks_read()] = unranked
+            if unranked := self._unranked():
+                memory.unranked[self._ranks_read()] = unranked
         self._record(produced)
         return outcome
 

@@ -15,7 +15,7 @@ from onnxscript_ext.dims.recurrences import at
 from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.contents.conditions import conjuncts, implied, meaning
-from onnxscript_ext.shapes.control.fixed_point import LoopFacts, StateInference
+from onnxscript_ext.shapes.control.fixed_point import LoopAlone, LoopFacts, StateInference
 from onnxscript_ext.shapes.control.if_rule import body_of
 from onnxscript_ext.shapes.control.loop_guards import is_guarded
 from onnxscript_ext.shapes.control.scan_rule import check_state, stacked
@@ -109,20 +109,23 @@ class _Body:
 
 @rule("Loop")
 def loop(op: Op) -> list[Type]:
-    """A Loop whose state changes its rank takes several passes, and so does each Loop around it.
+    """Infer a Loop, or on trial take what was found when it stood by itself.
 
-    A builder infers each Loop by itself first, with no facts from the bodies around it. That
-    result holds under any facts, so the trials of those bodies use it in place of more passes.
+    A state that changes its rank takes several passes, over the Loops inside as well. A builder
+    infers each Loop before the bodies around it exist, so with none of their facts. That result
+    holds under any facts, and stands in for those passes. The last pass is made in full.
     """
     inferencer, trials, key = op.inferencer, op.inferencer.trials, tuple(op.node.outputs)
-    premises, known = trials.unranked_loops.get(key, (None, []))
-    if trials.depth and premises is not None and premises == _premises(op):
+    earlier = trials.loops_alone.get(key) if trials.depth else None
+    is_costly = earlier and (earlier.changes_rank or trials.has_unranked())
+    if earlier and is_costly and earlier.premises == _premises(op):
         trials.postpone()
-        return list(known)
+        return list(earlier.results)
     body, mark = _Body(op), inferencer.mark()
     results = _infer_loop(op, body)
-    if body.changes_rank and inferencer.strict and not inferencer.path:
-        trials.unranked_loops[key] = _premises(op), [inferencer.outside(mark, r) for r in results]
+    if inferencer.strict and not inferencer.path:
+        lasting = [inferencer.outside(mark, result) for result in results]
+        trials.loops_alone[key] = LoopAlone(_premises(op), lasting, body.changes_rank)
     return results
 
 

@@ -19,7 +19,7 @@ _MAX_CHOICES_SPLIT = 4  # The commas in a formula. Each may double the time of a
 
 
 class Relation(NamedTuple):
-    """``gap >= 0``, ``gap == 0`` or ``gap != 0``."""
+    """A statement about a formula: ``gap >= 0``, ``gap == 0`` or ``gap != 0``."""
 
     gap: Dim
     sign: Literal[">=", "==", "!="] = ">="
@@ -40,7 +40,7 @@ def relate(a: Dim, sign: str, b: Dim) -> Relation:
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """Comparisons of dimensions under some relations. Answers are True, False or None."""
+    """Compares dimensions, given some relations that hold. An answer is True, False or None."""
 
     values: Mapping[str, Dim] = field(default_factory=dict)
     least: Mapping[str, int] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Facts:
     nonzero: tuple[Dim, ...] = ()
 
     def assuming(self, *relations: Relation) -> Facts:
-        """These facts and some more."""
+        """New facts, in which these relations hold too."""
         return functools.reduce(Facts._with, relations, self)
 
     def _with(self, relation: Relation) -> Facts:
@@ -109,7 +109,7 @@ class Facts:
             return dim
 
     def shorten(self, dim: Dim) -> Dim:
-        """For a reader: given ``H % 32 == 0``, ``16*(H//32)`` is ``H//2``."""
+        """Shorten a formula for a reader: given ``H % 32 == 0``, ``16*(H//32)`` is ``H//2``."""
         for name, value in self.values.items():
             if isinstance(value, int) or name not in symbols_of(dim):
                 continue

@@ -131,7 +131,9 @@ class StateInference:
         facts: Facts,
         if_unranked: Callable[[], None] | None = None,
     ) -> Outcome:
-        """``infer`` infers the body from the types of the state. ``facts`` hold in the body.
+        """Infer the body until the state's types hold at every step, and find closed forms.
+
+        ``infer`` infers the body from the types of the state. ``facts`` hold in the body.
 
         If a state changes its rank, ``if_unranked`` may make more trials before the last pass.
         """
@@ -213,7 +215,7 @@ class StateInference:
         forms = closed_forms(later, self.step, facts, facts, self._is_invariant)
         values = {name: at(form, self.step, trips - 1) for name, form in forms.items()}
         if facts.less_equal(1, trips):
-            return {**self._alternating(seconds, trips), **self._last(trips), **values}
+            return {**self._alternating(seconds, trips), **self._from_last_step(trips), **values}
         if not self._is_invariant(trips):
             return {}
         for name, dim in values.items():
@@ -222,7 +224,7 @@ class StateInference:
             values[name] = _blend(first, dim, facts.minimum(trips, 1)) if plain is None else plain
         return {**self._alternating(seconds, trips), **values}
 
-    def _last(self, trips: Dim) -> dict[str, Dim]:
+    def _from_last_step(self, trips: Dim) -> dict[str, Dim]:
         """What the last step makes, where that does not depend on the state."""
         last = {
             name: at(self.at_step(following), self.step, trips - 1)

@@ -1,4 +1,4 @@
-"""Loop: how often it runs, and what it leaves."""
+"""The shape rule of Loop: find how often it runs, and the types that it leaves."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class _Body:
         """What `_peeled` gave, by the number of steps."""
 
     def facts(self, step: Dim) -> Facts:
-        """What holds because that step is taken."""
+        """The facts that hold in the body, given that this step is taken."""
         op = self.op
         relations = implied(op.inferencer, op.node.inputs[1], True) if op.has(1) else []
         if self.limit is not None:
@@ -204,7 +204,7 @@ def _peeled(body: _Body, steps: Dim) -> list[Type] | None:
 
 
 def _control_shape(op: Op, body: ir.Graph, index: int) -> Dims:
-    """The counter and the condition are scalars or vectors of one, as the body declares."""
+    """The shape of the counter or the condition: a scalar or a vector of one, as declared."""
     declared = body.inputs[index].shape
     rank = len(declared) if declared is not None else op.has(index) and op.input(index).rank
     return (1,) if rank else ()

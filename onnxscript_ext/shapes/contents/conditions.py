@@ -58,7 +58,7 @@ def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> 
     return walk(condition, truth)
 
 
-def meaning(inferencer: Inferencer, condition: ir.Value | None) -> Relation | None:
+def equivalent_relation(inferencer: Inferencer, condition: ir.Value | None) -> Relation | None:
     """The one relation that holds exactly when the condition is true, if there is one."""
     yes, no = implied(inferencer, condition, True), implied(inferencer, condition, False)
     return yes[0] if len(yes) == 1 and no == [yes[0].negated()] else None
@@ -71,7 +71,7 @@ def conjuncts(inferencer: Inferencer, condition: ir.Value) -> list[Relation] | N
     for _ in range(_MAX_NODES):
         value = pending.pop()
         node = None if value is None else value.producer()
-        if (relation := meaning(inferencer, value)) is not None:
+        if (relation := equivalent_relation(inferencer, value)) is not None:
             relations.append(relation)
         elif node is not None and is_standard(node, "And", "Identity"):
             pending += node.inputs

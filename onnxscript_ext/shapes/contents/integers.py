@@ -9,7 +9,7 @@ from onnxscript_ext.dims.facts import Facts
 from onnxscript_ext.shapes.types import INTEGER_RANGES
 
 
-def fitted(element: Dim | None, dtype: ir.DataType | None) -> Dim | None:
+def unless_overflowing(element: Dim | None, dtype: ir.DataType | None) -> Dim | None:
     """The element, unless it may overflow the type.
 
     Sizes are taken to fit in 32 bits, and so are modest formulas of them.

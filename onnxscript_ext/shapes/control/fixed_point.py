@@ -21,7 +21,7 @@ from onnxscript_ext.dims.recurrences import (
     step_through,
 )
 from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.shapes.contents.integers import fitted
+from onnxscript_ext.shapes.contents.integers import unless_overflowing
 from onnxscript_ext.shapes.control.widening import Slot, slots_of, widen, with_slots
 from onnxscript_ext.shapes.op import Op
 from onnxscript_ext.shapes.types import (
@@ -327,7 +327,7 @@ class StateInference:
         slots: dict[Slot, Dim | None] = {}
         for slot, current in self._varying_slots(type_).items():
             if slot[0] == "data" and isinstance(type_, TensorType):
-                slots[slot] = fitted(values.get(str(current)), type_.dtype)
+                slots[slot] = unless_overflowing(values.get(str(current)), type_.dtype)
             else:
                 slots[slot] = values.get(str(current), current if inside else None)
         return with_slots(type_, slots) if slots else type_

@@ -14,7 +14,7 @@ from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.dims.recurrences import at
 from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.shapes.contents.conditions import conjuncts, implied, meaning
+from onnxscript_ext.shapes.contents.conditions import conjuncts, equivalent_relation, implied
 from onnxscript_ext.shapes.control.fixed_point import LoopAlone, LoopFacts, StateInference
 from onnxscript_ext.shapes.control.if_rule import body_of
 from onnxscript_ext.shapes.control.loop_guards import is_guarded
@@ -219,7 +219,7 @@ def _starts(op: Op) -> bool:
 def _trips(op: Op, state: StateInference, body: ir.Graph, facts: Facts) -> Dim | None:
     """How often a Loop runs."""
     limit = op.scalar(0) if op.has(0) else None
-    entry = meaning(op.inferencer, op.node.inputs[1]) if op.has(1) else Relation(0)
+    entry = equivalent_relation(op.inferencer, op.node.inputs[1]) if op.has(1) else Relation(0)
     if op.inferencer.less_equal(limit, 0) or (entry and op.facts.holds(entry) is False):
         return 0
     tests = conjuncts(op.inferencer, body.outputs[0])

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.expr import terms_of
 from onnxscript_ext.dims.facts import Relation
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.shapes.contents.conditions import meaning
+from onnxscript_ext.shapes.contents.conditions import equivalent_relation
 from onnxscript_ext.shapes.findings import Requirement
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def settle_rank(inferencer: Inferencer, nodes: Sequence[ir.Node], index: int) ->
     True if it looked ahead, after which the If must be inferred again.
     """
     node, ahead = nodes[index], nodes[index : index + _LOOKAHEAD]
-    condition = meaning(inferencer, node.inputs[0]) if _loses_rank(inferencer, node) else None
+    condition = (
+        equivalent_relation(inferencer, node.inputs[0]) if _loses_rank(inferencer, node) else None
+    )
     if condition is None or condition.sign == ">=" or inferencer.trials.looking_ahead:
         return False
     equal, unequal = Relation(condition.gap, "=="), Relation(condition.gap, "!=")

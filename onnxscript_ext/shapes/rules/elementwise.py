@@ -14,9 +14,9 @@ from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.dims.facts import Relation, relate
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.operators.traits import BROADCASTING, BROADCASTING_SINCE, ELEMENTWISE
-from onnxscript_ext.shapes.contents.conditions import COMPARISONS, meaning
+from onnxscript_ext.shapes.contents.conditions import COMPARISONS, equivalent_relation
 from onnxscript_ext.shapes.contents.floats import Number, Scaled, float_contents
-from onnxscript_ext.shapes.contents.integers import fitted, truncated_quotient
+from onnxscript_ext.shapes.contents.integers import truncated_quotient, unless_overflowing
 from onnxscript_ext.shapes.op import Op, flat, rule
 from onnxscript_ext.shapes.typed_node import Elements, Undetermined
 from onnxscript_ext.shapes.types import (
@@ -104,7 +104,9 @@ def _converted(op: Op, dtype: ir.DataType | None) -> Type:
         data = data and tuple(e if e is None else _truth(op, Relation(e, "!=")) for e in data)
     elif data is None and (numbers := float_contents(op.inferencer, op.node.inputs[0])):
         data = tuple(_truncated(op, number) for number in numbers)
-    return op.tensor(x.shape, data and tuple(fitted(e, dtype) for e in data), dtype=dtype)
+    return op.tensor(
+        x.shape, data and tuple(unless_overflowing(e, dtype) for e in data), dtype=dtype
+    )
 
 
 def _truncated(op: Op, number: Number) -> _Element:
@@ -156,7 +158,7 @@ def _where(op: Op, condition: _Element | Relation, a: _Element, b: _Element) -> 
 def _condition_elements(op: Op, truths: Elements) -> Elements:
     """Where's condition, with what an open element means, if that can be told."""
     node = None if op.node.inputs[0] is None else op.node.inputs[0].producer()
-    meanings = [meaning(op.inferencer, op.node.inputs[0])] * truths.size
+    meanings = [equivalent_relation(op.inferencer, op.node.inputs[0])] * truths.size
     if truths.size > 1 and node is not None and is_standard(node, *COMPARISONS):
         sides = [op.inferencer.tensor_of(value).data or () for value in node.inputs]
         if all(len(side) in (1, truths.size) for side in sides):
@@ -224,4 +226,4 @@ def broadcasting(op: Op) -> Type:
         if operand is not None
     ]
     elements = map(functools.partial(function, op), *columns)
-    return op.tensor(shape, tuple(fitted(element, dtype) for element in elements))
+    return op.tensor(shape, tuple(unless_overflowing(element, dtype) for element in elements))

@@ -12,7 +12,7 @@ from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.operators.traits import REDUCTIONS
 from onnxscript_ext.shapes.contents.floats import constant_floats
-from onnxscript_ext.shapes.contents.integers import fitted
+from onnxscript_ext.shapes.contents.integers import unless_overflowing
 from onnxscript_ext.shapes.op import Op, flat, replaced, rule
 from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import Dims, Type, constants
@@ -168,7 +168,7 @@ def reduce(op: Op) -> Type:
     data, reducer = op.input(0).data, _REDUCERS.get(op.node.op_type)
     if reducer is None or not data or None in data or any(size != 1 for size in result):
         return op.tensor(result)
-    return op.tensor(result, (fitted(reducer(op, op.named(data)), op.input(0).dtype),))
+    return op.tensor(result, (unless_overflowing(reducer(op, op.named(data)), op.input(0).dtype),))
 
 
 @rule("ArgMax ArgMin")

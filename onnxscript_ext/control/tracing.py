@@ -26,6 +26,7 @@ from onnxscript_ext.control.interpreter import Interpreter
 from onnxscript_ext.control.rehearsal import MAX_BYTES_COPIED_EAGERLY
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import Type, symbols_in, without_contents
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.engines import running
@@ -47,6 +48,8 @@ class TracedFunction:
     interpreter: Interpreter
     type_of: Callable[[ir.Value], Type]
     """What was inferred of any value of the graph, at any depth."""
+    proofs: Proofs
+    """What a rewrite of the graph needs, such as ``loops_to_scans``."""
     result: Any
     """The nesting of the function's result, with the graph's outputs as its leaves."""
 
@@ -134,5 +137,6 @@ def _trace_with(
         {value: as_tensor(value) for value in builder.captures[graph]},
         Interpreter(dict(builder.opsets), attributes=attributes),
         inferencer.type_of,
+        Proofs(inferencer),
         trees.with_present(result, graph.outputs),
     )

@@ -35,9 +35,10 @@ class Purity:
             pure = self._is_pure_function(node.op_identifier())
         else:
             pure = _is_deterministic(node, opsets)
-        if not pure or any(
-            a.type in GRAPH_ATTRIBUTES and a.is_ref() for a in node.attributes.values()
-        ):
+        graphs = [a for a in node.attributes.data.values() if a.type in GRAPH_ATTRIBUTES]
+        if not pure or not graphs:
+            return pure
+        if any(attribute.is_ref() for attribute in graphs):
             return False
         return all(self._is_pure(inner, opsets) for body in bodies(node) for inner in body)
 

@@ -15,6 +15,7 @@ from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.loops import holds_loop
 from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_nodes, bodies
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.expand_calls import inline_around_loops
@@ -94,7 +95,9 @@ def optimize(
 def _prepack(model: ir.Model) -> None:
     """Bring weights near their products. Only the values that are weights need types for that."""
     proofs = Proofs(Inferencer(model.opset_imports, model.functions, strict=True))
-    folded = [n for n in all_nodes(model.graph) if all(map(proofs.is_foldable, n.outputs))]
+    # The operands come first, because asking about a node with a body walks all of it.
+    nodes = all_nodes(model.graph)
+    folded = [n for n in nodes if all(map(proofs.is_foldable, (*operands(n), *n.outputs)))]
     proofs.inferencer.infer_nodes(folded)
     bring_weights_near(model.graph, proofs.inferencer, proofs.is_foldable)
 

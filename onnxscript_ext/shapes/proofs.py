@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
 from onnxscript_ext.graphs.walk import is_standard, reads
-from onnxscript_ext.operators.schemas import is_studied, opset_version, schema_of
+from onnxscript_ext.operators.schemas import find_schema, is_studied, opset_version
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import Dims, TensorType, constants
 
@@ -148,12 +149,17 @@ class Proofs:
         """Whether ONNX defines the node at this opset, and all its attributes are known."""
         return (
             is_standard(node, *op_types)
-            and (schema := schema_of(node, self.opsets)) is not None
-            and is_studied(schema)
+            and _is_studied_at(node.domain, node.op_type, opset_version(self.opsets, node.domain))
             and node.op_identifier() not in self.inferencer.functions
-            and not any(attribute.is_ref() for attribute in node.attributes.values())
+            and not any(attribute.is_ref() for attribute in node.attributes.data.values())
         )
 
     def is_pure(self, node: ir.Node) -> bool:
         """Whether the node's results depend on nothing but what it reads."""
         return self.purity.is_pure(node)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_studied_at(domain: str, op_type: str, version: int | None) -> bool:
+    schema = None if version is None else find_schema(domain, op_type, version)
+    return schema is not None and is_studied(schema)

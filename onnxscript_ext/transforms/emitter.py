@@ -116,7 +116,9 @@ class Emitter:
 
     def constant(self, array: np.ndarray) -> ir.Value:
         """A Constant that holds the array, shared with others that hold the same."""
-        return self.compute(Concrete, array)[0]
+        first, value = len(self.nodes), self._tracer.builder.constant(array)
+        _name_after_operators(self.nodes[first:])
+        return value
 
     def size(self, dim: Dim, sources: Sequence[ir.Value]) -> ir.Value:
         """An inferred size as a scalar, computed from the shapes of the sources."""

@@ -1,8 +1,12 @@
 """Loop-to-Scan on a typed graph, without the simplifier or the optimiser."""
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 
+from onnxscript_ext import inline
+from onnxscript_ext.control.tracing import trace
+from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.loops.driver import loops_to_scans
@@ -46,3 +50,18 @@ def test_a_loop_that_stops_by_its_data_stays_with_a_note():
     result, (note,) = converted(d.model(d.loop(halve, 50, [d.input("h", [4])], True)))
     assert "Loop" in operators(result)
     assert "number of steps is not known" in note.reason
+
+
+def test_a_traced_function_is_converted_and_can_still_be_interpreted():
+    @inline
+    def decay(h, X):
+        for t in range(X.shape[0]):
+            h = 0.5 * h + X[t]
+        return h
+
+    h, X = np.ones(2, np.float32), np.arange(200, dtype=np.float32).reshape(100, 2)
+    traced = trace(decay, h, X)
+    assert not loops_to_scans(traced.proofs, traced.graph)
+    assert "Scan" in [node.op_type for node in all_nodes(traced.graph)]
+    (result,) = traced.interpreter.run(traced.graph, traced.inputs, traced.captures)
+    np.testing.assert_allclose(result.value, 0.5 ** np.arange(100)[::-1] @ X, 1e-5)

@@ -20,7 +20,6 @@ from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.interop.onnxscript import operator_of
-from onnxscript_ext.language.statements import builtins as overloads
 from onnxscript_ext.language.statements import comparisons, handlers, helpers, lookups
 from onnxscript_ext.language.statements.if_statement import run_if
 from onnxscript_ext.language.statements.loop_statements import (
@@ -68,7 +67,7 @@ def consumer(function: Any) -> Any:
 
     A function that reads all the items at once gets a list, which a loop of the model can fill.
     """
-    readers = (TrackedList, overloads.BY_ID[id(sum)], stack, np.stack, np.sum)
+    readers = (TrackedList, stack, *map(callee, (sum, np.stack, np.sum)))
 
     def call(iterable: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
         reads_all = any(function is reader for reader in readers)

@@ -1,0 +1,163 @@
+"""The table of NumPy's functions that take tensors, and the ways in which a call reaches it."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.numpy_api.overloads import OVERLOADS
+from onnxscript_ext.numpy_api.promotion import with_result_kind
+from onnxscript_ext.operators.schemas import operator_names
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.run_time_shape import RunTimeShape
+from onnxscript_ext.tensors.tensor import Concrete, Tensor, install_methods
+from onnxscript_ext.tensors.tracer import Tracer
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""For each of NumPy's functions, ufuncs and ufunc methods, what computes it on tensors."""
+
+METHODS: dict[str, Callable[..., Any]] = {}
+"""The methods of NumPy's arrays that tensors have, by name."""
+
+_IDLE_ARGUMENTS = {"out": None, "order": "C", "subok": False, "like": None, "device": None}
+"""Arguments that ask for nothing when they have these values, and so need no support."""
+
+
+def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
+    """Register what computes these functions of NumPy's, and the array method of this name.
+
+    Its parameters have NumPy's names and order. Any other argument is refused by name, so those
+    that follow one that is left out must be keyword-only. It gets the arguments as the user
+    wrote them, and its results get their kind from `promotion.with_result_kind`.
+    """
+
+    def register(implementation: F) -> F:
+        for function in functions:
+            if function in FUNCTIONS:
+                raise ValueError(f"{name_of(function)} is implemented already")
+            FUNCTIONS[function] = checked(name_of(function), implementation)
+            OVERLOADS[function] = if_any_tensor(function, FUNCTIONS[function])
+        if method is not None:
+            METHODS[method] = checked(f"the method `{method}`", implementation)
+            install_methods({method: METHODS[method]})
+        return implementation
+
+    return register
+
+
+def name_of(function: Any) -> str:
+    """The name by which users call a function, such as ``np.linalg.inv`` or ``np.add.at``."""
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    if isinstance(function, np.ufunc):
+        is_numpys = getattr(np, function.__name__, None) is function
+        return f"np.{function.__name__}" if is_numpys else function.__name__
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+
+
+def checked(name: str, implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """The implementation, refusing by name the arguments that it lacks."""
+    signature = inspect.signature(implementation)
+    parameters = signature.parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    @functools.wraps(implementation)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for key in [key for key in kwargs if key not in parameters and not takes_any]:
+            value, idle = kwargs.pop(key), _IDLE_ARGUMENTS.get(key, ...)
+            if type(value) is not type(idle) or value != idle:
+                advice = "Assign the result." if key == "out" else _takes(signature)
+                raise Refusal(f"{name} of a tensor takes no `{key}`", advice)
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise Refusal(f"{name} of a tensor: {error}", _takes(signature)) from None
+        inputs = [t for t in _leaves((*args, *kwargs.values())) if isinstance(t, Tensor)]
+        result = implementation(*args, **kwargs)
+        return with_result_kind(result, inputs, has_dtype=given.get("dtype") is not None)
+
+    return call
+
+
+def _takes(signature: inspect.Signature) -> str:
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return f"It takes {inspect.Signature(bare)}."
+
+
+def if_any_tensor(python: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+    """What rewritten code calls: ours if an argument holds a tensor, and otherwise Python's."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (ours if has_tensor((*args, *kwargs.values())) else python)(*args, **kwargs)
+
+    return call
+
+
+def has_tensor(value: Any) -> bool:
+    """Whether this is a tensor, or a list or tuple with one at any depth."""
+    return any(isinstance(leaf, Tensor | RunTimeShape | TrackedList) for leaf in _leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """The items of nested lists and tuples. A list that a loop of the model filled is one item."""
+    if isinstance(value, list | tuple) and not (isinstance(value, TrackedList) and value.has_run):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Carry out a call that NumPy handed to a tensor."""
+    if function in FUNCTIONS:
+        return FUNCTIONS[function](*args, **kwargs)
+    tensors = [t for t in _leaves((*args, *kwargs.values())) if isinstance(t, Tensor)]
+    if tensors and all(map(_is_constant, tensors)):
+        return function(*_as_arrays(args), **{k: _as_arrays(v) for k, v in kwargs.items()})
+    raise Refusal(f"{name_of(function)} has no translation to ONNX", *_nearest(function.__name__))
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    """Whether NumPy itself may compute with the value, as it would be the same in every run."""
+    engine = active_engine()
+    if isinstance(engine, Tracer):
+        return engine.known(tensor) is not None
+    return engine is None or (isinstance(tensor, Concrete) and tensor.source is not None)
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_as_arrays(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+_OPERATOR_FOR = {
+    "fft": "DFT", "ifft": "DFT", "rfft": "DFT", "irfft": "DFT", "fft2": "DFT", "fftn": "DFT",
+    "histogram": "ScatterElements", "packbits": "BitShift",
+}  # fmt: skip
+
+
+def _nearest(name: str) -> list[str]:
+    """Advice that names the operator which is most like a function."""
+    operators = {operator.lower(): operator for operator in operator_names("")}
+    close = difflib.get_close_matches(name.replace("_", ""), operators, n=1, cutoff=0.75)
+    nearest = _OPERATOR_FOR.get(name) or (operators[close[0]] if close else None)
+    advice = "Write it with the calls that docs/numpy.md lists, or with ONNX's operators."
+    return [f"The nearest operator is op.{nearest}.", advice] if nearest else [advice]
+
+
+def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return call_function(function, args, kwargs)
+
+
+install_methods({"__array_function__": _array_function})

@@ -5,13 +5,16 @@ from __future__ import annotations
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.simplifier.report import Note, Report
+from onnxscript_ext.targets.target import Target
 
 
 class Context(Proofs):
     """What is proved about one model, and the report on the loop that is being rewritten."""
 
-    def __init__(self, inferencer: Inferencer, report: Report) -> None:
+    def __init__(self, inferencer: Inferencer, report: Report, target: Target) -> None:
         super().__init__(inferencer)
+        self.target = target
+        """The runtime that the model is for, which says what a rewrite may write."""
         self.subject = ""
         """How the report names the loop at hand."""
         self._report = report

@@ -35,7 +35,10 @@ from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import Axis, read_premises
 from onnxscript_ext.simplifier.report import Report, checked_report, subject_of
 from onnxscript_ext.spelling import offer
+from onnxscript_ext.targets.fitting import Fitting
 from onnxscript_ext.targets.onnxruntime_packing import bring_weights_near
+from onnxscript_ext.targets.runtimes import target_named
+from onnxscript_ext.targets.target import Target
 from onnxscript_ext.transforms.loops.driver import outermost_loops
 
 _MAX_THREADS = 1024
@@ -51,6 +54,7 @@ def optimize(
     tune: bool = False,
     threads: int = 1,
     native: bool = True,
+    runtime: str | None = None,
     report: Report | None = None,
 ) -> Model:
     """Simplify a model and make its loops faster. The argument is left as it was.
@@ -65,19 +69,24 @@ def optimize(
             Without it the result is the same on every run and on every machine.
         threads: How many threads ``tune`` times the candidates on; 0 for onnxruntime's default.
         native: Whether loops may become LSTM, GRU, RNN and CumSum operators.
+        runtime: What will run the model: "onnxruntime", which is the default, "portable",
+            "openvino", "tract" or "static". All but the first take sizes to be positive, and axes
+            of one name to be equal.
         report: A list that gets a note for each rewrite, and for each that did not apply.
     """
     if not _is_whole(threads, 0, _MAX_THREADS):
         raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
-    assume = assumption_list(assume)
+    target = target_named(runtime)
     notes = checked_report(report)
     copy = working_copy(model)
+    fitting = Fitting(copy, target, inputs, assumption_list(assume))
+    assume = list(fitting.assume)
     inline_around_loops(copy, notes)
     has_loops = holds_loop(copy.graph)
     assume += read_premises(copy, inputs, assume).ties if has_loops and inputs else []
     simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
 
-    context, claims = _context(copy, inputs, assume, notes)
+    context, claims = _context(copy, inputs, assume, notes, target)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))
     settings = Settings(sizes, native, Stopwatch(context, copy, threads) if tune else None)
     for node, depth in list(outermost_loops(copy.graph)):
@@ -85,10 +94,13 @@ def optimize(
 
     if has_loops:
         make_names_unique(copy.graph)
-        copy = copy.clone()  # A rewrite that was given up may still count as a user of values.
+        # A rewrite that was given up may still count as a user of values.
+        copy = fitting.model = copy.clone()
         # Its notes would be of nodes that the user never saw.
         simplify_in_place(copy, inputs=inputs, assume=assume)
-        _prepack(copy)
+        if target.copies_weights:
+            _prepack(copy)
+    fitting.finish()
     return same_kind(copy, model)
 
 
@@ -103,7 +115,7 @@ def _prepack(model: ir.Model) -> None:
 
 
 def _context(
-    model: ir.Model, inputs: InputShapes | None, assume: list[str], report: Report
+    model: ir.Model, inputs: InputShapes | None, assume: list[str], report: Report, target: Target
 ) -> tuple[Context, SizeClaims]:
     """The types where axes of one name have one size, and the claims that need a guard for that."""
     premises = read_premises(model, inputs, assume)
@@ -121,7 +133,7 @@ def _context(
         shared = {}
     if failure is not None:
         raise failure.error()
-    return Context(inferencer, report), SizeClaims(model.graph, shared)
+    return Context(inferencer, report, target), SizeClaims(model.graph, shared)
 
 
 def _infer(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
-from onnxscript_ext.graphs.loops import LoopView, ScannedInput, StackedOutput
+from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.normalize.products import tidy_products
@@ -17,6 +17,7 @@ from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.equal_batches import with_equal_batches
+from onnxscript_ext.transforms.loops.first_axes import along_first_axes
 from onnxscript_ext.transforms.loops.invariants import (
     hoist_invariants,
     invariant_nodes,
@@ -59,15 +60,17 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
     view = required_view(node)
     if view.control is not None:
         require_single_controls(context, view.control)
-        view = with_equal_batches(context, view)
+        if context.target.guards:
+            view = with_equal_batches(context, view)
         try:
+            _require_no_guard(context, view)
             view = loop_to_scan(context, view)
             context.applied("loop-to-scan")
         except Declined as reason:
             context.declined("loop-to-scan", reason)
             _optimize_open_loop(context, view)
             return
-    view = _along_first_axes(context, view)
+    view = along_first_axes(context, view)
     measure_outside(context, view)
     _hoist(context, view)
     as_written = Emitter(context)
@@ -83,30 +86,13 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
         as_written.keep([])
 
 
-def _along_first_axes(context: Context, view: LoopView) -> LoopView:
-    """Spell out the Transposes that a Scan along other axes does itself.
-
-    Those between two layers then cancel, and onnxruntime no longer crashes on an empty batch.
-    """
-    parts: list[ScannedInput | StackedOutput] = [*view.scanned, *view.stacked]
-    moving = [part.outer for part in parts if part.axis]
-    if not moving:
-        return view
-    require(all(map(context.known_shape, moving)), "the rank of what it scans or stacks is unknown")
-    emit = Emitter(context)
-    moved = [emit.move_axis(part.outer, part.axis, 0) for part in view.scanned]
-    scan = emit.copy(view.node, {})
-    for index, value in enumerate(moved, len(view.states)):
-        scan.replace_input_with(index, value)
-    for name in ("scan_input_axes", "scan_output_axes"):
-        scan.attributes.pop(name, None)
-    for value in scan.outputs:
-        value.shape = None
-    context.inferencer.infer_node(scan)
-    finals, stacks = scan.outputs[: len(view.states)], scan.outputs[len(view.states) :]
-    stacks = [emit.move_axis(v, 0, part.axis) for v, part in zip(stacks, view.stacked, strict=True)]
-    Fragment(emit, [*finals, *stacks]).replace(view.node)
-    return required_view(scan)
+def _require_no_guard(context: Context, view: LoopView) -> None:
+    """Decline for a Loop that may run no step, if the runtime is to have no guard for that."""
+    if not context.target.guards:
+        emit = Emitter(context)
+        conditions = entry_conditions(emit, view)
+        emit.keep([])
+        require(not conditions, "it may run no step, and a guard for that is not portable")
 
 
 def _optimize_open_loop(context: Context, view: LoopView) -> None:
@@ -120,6 +106,7 @@ def _optimize_open_loop(context: Context, view: LoopView) -> None:
     emit = Emitter(context)
     if conditions := entry_conditions(emit, view):
         try:
+            _require_no_guard(context, view)
             fallback = without_steps(context, view, view.states)
         except Declined as reason:
             emit.keep([])

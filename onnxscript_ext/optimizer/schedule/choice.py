@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
-from onnxscript_ext.errors import Declined
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.loops import FINISHED, holds_loop
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.optimizer.schedule.schedule import (
@@ -28,6 +28,7 @@ from onnxscript_ext.transforms.fragments import Fragment
 _USUAL_STEPS, _USUAL_BATCH, _USUAL_SIZE = 100, 1, 64
 _BATCH_FACTORS = tuple(2**power for power in range(12))
 _MAX_LISTED = 3
+_NEEDS_GUARD = "it is right only for some inputs, and a guard for that is not portable"
 _CLOCK_NOISE = 1.03
 _TOLERANCE = 1.05
 """How much slower than the best a way may be, before a further branch is worth having."""
@@ -93,10 +94,12 @@ class Choice:
         )
 
     def _add_schedules(self) -> None:
+        target = self._context.target
         schedules: dict[object, Schedule] = {}
         for flags in itertools.product((False, True), repeat=len(ScheduleOptions._fields)):
             options = ScheduleOptions(*flags)
-            if self._native or not options.native:
+            # Wide tensors take more memory than the loop, which a guard has to bound.
+            if (self._native or not options.native) and (target.guards or not options.wide):
                 plain = Schedule(self._steps, options)
                 self._boldest = plain.sinking()
                 for schedule in (plain, self._boldest):
@@ -105,7 +108,9 @@ class Choice:
         for schedule in schedules.values():
             if _describe(schedule):
                 try:
-                    self._ways.append(self._way(schedule, schedule.build))
+                    way = self._way(schedule, schedule.build)
+                    require(target.guards or not way.conditional, _NEEDS_GUARD)
+                    self._ways.append(way)
                 except Declined as reason:
                     self._refusal = str(reason)
 
@@ -145,6 +150,8 @@ class Choice:
 
     def _branches(self, first: _Way | None) -> list[_Branch]:
         """From the typical batch upwards, keep to a way until another is clearly faster."""
+        if not self._context.target.guards:
+            return [_Branch(self._without_loop() or first or self._best(0, self._ways))]
         plain, runs = self._plain, [(0, _Branch(first or self._best(0, self._ways)))]
         for index, batch in list(enumerate(self._estimate.size(self._batch)))[1:]:
             current, best = runs[-1][1].way, self._best(index, self._ways)
@@ -167,6 +174,13 @@ class Choice:
             # Copies of nested loops would multiply at each level.
             return [_Branch(self._best(0, [way for way in self._ways if not way.conditional]))]
         return branches
+
+    def _without_loop(self) -> _Way | None:
+        """For a runtime that has no loops, the fastest way that leaves none."""
+        ways = [way for way in self._ways if "remove-loop" in _describe(way.schedule)]
+        if self._context.target.loops or not ways:
+            return None
+        return min(ways, key=lambda way: way.times[0])
 
     def _best(self, index: int, ways: list[_Way]) -> _Way:
         """The plain way, unless another is clearly faster: it also takes the least memory."""

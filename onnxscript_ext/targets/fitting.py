@@ -1,0 +1,139 @@
+"""Fitting a model to a runtime: what is assumed at the start, and what is lowered at the end."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import onnx
+import onnx_ir as ir
+
+from onnxscript_ext.dims.algebra import symbol
+from onnxscript_ext.dims.assumptions import parse_assumptions
+from onnxscript_ext.dims.facts import relate
+from onnxscript_ext.errors import ConversionError, Declined
+from onnxscript_ext.graphs.inlining import expand_calls
+from onnxscript_ext.graphs.names import NameSupply, make_names_unique, name_of
+from onnxscript_ext.graphs.source_lines import origin_of
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.shapes.inferencer import infer_model
+from onnxscript_ext.shapes.inputs import InputShapes
+from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.shapes.types import declared_type, symbols_in
+from onnxscript_ext.simplifier.driver import simplify_in_place
+from onnxscript_ext.simplifier.premises import declared_ties, read_premises
+from onnxscript_ext.targets.target import Lowering, Target
+from onnxscript_ext.tensors.locations import traceback_lines
+
+NodeRewrite: TypeAlias = Callable[[Proofs, ir.Node], None]
+"""Replaces the node or leaves it. Raises ``Declined`` if the runtime can have neither."""
+
+_PLAIN_INITIALIZERS_SINCE = 4
+
+
+class Fitting:
+    """A working copy of a model, on its way to one runtime.
+
+    Making one expands the functions that the runtime lacks, and settles what is assumed of sizes.
+    Other passes may then work on the model, and `finish` comes last.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        target: Target,
+        inputs: InputShapes | None = None,
+        assume: Sequence[str] = (),
+    ) -> None:
+        self.model, self.target, self.assume = model, target, list(assume)
+        if not target.functions:
+            expand_calls(model)
+        if not target.guards:
+            read_premises(model, inputs, assume)
+            _name_blank_sizes(model.graph)
+            self.assume += [*declared_ties(model), *_positive_sizes(model.graph, assume)]
+
+    def simplify(self) -> None:
+        """Simplify the model, which removes the guards that the assumptions decide."""
+        simplify_in_place(self.model, assume=self.assume)
+
+    def proofs(self) -> Proofs:
+        """What is proved of the model as it is now."""
+        return Proofs(infer_model(self.model, assume=self.assume, strict=True))
+
+    def rewrite(self, nodes: Iterable[ir.Node], rewrite: NodeRewrite) -> None:
+        """Apply a rewrite to each of the nodes, and refuse the first that it declines."""
+        if not (nodes := list(nodes)):
+            return
+        proofs = self.proofs()
+        for node in nodes:
+            try:
+                rewrite(proofs, node)
+            except Declined as reason:
+                raise self.refusal(node, str(reason)) from None
+        make_names_unique(self.model.graph)
+
+    def finish(self) -> None:
+        """Apply the runtime's lowerings, and refuse what it lacks."""
+        for lower in self.target.lowerings:
+            lower(self)
+        for node in filter(is_standard, all_nodes(self.model.graph)):
+            if reason := self.target.lacks.get(node.op_type):
+                raise self.refusal(node, reason)
+        if not self.target.functions:
+            self.proofs().inferencer.annotate(self.model.graph)
+            drop_unused_imports(self.model)
+
+    def refusal(self, node: ir.Node, reason: str) -> ConversionError:
+        """An error that names the user's line, or else the node."""
+        head = f'the {node.op_type} `{name_of(node)}` cannot be written for "{self.target.name}"'
+        return ConversionError("\n".join([f"{head}: {reason}", *traceback_lines(origin_of(node))]))
+
+
+def for_each(*op_types: str) -> Callable[[NodeRewrite], Lowering]:
+    """Make a lowering of a rewrite of these standard operators. Inner nodes come first."""
+
+    def decorate(rewrite: NodeRewrite) -> Lowering:
+        @functools.wraps(rewrite)
+        def lower(fitting: Fitting) -> None:
+            nodes = [n for n in all_nodes(fitting.model.graph) if is_standard(n, *op_types)]
+            fitting.rewrite(reversed(nodes), rewrite)
+
+        return lower
+
+    return decorate
+
+
+def drop_unused_imports(model: ir.Model) -> None:
+    """Ask no more of a runtime than a model without functions needs, in domains and IR version."""
+    used = {"", "ai.onnx", *(node.domain for node in all_nodes(model.graph))}
+    for domain in set(model.opset_imports) - used:
+        del model.opset_imports[domain]
+    imports = [onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()]
+    lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    model.ir_version = max(lowest, min(model.ir_version, _PLAIN_INITIALIZERS_SINCE))
+
+
+def _name_blank_sizes(graph: ir.Graph) -> None:
+    """Give a symbol to each size of an input that has none, so that it can be assumed positive."""
+    names = NameSupply()
+    for name in _symbols(graph):
+        names.take(name)
+    for index, value in enumerate(graph.inputs):
+        if isinstance(value.type, ir.TensorType) and value.shape is not None:
+            value.shape = ir.Shape(
+                names.take(f"input{index}_axis{axis}") if dim == ir.SymbolicDim(None) else dim
+                for axis, dim in enumerate(value.shape)
+            )
+
+
+def _positive_sizes(graph: ir.Graph, assume: Sequence[str]) -> list[str]:
+    """That each symbol of the inputs is at least 1, unless the user has said otherwise."""
+    facts = parse_assumptions(assume)[0]
+    sizes = map(symbol, _symbols(graph))
+    return [f"{size} >= 1" for size in sizes if facts.holds(relate(size, ">=", 1)) is not False]
+
+
+def _symbols(graph: ir.Graph) -> list[str]:
+    return sorted({name for value in graph.inputs for name in symbols_in(declared_type(value))})

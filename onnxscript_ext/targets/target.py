@@ -1,0 +1,36 @@
+"""The value that describes a runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from onnxscript_ext.targets.fitting import Fitting
+
+Lowering: TypeAlias = Callable[["Fitting"], None]
+"""Rewrites in place what a runtime cannot run or gets wrong, and refuses it if there is no way."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a runtime lacks, and which lowerings it needs. The defaults are the portable form."""
+
+    name: str
+    functions: bool = False
+    """Whether local functions may stay."""
+    guards: bool = False
+    """Whether an If may choose between a fast form and a general one.
+
+    Without guards, sizes are taken to be positive and axes of one name to be equal, and a rewrite
+    that would still need a condition is declined.
+    """
+    copies_weights: bool = False
+    """Whether a weight may be copied, or a larger table made of it, to gain speed."""
+    loops: bool = True
+    """Whether it runs loops. If not, a form without one wins even where it is slower."""
+    lowerings: tuple[Lowering, ...] = ()
+    """They are applied in order, after all other rewrites."""
+    lacks: Mapping[str, str] = field(default_factory=dict)
+    """The operators that are refused if the lowerings leave any, each with the reason."""

@@ -28,6 +28,7 @@ from onnxscript_ext.bytecode import PREFIX, global_names
 from onnxscript_ext.effects import progress
 from onnxscript_ext.effects.aliases import identical
 from onnxscript_ext.tensors.tensor import Tensor, Traced
+from onnxscript_ext.tensors.torch_objects import TorchModule, shared_array
 
 _LIBRARIES = {
     *sys.stdlib_module_names,
@@ -46,6 +47,7 @@ _LIBRARY_HOLDERS = (
     collections.UserDict,
     collections.UserList,
     queue.Queue,
+    TorchModule,
 )
 _IMMUTABLE_TYPE_FLAG = 1 << 8  # Set for classes that are not written in Python.
 _EMPTY = object()
@@ -136,8 +138,8 @@ class SavedState:
                 self.has_traced = self.has_traced or isinstance(value, Traced)
             elif id(value) not in self._reached:
                 self._reached[id(value)] = value
-                if isinstance(value, np.ndarray):
-                    self.arrays.append((name, value))
+                if isinstance(array := shared_array(value), np.ndarray):
+                    self.arrays.append((name, array))
                 elif not self._is_saved_elsewhere(value):
                     pending += self._save(name, value)
 

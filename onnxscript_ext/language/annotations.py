@@ -53,7 +53,7 @@ def read_annotation(hint: Any) -> Any:
     """An `Attribute`, a `Declared`, a nesting of those, or None if the hint says nothing to us."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
-        return read_annotation(args[0])
+        return _annotated(args[0], args[1:])
     if origin in (typing.Union, types.UnionType):
         options = [read_annotation(arg) for arg in args if arg is not type(None)]
         if len(options) == 1 and isinstance(options[0], Declared):
@@ -72,6 +72,12 @@ def read_annotation(hint: Any) -> Any:
     if isinstance(hint, type) and hint in _ATTRIBUTES:
         return Attribute(_ATTRIBUTES[hint][0], hint is bool)
     return None
+
+
+def _annotated(inner: Any, extras: tuple[Any, ...]) -> Any:
+    """Read ``Annotated[Tensor, FLOAT["T", 8]]``, the spelling that type checkers accept."""
+    types = (read for read in map(read_annotation, extras) if _nesting(read))
+    return read_annotation(inner) or next(types, None)
 
 
 def _collection(origin: Any, args: tuple[Any, ...]) -> Any:

@@ -23,11 +23,12 @@ from onnxscript_ext.tensors.tensor import (
     Tensor,
     element_of,
 )
+from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 
 BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 
-NUMERIC = (Tensor, bool, int, float, np.ndarray, np.generic)
+NUMERIC = (Tensor, bool, int, float, np.ndarray, np.generic, TorchTensor)
 """What can become a tensor as it is."""
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -69,6 +70,8 @@ def operand(value: Any) -> Tensor:
         return stacked(list(value), 0)
     if isinstance(value, RunTimeShape):
         return value.sizes
+    if isinstance(value, TorchTensor):
+        return operand(array_of(value))
     if isinstance(value, onnx.TensorProto):
         return operand(onnx.numpy_helper.to_array(value))
     if isinstance(value, ir.TensorProtocol):

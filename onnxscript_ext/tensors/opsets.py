@@ -11,6 +11,7 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators import versions
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import Schema, find_schema, first_version, operator_names
+from onnxscript_ext.runtime.own_operators import runtime_has
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
@@ -44,8 +45,13 @@ def apply_settled(name: str, *inputs: Tensor | list[int], **attributes: Any) -> 
 
 
 def check_exists(domain: str, name: str, version: int | None, written: int) -> None:
-    """Refuse an operator with no schema, unless onnx has none for its whole domain."""
+    """Refuse an operator with no schema, unless onnx has none for its whole domain.
+
+    The user may also call one that onnxruntime adds to the default domain.
+    """
     if domain not in _DOMAINS_WITH_SCHEMAS:
+        return
+    if domain == "" and version is not None and runtime_has(name, version):
         return
     since = first_version(name, written) if domain == "" else None
     current = engine()

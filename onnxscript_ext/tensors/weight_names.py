@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.weights import Array, content_key
+from onnxscript_ext.tensors.torch_objects import TorchTensor, shared_array
 
 _MAX_DEPTH = 8
 
@@ -26,8 +27,8 @@ class WeightNames:
         """Note the arrays in these variables, those held directly first."""
         roots = [(name, value) for name, value in variables.items() if not name.startswith("__")]
         for path, value in trees.reachable(roots, _public_parts, depth=_MAX_DEPTH, seen=self._seen):
-            if isinstance(value, np.ndarray):
-                self._names[id(value)] = trees.flat_name(path).removeprefix("self_")
+            if isinstance(array := shared_array(value), np.ndarray):
+                self._names[id(array)] = trees.flat_name(path).removeprefix("self_")
 
     def adopt(self, name: str, array: Array) -> Array:
         """Name an array that is read anew for each use. An equal one from before stands for it."""
@@ -46,7 +47,7 @@ class WeightNames:
 
 
 def _public_parts(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    parts = () if isinstance(value, np.ndarray) else trees.held_by(value)
+    parts = () if isinstance(value, np.ndarray | TorchTensor) else trees.held_by(value)
     if parts is None:
         return None
     return (pair for pair in parts if not (isinstance(pair[0], trees.Field) and pair[0][:1] == "_"))

@@ -19,6 +19,7 @@ import onnx_ir as ir
 import onnxscript
 from onnxscript import evaluator, values
 from onnxscript import tensor as onnxscript_tensor
+from onnxscript._internal.irbuilder import IRFunction
 
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import global_names
@@ -30,6 +31,7 @@ from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import hide_frames_in
 from onnxscript_ext.tensors.operators import Operator, call_operator
+from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 
 _GENERATED = "onnxscript.onnx_opset"
 _MAX_SEARCHED = 1000
@@ -38,12 +40,20 @@ for _folder in ("_internal", "onnx_opset"):
     hide_frames_in(os.path.join(os.path.dirname(onnxscript.__file__), _folder))
 
 
+def as_opset(value: Any) -> Any:
+    """The opset that a GraphBuilder's ``op`` stands for in a script; anything else as it is."""
+    if isinstance(value, onnxscript.OpBuilder):
+        return values.Opset(value.domain, value.version or (1 if value.domain else DEFAULT_OPSET))
+    return value
+
+
 def operator_of(owner: Any, name: str) -> Operator | None:
     """The operator that ``owner.name`` means, if the owner is an opset."""
-    if not isinstance(owner, values.Opset):
+    opset = as_opset(owner)
+    if not isinstance(opset, values.Opset):
         return None
-    opset: Any = type(owner)
-    return _operator_of_class(opset, owner.domain, name, owner.version)
+    kind: Any = type(owner)
+    return _operator_of_class(kind, opset.domain, name, opset.version)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -89,7 +99,7 @@ def _uses(value: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def _content(value: Any) -> Any:
-    return read_cell(value, None) if isinstance(value, CellType) else value
+    return as_opset(read_cell(value, None) if isinstance(value, CellType) else value)
 
 
 def _used_by(value: Any) -> Sequence[Any]:
@@ -205,8 +215,23 @@ def onnxscript_asks() -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("onnxscript._internal.")
 
 
+def with_their_methods(function: ir.Function, parameters: Iterable[str]) -> IRFunction:
+    """The function as onnxscript's subclass, which has ``to_graph_proto`` and other methods."""
+    theirs = IRFunction(function.name, function.domain)
+    attributes = list(function.attributes.values())
+    ir.Function.__init__(
+        theirs, function.domain, function.name, graph=function.graph, attributes=attributes
+    )
+    order = {name: index for index, name in enumerate(parameters)}
+    formals: list[ir.Value | ir.Attr] = [*function.inputs, *attributes]
+    theirs.ordered_inputs_and_attrs = sorted(formals, key=lambda x: order.get(str(x.name), -1))
+    return theirs
+
+
 def plain_array(value: Any) -> Any:
-    """The array in a tensor of onnxscript's eager mode; anything else as it is."""
+    """The array in a tensor of onnxscript's eager mode or of torch; anything else as it is."""
+    if isinstance(value, TorchTensor):
+        return array_of(value)
     return value.value if isinstance(value, onnxscript_tensor.Tensor) else value
 
 

@@ -35,8 +35,10 @@ from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import Axis, read_premises
 from onnxscript_ext.simplifier.report import Report, checked_report, subject_of
 from onnxscript_ext.spelling import offer
+from onnxscript_ext.targets.driver import finish
 from onnxscript_ext.targets.fitting import Fitting
 from onnxscript_ext.targets.onnxruntime_packing import bring_weights_near
+from onnxscript_ext.targets.opsets import check_opset
 from onnxscript_ext.targets.runtimes import target_named
 from onnxscript_ext.targets.target import Target
 from onnxscript_ext.transforms.loops.driver import outermost_loops
@@ -55,6 +57,7 @@ def optimize(
     threads: int = 1,
     native: bool = True,
     runtime: str | None = None,
+    opset_version: int | None = None,
     report: Report | None = None,
 ) -> Model:
     """Simplify a model and make its loops faster. The argument is left as it was.
@@ -72,11 +75,14 @@ def optimize(
         runtime: What will run the model: "onnxruntime", which is the default, "portable",
             "openvino", "tract" or "static". All but the first take sizes to be positive, and axes
             of one name to be equal.
+        opset_version: The opset to convert the result to, from 13 on.
         report: A list that gets a note for each rewrite, and for each that did not apply.
     """
     if not _is_whole(threads, 0, _MAX_THREADS):
         raise Error(f"`threads` must be a whole number from 0 to {_MAX_THREADS}, got {threads!r}")
     target = target_named(runtime)
+    if opset_version is not None:
+        check_opset(opset_version)
     notes = checked_report(report)
     copy = working_copy(model)
     fitting = Fitting(copy, target, inputs, assumption_list(assume))
@@ -100,7 +106,7 @@ def optimize(
         simplify_in_place(copy, inputs=inputs, assume=assume)
         if target.copies_weights:
             _prepack(copy)
-    fitting.finish()
+    finish(fitting, opset_version)
     return same_kind(copy, model)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -16,9 +17,7 @@ import onnx
 import onnxruntime
 
 from onnxscript_ext.errors import Error
-
-MAX_OPSET = 28
-"""The newest version of ONNX's operators that onnxruntime loads."""
+from onnxscript_ext.operators.schemas import NEWEST_OPSET
 
 _FATAL_ONLY = 4  # Failures reach us as exceptions; the log would print them a second time.
 _NO_MEMORY = re.compile("bad.alloc|Failed to allocate memory|Cannot allocate memory")
@@ -114,6 +113,23 @@ class LightSession(Session):
         super().__init__(model, threads=1, optimize=False, keeps_memory=False)
         # The Python wrapper repeats the native session's checks, in a sixth of a small run's time.
         self._session = getattr(self._session, "_sess", self._session)
+
+
+@functools.cache
+def max_opset() -> int:
+    """The newest opset that the installed onnxruntime loads. It tells only by refusing others."""
+    return next(version for version in range(NEWEST_OPSET, 0, -1) if _loads_opset(version))
+
+
+def _loads_opset(version: int) -> bool:
+    model = onnx.parser.parse_model("<ir_version: 7> g (float x) => (float y) { y = Neg (x) }")
+    model.opset_import.add(version=version)
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+    try:
+        LightSession(model)
+    except RunError:
+        return False
+    return True
 
 
 def node_times(

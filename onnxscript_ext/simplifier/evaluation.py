@@ -52,7 +52,7 @@ def why_not_foldable(node: ir.Node, work: Workspace) -> str | None:
     is_listed = (node.op_type in _EXACT or node.op_type in _ROUNDING) and work.is_plain(node)
     if node.op_type == "DequantizeLinear" or (node.op_type == "Cast" and _dequantizes(node, work)):
         return "quantised weights stay quantised"
-    if not is_listed or schema is None or schema.since > sessions.MAX_OPSET:
+    if not is_listed or schema is None or schema.since > sessions.max_opset():
         return "this operator is never folded"
     if node.op_type in _ROUNDING and work.type_of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
         return "a runtime rounds a chain of float16 arithmetic only at its end"
@@ -111,7 +111,7 @@ def _in_runtime(
     positions = [position for position, value in enumerate(node.inputs) if value is not None]
     present = {k: (t.dtype, len(t.shape)) for k, t in zip(positions, inputs, strict=True)}
     kinds = tuple(map(present.get, range(len(node.inputs))))
-    operator = ("", node.op_type, min(work.opset, sessions.MAX_OPSET))
+    operator = ("", node.op_type, min(work.opset, sessions.max_opset()))
     attributes, outputs = list(node.attributes.values()), len(node.outputs)
     divides = node.op_type in ("Div", "Mod")
 

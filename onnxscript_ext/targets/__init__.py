@@ -1,5 +1,5 @@
 """What is known of the runtimes that models are made for.
 
 A runtime is one `Target`, in a file of ``runtimes/``. The optimiser asks it what it may write, and
-`fitting` then applies its lowerings and refuses what it lacks.
+`driver` then applies its lowerings and refuses what it lacks.
 """

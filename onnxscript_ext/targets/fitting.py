@@ -1,4 +1,4 @@
-"""Fitting a model to a runtime: what is assumed at the start, and what is lowered at the end."""
+"""A model on its way to a runtime: what is assumed of it, and how lowerings edit or refuse it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Fitting:
     """A working copy of a model, on its way to one runtime.
 
     Making one expands the functions that the runtime lacks, and settles what is assumed of sizes.
-    Other passes may then work on the model, and `finish` comes last.
+    Other passes may then work on the model, and `driver.finish` comes last.
     """
 
     def __init__(
@@ -73,17 +73,6 @@ class Fitting:
             except Declined as reason:
                 raise self.refusal(node, str(reason)) from None
         make_names_unique(self.model.graph)
-
-    def finish(self) -> None:
-        """Apply the runtime's lowerings, and refuse what it lacks."""
-        for lower in self.target.lowerings:
-            lower(self)
-        for node in filter(is_standard, all_nodes(self.model.graph)):
-            if reason := self.target.lacks.get(node.op_type):
-                raise self.refusal(node, reason)
-        if not self.target.functions:
-            self.proofs().inferencer.annotate(self.model.graph)
-            drop_unused_imports(self.model)
 
     def refusal(self, node: ir.Node, reason: str) -> ConversionError:
         """An error that names the user's line, or else the node."""

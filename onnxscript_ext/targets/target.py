@@ -6,8 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
+from onnxscript_ext.operators.traits import names
+
 if TYPE_CHECKING:
     from onnxscript_ext.targets.fitting import Fitting
+
+SEQUENCES = names(
+    """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SequenceMap SplitToSequence"""
+)
+"""The operators on sequences, which several runtimes lack."""
 
 Lowering: TypeAlias = Callable[["Fitting"], None]
 """Rewrites in place what a runtime cannot run or gets wrong, and refuses it if there is no way."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.outputs import owned, take_over
+from onnxscript_ext.graphs.source_lines import frames_of, set_origin
 from onnxscript_ext.graphs.walk import detach
 from onnxscript_ext.transforms.emitter import Emitter, declare_ends, needed
 
@@ -67,7 +68,9 @@ class Fragment:
         graph, inferencer = old.graph, self.emitter.proofs.inferencer
         assert graph is not None
         results = self._own_outputs(self.emitter.nodes)
-        graph.insert_before(old, self.emitter.keep(results))
+        for node in self.emitter.keep(results):
+            set_origin(node, frames_of(node) or frames_of(old))
+        graph.insert_before(old, self.emitter.nodes)
         for before, after in zip(ends(old, readers), results, strict=True):
             take_over(after, before)
             inferencer.types[after] = inferencer.type_of(before)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from onnxscript_ext import simplify
-from onnxscript_ext.runtime.sessions import MAX_OPSET
+from onnxscript_ext.runtime.sessions import max_opset
 from tests.support.models import node_tests
 from tests.support.sessions import plain_session
 
@@ -42,7 +42,7 @@ def variants(case):
     model = copy.deepcopy(case.model)
     model.ir_version = min(model.ir_version, 13)
     for opset in model.opset_import:
-        opset.version = min(opset.version, MAX_OPSET)
+        opset.version = min(opset.version, max_opset())
     names = [value.name for value in model.graph.input]
     feeds = dict(zip(names, map(as_array, case.data_sets[0][0]), strict=True))
     yield model, feeds

@@ -27,7 +27,7 @@ from onnxscript_ext.language.annotations import (
 from onnxscript_ext.language.interop.onnxscript import opset_near
 from onnxscript_ext.language.scripts.calls import argument, call_script
 from onnxscript_ext.language.scripts.export_function import Generic, export_function
-from onnxscript_ext.language.scripts.export_model import ExportOptions
+from onnxscript_ext.language.scripts.export_model import YIELDING_OPTIONS, ExportOptions
 from onnxscript_ext.language.scripts.function import Function, bind
 from onnxscript_ext.language.scripts.interface import add_inputs, with_declared_dtypes
 from onnxscript_ext.operators.attributes import make_attribute
@@ -157,10 +157,9 @@ class Definition:
         bindings: dict[str, Any] = {}
         options = dict(self.keywords)
         for name, value in keywords.items():
-            is_parameter, is_option = (
-                name in self.signature.parameters,
-                name in ExportOptions.names(),
-            )
+            is_parameter = name in self.signature.parameters
+            gives_way = is_parameter and name in YIELDING_OPTIONS
+            is_option = name in ExportOptions.names() and not gives_way
             if is_parameter == is_option:
                 both = f"both a parameter of `{self.name}` and an option of the export"
                 neither = (

@@ -21,8 +21,12 @@ from onnxscript_ext.language.scripts.interface import (
     collect_outputs,
     value_parameters,
 )
-from onnxscript_ext.runtime.sessions import MAX_OPSET
+from onnxscript_ext.operators.versions import DEFAULT_OPSET
+from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType, innermost
+from onnxscript_ext.targets.driver import fit
+from onnxscript_ext.targets.opsets import check_opset
+from onnxscript_ext.targets.runtimes import target_named
 from onnxscript_ext.tensors.tracer import Plan, Tracer
 
 if TYPE_CHECKING:
@@ -38,6 +42,9 @@ MODEL_FIELDS = (
     "producer_version",
 )
 
+YIELDING_OPTIONS = ("runtime",)
+"""The options that give way to a script's parameter of the same name."""
+
 
 @dataclass
 class ExportOptions:
@@ -50,6 +57,7 @@ class ExportOptions:
     opset_version: int | None = None
     inline: bool = False
     optimize: bool = False
+    runtime: str | None = None
     model_fields: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -76,14 +84,23 @@ def export_model(script: Definition, options: ExportOptions, *, is_kept: bool = 
 
     A model that ``is_kept``, and not written out at once, must outlast changes to the arrays.
     """
-    plan = Plan(script.standard_opset(options.opset_version), inline=options.inline)
+    target, opset = target_named(options.runtime), options.opset_version
+    converted_to = None if options.runtime is None else opset
+    if converted_to is not None:
+        check_opset(converted_to)
+        opset = max(converted_to, DEFAULT_OPSET)
+    plan = Plan(script.standard_opset(opset), inline=options.inline or not target.functions)
     exported = convert(plan, lambda tracer: _trace(tracer, script, options, is_kept), script)
     model = exported.model
-    if options.optimize:
+    if options.optimize or not target.loops:
         from onnxscript_ext.optimizer import optimize
         from onnxscript_ext.simplifier.premises import declared_ties
 
-        model = exported.model = optimize(model, assume=declared_ties(model))
+        model = exported.model = optimize(
+            model, assume=declared_ties(model), runtime=options.runtime, opset_version=converted_to
+        )
+    elif options.runtime is not None:
+        model = exported.model = fit(model, target, converted_to)
     model.graph.doc_string = script.body.__doc__
     for name, value in options.model_fields.items():
         if name == "metadata_props":
@@ -106,8 +123,8 @@ def export_model(script: Definition, options: ExportOptions, *, is_kept: bool = 
 
 def _trace(tracer: Tracer, script: Definition, options: ExportOptions, is_kept: bool) -> Exported:
     opset = tracer.plan.opset
-    if not isinstance(opset, int) or not 1 <= opset <= MAX_OPSET:
-        raise Refusal(f"the opset is {opset!r}, but onnxruntime has opsets 1 to {MAX_OPSET}")
+    if not isinstance(opset, int) or not 1 <= opset <= max_opset():
+        raise Refusal(f"the opset is {opset!r}, but onnxruntime has opsets 1 to {max_opset()}")
     defaults = script.defaults
     for name in script.attributes:
         if name not in defaults:

@@ -68,8 +68,8 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         """The model, typed and shaped throughout.
 
         A keyword binds the parameter of that name, or is one of: ``inline``, ``optimize``,
-        ``io_types``, ``input_types``, ``output_types``, ``value_infos``, ``opset_version``, and
-        the fields of a ModelProto.
+        ``io_types``, ``input_types``, ``output_types``, ``value_infos``, ``opset_version``,
+        ``runtime``, and the fields of a ModelProto.
         """
         return to_proto(self._export(keywords).model)
 

@@ -5,10 +5,25 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.loops import limits_of
+from onnxscript_ext.errors import Declined
+from onnxscript_ext.graphs.loops import (
+    Control,
+    LoopView,
+    StackedOutput,
+    StateValue,
+    limits_of,
+    rebuild_loop,
+)
+from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.targets.fitting import for_each
-from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.tensors.operands import BOOL, INT64
+from onnxscript_ext.transforms.emitter import Emitter, twin
+from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.loops.first_axes import along_first_axes
+from onnxscript_ext.transforms.loops.loop_to_scan import loop_to_scan
+from onnxscript_ext.transforms.loops.requirements import required_view
 
 
 @for_each("Loop")
@@ -19,3 +34,55 @@ def give_condition(proofs: Proofs, node: ir.Node) -> None:
         node.resize_inputs(max(len(node.inputs), 2))
         node.replace_input_with(1, emit.constant(np.array(True)))
         node.graph.insert_before(node, emit.nodes)
+
+
+@for_each("Scan")
+def scan_as_loop(proofs: Proofs, node: ir.Node) -> None:
+    """Write a Scan as a Loop that gathers its rows."""
+    view = along_first_axes(proofs, required_view(node))
+    outer, inner = Emitter(proofs), Emitter(proofs)
+    trips = outer.op("Gather", outer.op("Shape", view.scanned[0].outer), 0)
+    counter, going = _scalar_input(proofs, "step", INT64), _scalar_input(proofs, "going", BOOL)
+    renamed = {state.inner: twin(proofs, state.inner) for state in view.states}
+    for part in view.scanned:
+        rows = outer.flip(part.outer) if part.reverse else part.outer
+        renamed[part.inner] = inner.op("Gather", rows, counter)
+    for each in view.body:
+        inner.copy(each, renamed)
+    control = Control(trips, outer.constant(np.array(True)), counter, going, going)
+    states = [
+        StateValue(s.initial, renamed[s.inner], renamed[s.updated], twin(proofs, s.final))
+        for s in view.states
+    ]
+    stacked = [StackedOutput(renamed[p.inner], twin(proofs, p.outer)) for p in view.stacked]
+    body = ir.Graph([], [], nodes=inner.nodes, name=view.body.name)
+    loop = LoopView(ir.Node("", "Loop", [], name=""), body, states, [], stacked, control)
+    outer.nodes.append(rebuild_loop(loop))
+    pairs = zip(stacked, view.stacked, strict=True)
+    stacks = [outer.flip(new.outer) if old.reverse else new.outer for new, old in pairs]
+    Fragment(outer, [*(state.final for state in states), *stacks]).replace(view.node)
+
+
+def _scalar_input(proofs: Proofs, name: str, dtype: ir.DataType) -> ir.Value:
+    value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape([]))
+    proofs.inferencer.types[value] = TensorType(dtype, ())
+    return value
+
+
+@for_each("Loop")
+def loop_as_scan(proofs: Proofs, node: ir.Node) -> None:
+    """Write a Loop that counts its steps as a Scan, and refuse any other."""
+    try:
+        loop_to_scan(proofs, required_view(node), at_any_cost=True)
+    except Declined as reason:
+        raise Declined(f"that runtime has Scan but no Loop, and {reason}") from None
+
+
+@for_each("Scan")
+def copy_stacked_values(proofs: Proofs, node: ir.Node) -> None:
+    """Stack a copy of each value that the body goes on to read."""
+    view = required_view(node)
+    for index, value in enumerate(view.body.outputs):
+        if index >= len(view.states) and value.uses():
+            view.body.append(copy := copy_of(value))
+            view.body.outputs[index] = copy.outputs[0]

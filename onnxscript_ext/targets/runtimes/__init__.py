@@ -1,20 +1,19 @@
-"""The runtimes. Each is a module here that has its name and defines ``TARGET``."""
+"""The runtimes, each in a module of its own."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-
 from onnxscript_ext.errors import Error
 from onnxscript_ext.spelling import offer
+from onnxscript_ext.targets.runtimes import onnxruntime, openvino, portable, static, tract
 from onnxscript_ext.targets.target import Target
 
-NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
+TARGETS = [module.TARGET for module in (onnxruntime, portable, openvino, tract, static)]
 
 
 def target_named(name: str | None) -> Target:
     """The runtime that a user's ``runtime=`` stands for."""
-    if name is not None and name not in NAMES:
-        raise Error(f"there is no runtime {name!r}; {offer(str(name), NAMES, 'runtimes')}")
-    target: Target = importlib.import_module(f"{__name__}.{name or 'onnxruntime'}").TARGET
-    return target
+    for target in TARGETS:
+        if target.name == ("onnxruntime" if name is None else name):
+            return target
+    names = [target.name for target in TARGETS]
+    raise Error(f"there is no runtime {name!r}; {offer(str(name), names, 'runtimes')}")

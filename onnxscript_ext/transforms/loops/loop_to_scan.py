@@ -26,9 +26,12 @@ from onnxscript_ext.transforms.size_sources import SizeSources
 _SPLITTABLE = (*FLOATS, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL)
 
 
-def loop_to_scan(proofs: Proofs, view: LoopView) -> LoopView:
-    """Replace the Loop, guarded if it may not run, and return the Scan. Raises ``Declined``."""
-    conversion = _Conversion(proofs, view)
+def loop_to_scan(proofs: Proofs, view: LoopView, *, at_any_cost: bool = False) -> LoopView:
+    """Replace the Loop, guarded if it may not run, and return the Scan. Raises ``Declined``.
+
+    A Loop that only counts needs a tensor of all its counts, and is replaced only ``at_any_cost``.
+    """
+    conversion = _Conversion(proofs, view, at_any_cost)
     try:
         return conversion.run()
     except (Declined, ShapeError) as reason:
@@ -38,8 +41,8 @@ def loop_to_scan(proofs: Proofs, view: LoopView) -> LoopView:
 
 
 class _Conversion:
-    def __init__(self, proofs: Proofs, view: LoopView) -> None:
-        self._proofs, self._view = proofs, view
+    def __init__(self, proofs: Proofs, view: LoopView, at_any_cost: bool) -> None:
+        self._proofs, self._view, self._at_any_cost = proofs, view, at_any_cost
         self._control = require(view.control, "it is no Loop")
         self._facts = require(proofs.inferencer.loops.get(view.node), "its types are not known")
         self.outer, self.inner = Emitter(proofs), Emitter(proofs)
@@ -124,7 +127,8 @@ class _Conversion:
         scanned = list(self._scanned.values())
         # A Scan needs a tensor as long as the loop, which one that only counts may not afford.
         gathers = any(is_standard(node, "Gather") for node in from_outside)
-        require(bool(scanned or collected or gathers), "it neither reads rows nor collects results")
+        is_worth_it = bool(scanned or collected or gathers or self._at_any_cost)
+        require(is_worth_it, "it neither reads rows nor collects results")
         if control.counter in used or not scanned:
             # Without Abs, onnxruntime makes a Slice of a Gather by it, which hides a bad index.
             counts = self.outer.op("Abs", self.outer.op("Range", 0, count, 1))

@@ -1,0 +1,36 @@
+"""The last steps of every model that is made for a runtime."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports
+from onnxscript_ext.targets.opsets import convert_opset, expand_newer_operators
+from onnxscript_ext.targets.target import Target
+
+
+def fit(model: ir.Model, target: Target, opset: int | None) -> ir.Model:
+    """A copy of an export in the runtime's form, with its loops not optimised."""
+    fitting = Fitting(model.clone(), target)
+    if not target.guards:
+        fitting.simplify()
+    finish(fitting, opset)
+    return fitting.model
+
+
+def finish(fitting: Fitting, opset: int | None) -> None:
+    """Apply the runtime's lowerings, convert to the opset, and refuse what the runtime lacks."""
+    model, target = fitting.model, fitting.target
+    if opset is not None:
+        expand_newer_operators(fitting, opset)
+    for lower in target.lowerings:
+        lower(fitting)
+    for node in filter(is_standard, all_nodes(model.graph)):
+        if reason := target.lacks.get(node.op_type):
+            raise fitting.refusal(node, reason)
+    if opset is not None:
+        convert_opset(fitting, opset)
+    if not target.functions:
+        fitting.proofs().inferencer.annotate(model.graph)
+        drop_unused_imports(model)

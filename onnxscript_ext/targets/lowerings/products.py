@@ -1,0 +1,63 @@
+"""Writing products as Mul and ReduceSum, which every runtime has."""
+
+from __future__ import annotations
+
+import functools
+
+import onnx_ir as ir
+
+from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.loops import is_loop
+from onnxscript_ext.graphs.producers import operands
+from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard
+from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.targets.fitting import Fitting, for_each
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.fragments import Fragment
+
+_BATCH_LABELS = "0123456789"  # No equation has digits.
+
+
+@for_each("MatMul")
+def vectors_as_sum(proofs: Proofs, node: ir.Node) -> None:
+    """Write ``vector @ vector`` as a sum."""
+    if all(proofs.type_of(value).rank == 1 for value in operands(node)):
+        emit = Emitter(proofs)
+        Fragment(emit, [emit.sum(emit.op("Mul", *operands(node)), 0)]).replace(node)
+
+
+def einsum_in_body_as_sum(fitting: Fitting) -> None:
+    """Write each Einsum that is in a loop as a sum."""
+    loops = filter(is_loop, all_nodes(fitting.model.graph))
+    inner = dict.fromkeys(n for loop in loops for body in bodies(loop) for n in all_nodes(body))
+    fitting.rewrite((node for node in inner if is_standard(node, "Einsum")), _einsum_as_sum)
+
+
+def _einsum_as_sum(proofs: Proofs, node: ir.Node) -> None:
+    values = operands(node)
+    ranks = [require(proofs.type_of(value).rank, "a rank is not known") for value in values]
+    terms, result = _labels(node.attributes.get_string("equation", ""), ranks)
+    require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal in a loop")
+    order = "".join(dict.fromkeys(result + "".join(terms)))
+    emit, factors = Emitter(proofs), []
+    for value, term in zip(values, terms, strict=True):
+        axes = [term.index(label) for label in order if label in term]
+        ordered = value if axes == sorted(axes) else emit.op("Transpose", value, perm=axes)
+        factors.append(emit.unsqueeze(ordered, [k for k, x in enumerate(order) if x not in term]))
+    total = functools.reduce(lambda a, b: emit.op("Mul", a, b), factors)
+    for axis in reversed(range(len(result), len(order))):
+        total = emit.sum(total, axis)
+    Fragment(emit, [total]).replace(node)
+
+
+def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """A label for each axis of each operand and of the result, with any ``...`` written out."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    batch = _BATCH_LABELS[: max(counts)]
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    pairs = zip(terms, counts, strict=True)
+    spelt = [term.replace("...", batch[len(batch) - count :]) for term, count in pairs]
+    return spelt, result.replace("...", batch)

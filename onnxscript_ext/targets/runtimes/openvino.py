@@ -1,0 +1,15 @@
+"""OpenVINO on the CPU."""
+
+from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
+from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths
+from onnxscript_ext.targets.target import Target
+
+TARGET = Target(
+    "openvino",
+    lowerings=(
+        refuse_lengths,  # It gives wrong numbers for `sequence_lens`.
+        # It refuses a Scan that captures a tensor, and gets `h = a * h + b` wrong in one.
+        scan_as_loop,
+        give_condition,
+    ),
+)

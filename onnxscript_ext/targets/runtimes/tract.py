@@ -1,0 +1,22 @@
+"""tract, which has Scan but no Loop."""
+
+from onnxscript_ext.targets.lowerings.loops import copy_stacked_values, loop_as_scan
+from onnxscript_ext.targets.lowerings.products import einsum_in_body_as_sum, vectors_as_sum
+from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths, run_forwards
+from onnxscript_ext.targets.target import SEQUENCES, Target
+
+TARGET = Target(
+    "tract",
+    lowerings=(
+        loop_as_scan,
+        refuse_lengths,
+        run_forwards,  # It gives wrong numbers for `direction="reverse"`.
+        einsum_in_body_as_sum,  # It never finishes loading one.
+        vectors_as_sum,
+        copy_stacked_values,
+    ),
+    lacks={
+        **dict.fromkeys(SEQUENCES, "tract has no sequences"),
+        "Compress": "tract has no kernel for it",
+    },
+)

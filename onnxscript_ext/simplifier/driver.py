@@ -17,6 +17,7 @@ from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.simplifier.dead import remove_dead
 from onnxscript_ext.simplifier.declared_types import correct_annotations
+from onnxscript_ext.simplifier.equal_states import merge_equal_states
 from onnxscript_ext.simplifier.equal_weights import merge_equal_weights
 from onnxscript_ext.simplifier.fit_functions import fit_to_calls
 from onnxscript_ext.simplifier.fixed_state import trim_loops
@@ -42,6 +43,7 @@ _CLEAN_UP: Sequence[Pass] = (
     merge_equal_weights,
     merge_repeats,
     trim_loops,
+    merge_equal_states,
     fold_shared_weights,
 )
 # Fusing hides a Transpose or an Add from the clean-ups, so it waits until they find nothing more.

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnxscript_ext.dims.algebra import Dim
+from onnxscript_ext.dims.algebra import Dim, Expr
 from onnxscript_ext.dims.facts import Relation, relate
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.shapes.contents.floats import cast_integer
 
 if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
@@ -21,10 +22,17 @@ COMPARISONS = {
     "GreaterOrEqual": ">=",
 }
 _MAX_NODES = 32
+_EXACT_IN_FLOAT = 2**24
+_MAX_OFFSET = 2**16
 
 
-def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> list[Relation]:
-    """Relations that hold whenever a condition of one element has the given truth."""
+def implied(
+    inferencer: Inferencer, condition: ir.Value | None, truth: bool, *, counting: bool = False
+) -> list[Relation]:
+    """Relations that hold whenever a condition of one element has the given truth.
+
+    ``counting`` is for a Loop's own condition, whose counts are taken to be below 2**24.
+    """
     budget = iter(range(_MAX_NODES))
 
     def scalar(value: ir.Value | None) -> Dim | None:
@@ -38,13 +46,17 @@ def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> 
             return []
         if node.op_type in COMPARISONS and len(node.inputs) == 2:
             a, b = map(scalar, node.inputs)
+            if a is None and b is None:
+                a, b = _compared_as_floats(inferencer, node, counting)
             if a is None or b is None:
                 return []
             relation = relate(a, COMPARISONS[node.op_type], b)
             return [relation if truth else relation.negated()]
         if node.op_type in ("And", "Or"):
             neutral = node.op_type == "And"
-            operands = [operand for operand in node.inputs if scalar(operand) != neutral]
+            operands = [
+                operand for operand in dict.fromkeys(node.inputs) if scalar(operand) != neutral
+            ]
             if truth == neutral or len(operands) == 1:
                 return [relation for operand in operands for relation in walk(operand, truth)]
         elif node.op_type == "Cast":
@@ -58,20 +70,48 @@ def implied(inferencer: Inferencer, condition: ir.Value | None, truth: bool) -> 
     return walk(condition, truth)
 
 
-def equivalent_relation(inferencer: Inferencer, condition: ir.Value | None) -> Relation | None:
+def _compared_as_floats(
+    inferencer: Inferencer, comparison: ir.Node, counting: bool
+) -> tuple[Dim | None, Dim | None]:
+    """The integers behind a comparison of floats, if rounding cannot change its answer.
+
+    tf2onnx compares so. Rounding keeps the order, so it is enough that one side is exact.
+    """
+    a, b = (cast_integer(inferencer, value) for value in comparison.inputs)
+    is_exact = any(
+        abs(side) < _EXACT_IN_FLOAT if isinstance(side, int) else counting and _is_count(side)
+        for side in (a, b)
+        if side is not None
+    )
+    return (a, b) if is_exact else (None, None)
+
+
+def _is_count(number: Expr) -> bool:
+    """Whether the number is a size or the index of a step, give or take a little."""
+    return all(
+        abs(factor) == 1 and [atom.kind for atom in atoms] == ["symbol"]
+        if atoms
+        else abs(factor) < _MAX_OFFSET
+        for atoms, factor in number.terms
+    )
+
+
+def equivalent_relation(
+    inferencer: Inferencer, condition: ir.Value | None, *, counting: bool = False
+) -> Relation | None:
     """The one relation that holds exactly when the condition is true, if there is one."""
-    yes, no = implied(inferencer, condition, True), implied(inferencer, condition, False)
+    yes, no = (implied(inferencer, condition, t, counting=counting) for t in (True, False))
     return yes[0] if len(yes) == 1 and no == [yes[0].negated()] else None
 
 
 def conjuncts(inferencer: Inferencer, condition: ir.Value) -> list[Relation] | None:
-    """Relations that all hold exactly when the condition is true, if there are such."""
+    """Relations that all hold exactly when a Loop's condition is true, if there are such."""
     relations = []
     pending: list[ir.Value | None] = [condition]
     for _ in range(_MAX_NODES):
         value = pending.pop()
         node = None if value is None else value.producer()
-        if (relation := equivalent_relation(inferencer, value)) is not None:
+        if (relation := equivalent_relation(inferencer, value, counting=True)) is not None:
             relations.append(relation)
         elif node is not None and is_standard(node, "And", "Identity"):
             pending += node.inputs

@@ -92,6 +92,18 @@ def float_contents(inferencer: Inferencer, value: ir.Value | None) -> list[Numbe
     return evaluate(value)
 
 
+def cast_integer(inferencer: Inferencer, value: ir.Value | None) -> Dim | None:
+    """The integer that a float of one element, and of 32 bits or more, was rounded from."""
+    node = None if value is None else value.producer()
+    if inferencer.tensor_of(value).dtype not in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
+        return None
+    source = node.inputs[0] if node is not None and is_standard(node, "Cast") else None
+    if (integer := inferencer.tensor_of(source).scalar) is not None:
+        return integer
+    numbers = constant_floats(inferencer, value) or ()
+    return int(numbers[0]) if len(numbers) == 1 and numbers[0].is_integer() else None
+
+
 def as_scaled(number: Number) -> Scaled | None:
     """The number as a fraction, if it is one with which float32 computes exactly."""
     if isinstance(number, Scaled):

@@ -213,13 +213,19 @@ def _control_shape(op: Op, body: ir.Graph, index: int) -> Dims:
 def _starts(op: Op) -> bool:
     """Whether the loop surely takes a first step."""
     enough = not op.has(0) or op.inferencer.less_equal(1, op.scalar(0))
-    return bool(enough) and (not op.has(1) or op.scalar(1) == 1)
+    entry = _entry_test(op)
+    return bool(enough and entry and op.facts.holds(entry))
+
+
+def _entry_test(op: Op) -> Relation | None:
+    """What the loop's condition says before the first step."""
+    return equivalent_relation(op.inferencer, op.node.inputs[1]) if op.has(1) else Relation(0)
 
 
 def _trips(op: Op, state: StateInference, body: ir.Graph, facts: Facts) -> Dim | None:
     """How often a Loop runs."""
     limit = op.scalar(0) if op.has(0) else None
-    entry = equivalent_relation(op.inferencer, op.node.inputs[1]) if op.has(1) else Relation(0)
+    entry = _entry_test(op)
     if op.inferencer.less_equal(limit, 0) or (entry and op.facts.holds(entry) is False):
         return 0
     tests = conjuncts(op.inferencer, body.outputs[0])

@@ -104,6 +104,10 @@ def _neutral_operand(node: ir.Node, work: Workspace) -> Replacement:
     return None
 
 
+def _with_itself(node: ir.Node, work: Workspace) -> Replacement:
+    return [node.inputs[0]] if len(set(node.inputs)) == 1 else None
+
+
 def _decided_where(node: ir.Node, work: Workspace) -> Replacement:
     condition, then, otherwise = node.inputs
     known = set(work.type_of(condition).data or ())
@@ -143,6 +147,7 @@ RULES = (
     Rule("no-op", ("Cast", "CastLike"), _same_type),
     Rule("no-op", ("Concat", "Max", "Mean", "Min", "Split", "Sum"), _single_part),
     Rule("no-op", tuple(_NEUTRAL), _neutral_operand),
+    Rule("no-op", ("And", "Or"), _with_itself),
     Rule("no-op", ("Where",), _decided_where),
     Rule("no-op", ("Dropout",), _idle_dropout),
     Rule("no-op", ("Neg", "Not"), _twice),

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.dims.facts import Relation
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import FINISHED, LoopView, StackedOutput, StateValue, holds_loop
+from onnxscript_ext.shapes.contents.conditions import equivalent_relation
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import UNKNOWN, Dims, SequenceType, TensorType, declared_type
 from onnxscript_ext.transforms.emitter import Emitter
@@ -30,7 +32,9 @@ def entry_conditions(emit: Emitter, view: LoopView) -> list[ir.Value]:
     trips = proofs.inferencer.tensor_of(control.trips).scalar
     if control.trips is not None and not proofs.inferencer.less_equal(1, trips):
         conditions.append(emit.op("Greater", scalar(emit, control.trips), 0))
-    if control.condition is not None and proofs.type_of(control.condition).data != (1,):
+    test = equivalent_relation(proofs.inferencer, control.condition)
+    facts = proofs.inferencer.facts.assuming(*([] if trips is None else [Relation(trips - 1)]))
+    if control.condition is not None and not (test and facts.holds(test)):
         conditions.append(scalar(emit, control.condition))
     return conditions
 

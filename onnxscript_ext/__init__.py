@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.files.loading import load
     from onnxscript_ext.files.saving import save
     from onnxscript_ext.language import cond, graph, inline, scan, script, stack, unroll, while_loop
+    from onnxscript_ext.language.models.api import from_onnx
     from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
     from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
@@ -26,6 +27,7 @@ __all__ = [
     "analyze_shapes",
     "cond",
     "draw",
+    "from_onnx",
     "graph",
     "infer_shapes",
     "inline",
@@ -50,6 +52,7 @@ _HOMES = {
     "files.loading": ("load",),
     "files.saving": ("save",),
     "language": ("cond", "graph", "inline", "scan", "script", "stack", "unroll", "while_loop"),
+    "language.models.api": ("from_onnx",),
     "optimizer": ("optimize",),
     "simplifier.driver": ("simplify",),
     "verifier.driver": ("verify",),

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.local_functions import LocalFunctions, only_symbols
 from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply, keep_bodies_apart, make_names_unique
+from onnxscript_ext.graphs.tensors import embedded
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, detach
 from onnxscript_ext.workarounds.driver import apply_workarounds
 from onnxscript_ext.workarounds.site import Root
@@ -53,7 +54,7 @@ def finish_function(
     graph, weights = _close_root(builder, name, outputs)
     for weight in weights:
         assert weight.const_value is not None
-        attribute = ir.AttrTensor("value", weight.const_value)
+        attribute = ir.AttrTensor("value", embedded(weight.const_value))
         constant = ir.Node("", "Constant", [], [attribute], outputs=[ir.Value(name=weight.name)])
         builder.inferencer.types[constant.outputs[0]] = builder.inferencer.type_of(weight)
         graph.insert_before(graph[0], constant)

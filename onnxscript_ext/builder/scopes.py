@@ -156,11 +156,12 @@ class Builder:
         for value in inputs:
             value.name = value.name or "item"
         for node in kept:
-            node.name = f"{node.op_type}_{next(self._serial)}"
+            made_up = f"{node.op_type}_{next(self._serial)}"
+            node.name = node.name or made_up
             for value in node.outputs:
                 needed.pop(value, None)
                 if value.name is None:
-                    value.name = node.name.lower()
+                    value.name = made_up.lower()
         graph = ir.Graph(inputs, results, nodes=kept, name=name)
         self._heights[graph] = height
         self.captures[graph] = [value for value in reversed(needed) if value.graph is not graph]

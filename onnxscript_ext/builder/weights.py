@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext.builder.large_arrays import MAX_BYTES_COPIED, LargeArrays, checksum, memory_key
 from onnxscript_ext.builder.large_arrays import Array as Array
 from onnxscript_ext.errors import Error, Refusal
+from onnxscript_ext.graphs.tensors import share
 from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
 
 
@@ -30,6 +32,16 @@ def content_key(array: Array) -> Hashable:
         return (array.shape, tuple(array.flat))
     data = array.tobytes()
     return (array.shape, array.dtype, data if len(data) < 64 else hashlib.blake2b(data).digest())
+
+
+def tensor_key(tensor: ir.TensorProtocol, name: str | None) -> Hashable:
+    """The same for two readings of one weight of a model. External data is not read."""
+    if isinstance(tensor, ir.ExternalTensor):
+        place = os.path.realpath(tensor.path), tensor.offset, getattr(tensor, "stamp", None)
+        return place, tensor.dtype, tuple(tensor.shape)
+    if tensor.dtype == ir.DataType.STRING:
+        return name, content_key(tensor.numpy())
+    return name, tensor.dtype, tuple(tensor.shape), hashlib.blake2b(tensor.tobytes()).digest()
 
 
 class _Source(NamedTuple):
@@ -61,6 +73,13 @@ class Weights:
             is_large = self._large.covers(source)
             before = self._large.note(f"`{name}`", source) if is_large else checksum(source)
             self._sources.append(_Source(name, source, before, value))
+        return self._values[key]
+
+    def value_for_tensor(self, key: Hashable, tensor: ir.TensorProtocol, name: str) -> ir.Value:
+        """The initializer for a weight of another model, whose data stays where it is."""
+        if key not in self._values:
+            self._values[key] = ir.Value(const_value=share(tensor))
+            self._values[key].name = name  # This names the tensor too.
         return self._values[key]
 
     def overlaps(self, array: Array) -> bool:

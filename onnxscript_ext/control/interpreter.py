@@ -27,9 +27,11 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.builder.weights import tensor_key
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.source_lines import origin_of
+from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.tensors.cautions import warn
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.locations import describe
@@ -242,9 +244,16 @@ def _check_dtype(formal: ir.Value, given: Any) -> None:
         raise TypeMismatch(f"`{formal.name}` is annotated as {declared.name}, but is {given.type}")
 
 
-def _weight(name: str, tensor: ir.TensorProtocol) -> Concrete:
-    array = tensor.numpy()
+def _weight(name: str, tensor: ir.TensorProtocol) -> Tensor:
     current = engine()
+    if (
+        isinstance(current, Tracer)
+        and isinstance(tensor, ir.ExternalTensor)
+        and tensor.nbytes > SMALL_BYTES
+    ):
+        weights = current.builder.weights
+        return current.tensor_for(weights.value_for_tensor(tensor_key(tensor, name), tensor, name))
+    array = tensor.numpy()
     if isinstance(current, Tracer):
         array = current.weight_names.adopt(name, array)
     return Concrete(array, source=array)
@@ -269,7 +278,6 @@ def graph_as_function(graph: onnx.GraphProto | ir.Graph) -> Callable[..., Any]:
             warn(
                 f"the graph `{loaded.name}` does not say its opset, and the meaning of its {name} "
                 "depends on that; it is read at the opset of the script",
-                "If it comes from a model, call the script that `to_source(model)` writes, or the "
-                "graph of `load(path)`, which has its opset.",
+                "If it comes from a model, pass the whole model, which has its opset.",
             )
     return Interpreter(loaded.opset_imports).as_function(loaded)

@@ -178,6 +178,11 @@ def deferred(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     return ir.LazyTensor(lambda: tensor, tensor.dtype, **_details_of(tensor))
 
 
+def embedded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """The tensor in a form that is written inside a proto, which has no folder to refer to."""
+    return deferred(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor
+
+
 def share(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     """The same data under a name of its own: renaming an ``ir.Value`` renames its tensor."""
     if isinstance(tensor, ir.ExternalTensor):

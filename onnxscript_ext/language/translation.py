@@ -5,11 +5,14 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any
 
+import onnx
+import onnx_ir as ir
 import onnxscript
 from onnxscript import values
 
 from onnxscript_ext.control.entry import FRONTEND
 from onnxscript_ext.language.interop import onnxscript as interop
+from onnxscript_ext.language.models.api import as_callee
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.function import Function, graph
 from onnxscript_ext.language.scripts.script import Script
@@ -26,6 +29,8 @@ def install() -> None:
 
 
 def _translate(function: Any) -> Any:
+    if isinstance(function, onnx.ModelProto | ir.Model):
+        return as_callee(function)
     return builtins.BY_ID.get(id(function)) or helpers.converted(_counterpart(function))
 
 

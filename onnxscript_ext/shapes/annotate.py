@@ -49,7 +49,7 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
         if value in inferencer.interface:
             continue
         type_ = inferencer.type_of(value)
-        value.type = _ir_type(type_) or value.type
+        value.type = ir_type(type_) or value.type
         shape = None if value in withheld or value.type is None else innermost(type_).shape
         if shape is None and value in results and not inferencer.strict:
             # The checker wants a rank on each output of a model.
@@ -149,9 +149,10 @@ def annotate_inputs(inferencer: Inferencer, graph: ir.Graph) -> None:
             )
 
 
-def _ir_type(type_: Type | None) -> ir.TypeProtocol | None:
+def ir_type(type_: Type | None) -> ir.TypeProtocol | None:
+    """The type as the IR writes it, without its shape. None if its dtype is not known."""
     if isinstance(type_, SequenceType | OptionalType):
-        element = _ir_type(type_.element)
+        element = ir_type(type_.element)
         wrap = ir.SequenceType if isinstance(type_, SequenceType) else ir.OptionalType
         return None if element is None else wrap(element)
     return None if type_ is None or type_.dtype is None else ir.TensorType(type_.dtype)

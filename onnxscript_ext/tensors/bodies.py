@@ -39,7 +39,7 @@ def register_graph_maker(maker: GraphMaker) -> None:
 def is_body(value: Any) -> bool:
     """Whether the value can be a graph attribute."""
     is_function = callable(value) and not isinstance(value, type)
-    return is_function or isinstance(value, onnx.GraphProto | ir.Graph)
+    return is_function or isinstance(value, onnx.GraphProto | ir.Graph | onnx.ModelProto | ir.Model)
 
 
 def runner_for(domain: str, schema: Schema) -> Runner | None:

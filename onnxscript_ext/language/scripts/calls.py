@@ -45,7 +45,7 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
         name: argument(script.declared.get(name), value, (name,)) for name, value in given.items()
     }
     tracer = engine()
-    if not isinstance(tracer, Tracer) or tracer.plan.inline:
+    if not isinstance(tracer, Tracer) or tracer.plan.inline or script.is_always_expanded:
         return script.run(arguments)
     attributes = script.attributes
     tensors = {name: value for name, value in arguments.items() if name not in attributes}

@@ -14,11 +14,13 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.files.saving import save
+from onnxscript_ext.graphs.models import to_proto
+from onnxscript_ext.graphs.tensors import tensor_slots
 from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.scripts.export_model import Exported
 from onnxscript_ext.language.scripts.run_failures import RunFailures
 from onnxscript_ext.runtime.sessions import RunError, Session
-from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
+from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, dims_of
 from onnxscript_ext.tensors.eager import concrete
 from onnxscript_ext.tensors.operands import adapt, operand
 
@@ -43,8 +45,8 @@ class Compiled:
         self.__signature__ = inspect.Signature(formals)
         self._names = [str(value.name) for value in exported.model.graph.inputs]
         self._shapes = [
-            [getattr(size, "value", size) for size in value.shape or ()]
-            for value in exported.model.graph.inputs
+            [size if isinstance(size, int | None) else str(size) for size in dims_of(leaf.type)]
+            for leaf in trees.present(self._inputs)
         ]
         self._session, self._digest, self._failures = session, digest, failures
 
@@ -95,9 +97,18 @@ class Compiled:
                     )
 
 
+def session_for(model: ir.Model) -> Session:
+    """Load a model of any size, whose weights may be external."""
+    return Session(to_proto(model)) if _fits_in_memory(model) else _load_from_file(model)
+
+
 def _fits_in_memory(model: ir.Model) -> bool:
-    weights = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in weights if tensor is not None) < _MAX_BYTES_IN_MEMORY
+    """Whether the model is small, and has all its weights in itself."""
+    tensors = [tensor for tensor, _ in tensor_slots(model)]
+    if any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors):
+        return False
+    numeric = (tensor for tensor in tensors if tensor.dtype != ir.DataType.STRING)
+    return sum(tensor.nbytes for tensor in numeric) < _MAX_BYTES_IN_MEMORY
 
 
 def _load_from_file(model: ir.Model) -> Session:

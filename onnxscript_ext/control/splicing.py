@@ -167,7 +167,7 @@ class _Copy:
 def _is_same(domain: str, name: str, one: int, other: int) -> bool:
     """Whether two versions of a domain define the operator alike.
 
-    Only onnxruntime has operators of the standard domain that ONNX lacks, and it never changes them.
+    The operators that onnxruntime adds to the standard domain have one version.
     """
     if one == other:
         return True

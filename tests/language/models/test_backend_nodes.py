@@ -1,0 +1,63 @@
+"""ONNX's own node tests: each that onnxruntime passes still passes through `from_onnx`."""
+
+import warnings
+
+from onnxscript import opset28
+
+from onnxscript_ext import ModelWarning, from_onnx, script
+from tests.simplifier.test_backend_nodes import agree, passes, variants
+from tests.support.models import node_tests
+
+
+def at_a_later_opset(model):
+    """The export of a script that only calls the model, at onnxruntime's newest opset."""
+
+    @script(default_opset=opset28)
+    def outer():
+        return inner()
+
+    inner = from_onnx(model)
+    return outer.to_model_proto()
+
+
+def problem_with(model, feeds, case):
+    function = from_onnx(model)
+    exported = function.to_model_proto()
+    if [value.name for value in exported.graph.input] != list(feeds):
+        return "other inputs"
+    if not passes(exported, feeds, case):
+        return "the export is wrong"
+    results = function(**feeds)
+    if not agree(results if isinstance(results, tuple) else [results], case.data_sets[0][1], case):
+        return "eager mode is wrong"
+    if not feeds and not passes(at_a_later_opset(model), feeds, case):
+        return "it is wrong at a later opset"
+    return None
+
+
+def check(cases):
+    """How many models were checked, and the names of those that broke."""
+    count, broken = 0, []
+    for case in cases:
+        for model, feeds in variants(case):
+            if passes(model, feeds, case):
+                count += 1
+                try:
+                    with warnings.catch_warnings(action="ignore", category=ModelWarning):
+                        problem = problem_with(model, feeds, case)
+                except Exception as error:
+                    problem = f"{error!r:.300}"
+                broken += [f"{case.name} ({len(feeds)} inputs): {problem}"] * bool(problem)
+    return count, broken
+
+
+def test_a_sample_of_the_node_tests():
+    count, broken = check(node_tests()[::23])
+    assert count > 90
+    assert not broken
+
+
+if __name__ == "__main__":  # All of them: python -m tests.language.models.test_backend_nodes
+    checked, failures = check(node_tests())
+    print(*failures, f"{checked} models checked, {len(failures)} broken", sep="\n")
+    raise SystemExit(bool(failures))

@@ -23,6 +23,8 @@ from onnxscript_ext.tensors.tracer import current_tracer
 Emit = Callable[[str, list[Tensor | None], list[ir.Attr]], list[Any]]
 """Adds the node that stands for the old one, from its operator, inputs and attributes."""
 
+_ALLOWZERO_SINCE = 14
+
 
 class NoEquivalent(Exception):
     """The later opset cannot say what the node does."""
@@ -107,6 +109,8 @@ def _softmax(call: _Call) -> None:
     (x,), axis = call.inputs, call.attributes.get("axis", 1)
     call.attributes["axis"] = -1
     if axis != -1 and (x.dims is None or axis != len(x.dims) - 1):
+        if current_tracer().plan.opset < _ALLOWZERO_SINCE:
+            current_tracer().require_opset(_ALLOWZERO_SINCE)
         call.inputs = [apply("Flatten", x, axis=axis)]
         call.finish = lambda rows: apply("Reshape", rows, apply("Shape", x), allowzero=1)
 
@@ -147,6 +151,10 @@ def _split(call: _Call) -> None:
         call.attributes["num_outputs"] = call.outputs
 
 
+def _top_k(call: _Call) -> None:
+    call.inputs.append(_tensor([call.attributes.pop("k")], None))
+
+
 def _roi_align(call: _Call) -> None:
     call.attributes["coordinate_transformation_mode"] = "output_half_pixel"
 
@@ -173,6 +181,7 @@ _STEPS: list[tuple[str, int, Callable[[_Call], None]]] = [
     ("Scatter", 11, _scatter),
     ("Softmax", 13, _softmax),
     ("Split", 18, _split),
+    ("TopK", 10, _top_k),
     ("Upsample", 11, _upsample),
 ]
 """For an operator and a version, what turns a call of the version before into one of this."""

@@ -25,7 +25,7 @@ from onnxscript_ext.language.models.function import ModelFunction
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.operators.schemas import opset_version
-from onnxscript_ext.runtime.sessions import MAX_OPSET
+from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.transforms.cutting import Names, cut
 
@@ -90,10 +90,10 @@ def _as_script(
 ) -> Script:
     """The script for a model that is ours to change."""
     opset = opset_version(model.opset_imports)
-    if opset is not None and not _OLDEST_OPSET <= opset <= MAX_OPSET:
+    if opset is not None and not _OLDEST_OPSET <= opset <= max_opset():
         raise Error(
             f"`{name}` has opset {opset}, but onnxruntime runs opsets {_OLDEST_OPSET} to "
-            f"{MAX_OPSET}; export it again, or convert it with onnx.version_converter"
+            f"{max_opset()}; export it again, or convert it with onnx.version_converter"
         )
     for tensor, replace in tensor_slots(model):
         if not is_readable(tensor):

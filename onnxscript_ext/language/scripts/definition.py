@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import onnx_ir as ir
 from onnxscript import values
@@ -52,6 +52,8 @@ class Definition:
     foreign: object = None
     """The function of onnxscript's that this one replays."""
     _generic: tuple[Generic, Snapshot, list[int]] | None = field(default=None, init=False)
+    is_always_expanded: ClassVar[bool] = False
+    """Whether a call never becomes a local function."""
 
     @property
     def name(self) -> str:
@@ -207,6 +209,10 @@ class Definition:
         return with_declared_dtypes(
             self.body.expand(*call.args, **call.kwargs), self.declared.get("return")
         )
+
+    def describe(self, model: ir.Model) -> None:
+        """Write on the finished export what the script says of itself."""
+        model.graph.doc_string = self.body.__doc__
 
     def call_eagerly(self, /, *args: Any, **kwargs: Any) -> Any:
         """The result of a call from Python. A number in it has the dtype that a model gives it."""

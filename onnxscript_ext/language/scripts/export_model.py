@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_model
+from onnxscript_ext.control.splicing import CarriedMetadata
 from onnxscript_ext.errors import ConversionError, ModelWarning, Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.language.annotations import Declared, read_annotation
@@ -101,7 +102,7 @@ def export_model(script: Definition, options: ExportOptions, *, is_kept: bool = 
         )
     elif options.runtime is not None:
         model = exported.model = fit(model, target, converted_to)
-    model.graph.doc_string = script.body.__doc__
+    script.describe(model)
     for name, value in options.model_fields.items():
         if name == "metadata_props":
             model.metadata_props.update(value)
@@ -145,6 +146,7 @@ def _trace(tracer: Tracer, script: Definition, options: ExportOptions, is_kept: 
     if is_kept:
         tracer.builder.weights.detach()
     model = finish_model(tracer.builder, tracer.functions, script.name, outputs.named)
+    model.metadata_props.update(tracer.state(CarriedMetadata))
     _claim_values(model, options)
     return Exported(model, declared, outputs.nesting)
 

@@ -23,6 +23,7 @@ from onnxscript_ext.effects.saved_state import Decorated
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto
+from onnxscript_ext.graphs.tensors import embedded, tensor_slots
 from onnxscript_ext.language.interop.onnxscript import onnxscript_asks, signature_of
 from onnxscript_ext.language.scripts.beside_model import BesideModel
 from onnxscript_ext.language.scripts.calls import call_script
@@ -71,7 +72,10 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         ``io_types``, ``input_types``, ``output_types``, ``value_infos``, ``opset_version``,
         ``runtime``, and the fields of a ModelProto.
         """
-        return to_proto(self._export(keywords).model)
+        model = self._export(keywords).model
+        for tensor, replace in tensor_slots(model):
+            replace(embedded(tensor))
+        return to_proto(model)
 
     def to_ir(self, /, **keywords: Any) -> ir.Model:
         """`to_model_proto` as an ``onnx_ir.Model``, which may be larger than 2 GB."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnxscript import FLOAT, opset13, opset21, opset23
+from onnxscript import FLOAT, opset13, opset21
 
 from onnxscript_ext import from_onnx, script
 from tests.support.arrays import f32, floats
@@ -48,7 +48,10 @@ def caller(model, opset):
         (11, "y = Hardmax <axis = -2> (x)"),
         (12, "y = Softmax <axis = 3> (x)"),
         (7, "y = Clip <min = -0.5> (x)"),
-        (7, "d = Cast <to = 11> (x)  c = Pad <pads = [0,0,1,0,0,0,0,2], value = 3.0> (d)  y = Cast <to = 1> (c)"),
+        (
+            7,
+            "d = Cast <to = 11> (x)  c = Pad <pads = [0,0,1,0,0,0,0,2], value = 3.0> (d)  y = Cast <to = 1> (c)",
+        ),
         (7, 'y = Pad <pads = [0,0,1,0,0,0,0,2], mode = "reflect"> (x)'),
         (7, "y = Upsample <scales = [1.0, 1.0, 2.0, 1.5]> (x)"),
         (9, 'y = Upsample <mode = "linear"> (x, up)'),
@@ -72,7 +75,7 @@ def caller(model, opset):
 )
 def test_an_old_operator_keeps_its_meaning(opset, nodes):
     model = old_model(opset, nodes)
-    later = [caller(model, newer) for newer in (opset13, opset23) if newer.version > opset]
+    later = [caller(model, newer) for newer in (opset13, opset21) if newer.version > opset]
     want = runner(model)(X)
     for outer in later:
         assert_same(runner(checked_model(outer))(X), want, 1e-5)

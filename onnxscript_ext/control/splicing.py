@@ -20,7 +20,9 @@ from onnxscript_ext.graphs import walk
 from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
 from onnxscript_ext.operators.schemas import find_schema, opset_version
 from onnxscript_ext.shapes.findings import describe_node
-from onnxscript_ext.shapes.types import declared_type, without_shape
+from onnxscript_ext.shapes.inferencer import attempt_model
+from onnxscript_ext.shapes.types import TensorType, declared_type, without_shape
+from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -54,7 +56,24 @@ class Splicer:
             return [weights[first]] if first in weights else copy.node(call)
 
         interpreter = Interpreter.of(self.model).with_hook(hook)
-        return interpreter.run(self.model.graph, inputs, weights)
+        outputs = interpreter.run(self.model.graph, inputs, weights)
+        return [self._with_rank(tensor, index) for index, tensor in enumerate(outputs)]
+
+    def _with_rank(self, output: Tensor, index: int) -> Tensor:
+        """Give an output of unknown rank the rank that it has if the file is believed.
+
+        That is not proved, so the new nodes fail if it is wrong.
+        """
+        if not isinstance(output.type, TensorType) or output.dims is not None:
+            return output
+        if not (rank := self._believed_ranks[index]):
+            return output
+        return apply("Reshape", output, apply("Reshape", apply("Shape", output), [rank]))
+
+    @functools.cached_property
+    def _believed_ranks(self) -> list[int | None]:
+        inferencer, _ = attempt_model(self.model)
+        return [inferencer.tensor_of(value).rank for value in self.model.graph.outputs]
 
     @functools.cached_property
     def _weights(self) -> dict[ir.Value, tuple[ir.TensorProtocol, Hashable]]:

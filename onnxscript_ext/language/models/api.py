@@ -141,7 +141,7 @@ class _ModelDefinition(Definition):
         for value, old in zip(graph.outputs, original.graph.outputs, strict=True):
             value.name = f"{old.name}_out" if old.name in taken else old.name
             value.type = value.type or old.type
-            if not self.is_specialised:
+            if value.shape is None or not self.types:
                 value.shape = _with_claims(value.shape, old.shape)
         make_names_unique(graph)
         for field in _MODEL_FIELDS:

@@ -50,7 +50,8 @@ def caller(model, opset):
         (7, "y = Clip <min = -0.5> (x)"),
         (
             7,
-            "d = Cast <to = 11> (x)  c = Pad <pads = [0,0,1,0,0,0,0,2], value = 3.0> (d)  y = Cast <to = 1> (c)",
+            "d = Cast <to = 11> (x)  c = Pad <pads = [0,0,1,0,0,0,0,2], value = 3.0> (d) "
+            "y = Cast <to = 1> (c)",
         ),
         (7, 'y = Pad <pads = [0,0,1,0,0,0,0,2], mode = "reflect"> (x)'),
         (7, "y = Upsample <scales = [1.0, 1.0, 2.0, 1.5]> (x)"),

@@ -17,6 +17,8 @@ from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.graphs.tensors import share
 from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
 
+_SAMPLED_ELEMENTS = 2**13
+
 
 def as_ir_tensor(array: Array) -> ir.TensorProtocol:
     """The array as the IR holds it, copied only if it is small enough for a Constant."""
@@ -59,6 +61,7 @@ class Weights:
         self._values: dict[Hashable, ir.Value] = {}
         # Holding the arrays also keeps their addresses from being used again.
         self._sources: list[_Source] = []
+        self._first_samples: dict[Hashable, int] = {}
 
     def value_for(self, source: Array, array: Array, name: str | None) -> ir.Value:
         """The initializer that holds ``array``, which is ``source`` in the dtype it is used in.
@@ -67,6 +70,9 @@ class Weights:
         One with no name is often computed again for each use, so it is known by its contents.
         """
         key = (memory_key(source), array.dtype) if name else content_key(array)
+        # The check at the end would miss an array that is changed, used, and changed back.
+        if name and self._first_samples.setdefault(key, sample := _sampled(source)) != sample:
+            raise _changed_after_use(name)
         if key not in self._values:
             name = name or "weight"
             value = self._values[key] = ir.Value(name=name, const_value=as_ir_tensor(array))
@@ -90,7 +96,7 @@ class Weights:
         """Refuse a change that would reach back in time. `LargeArrays` checks its own."""
         for name, array, before, _ in self._sources:
             if not self._large.covers(array) and checksum(array) != before:
-                raise Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
+                raise _changed_after_use(name)
 
     def copy_from(self, array: Array) -> None:
         """Give their own memory to the initializers that share this array's."""
@@ -116,6 +122,16 @@ class Weights:
                         functools.partial(_unchanged, source, tensor), tensor.dtype, tensor.shape
                     )
                 )
+
+
+def _sampled(array: Array) -> int:
+    """A checksum that is quick enough for each use: of a large array, only evenly spaced parts."""
+    step = (array.size // _SAMPLED_ELEMENTS) | 1  # An even step could stay in a few columns.
+    return checksum(array if step == 1 else array.flat[::step])
+
+
+def _changed_after_use(name: str) -> Refusal:
+    return Refusal(f"`{name}` is changed after the model has used it", "Change a copy.")
 
 
 def _unchanged(source: _Source, tensor: ir.TensorProtocol) -> ir.TensorProtocol:

@@ -247,6 +247,20 @@ def test_compile_sees_one_changed_element_of_a_large_weight():
     assert fn.compile()(0.0)[1] == 5
 
 
+@pytest.mark.parametrize("size", [1, 5000, 100_000])
+def test_an_array_that_is_changed_used_and_changed_back_is_refused(size):
+    @script
+    def fn(X: FLOAT):
+        signs = np.ones(size, np.float32)
+        for _ in range(3):
+            np.negative(signs, out=signs)
+            X = X + signs
+        return X
+
+    with pytest.raises(ConversionError, match="`signs` is changed after the model has used it"):
+        fn.to_model_proto()
+
+
 def test_a_helper_changes_one_element_of_a_large_weight_in_use():
     def one_hot(buffer, index):
         buffer[index] = 1

@@ -32,5 +32,6 @@ def finish(fitting: Fitting, opset: int | None) -> None:
     if opset is not None:
         convert_opset(fitting, opset)
     if not target.functions:
+        fitting.remove_unused()
         fitting.proofs().inferencer.annotate(model.graph)
         drop_unused_imports(model)

@@ -16,13 +16,14 @@ from onnxscript_ext.errors import ConversionError, Declined
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique, name_of
 from onnxscript_ext.graphs.source_lines import origin_of
-from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, detach, is_standard
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import declared_type, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties, read_premises
+from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.target import Lowering, Target
 from onnxscript_ext.tensors.locations import traceback_lines
 
@@ -57,6 +58,17 @@ class Fitting:
     def simplify(self) -> None:
         """Simplify the model, which removes the guards that the assumptions decide."""
         simplify_in_place(self.model, assume=self.assume)
+
+    def remove_unused(self) -> None:
+        """Remove the nodes and constants that lowerings have left unread, and change no other."""
+        for graph in reversed(list(all_graphs(self.model.graph))):
+            for node in reversed(list(graph)):
+                if not any(map(is_used, node.outputs)):
+                    graph.remove(node)
+                    detach(node)
+            for name, value in list(graph.initializers.items()):
+                if not is_used(value) and not value.is_graph_input():
+                    del graph.initializers[name]
 
     def proofs(self) -> Proofs:
         """What is proved of the model as it is now."""

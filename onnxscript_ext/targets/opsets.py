@@ -21,7 +21,6 @@ from onnxscript_ext.operators.versions import adapt
 from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import SequenceType, TensorType, constants
-from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
@@ -57,7 +56,7 @@ def convert_opset(fitting: Fitting, version: int) -> None:
     fitting.rewrite(_standard(fitting), functools.partial(_convert, version))
     model.opset_imports.pop("ai.onnx", None)
     model.opset_imports[""] = version
-    _drop_unread_constants(model.graph)
+    fitting.remove_unused()
     drop_unused_imports(model)
 
 
@@ -196,17 +195,3 @@ def _check_types(proofs: Proofs, node: ir.Node, target: Schema, version: int) ->
             kind = "seq(" if isinstance(known, SequenceType) else "optional("
             fits = any(text.startswith(kind) for text in formal.types)
         require(fits, f"at opset {version} it does not take {known}")
-
-
-def _drop_unread_constants(graph: ir.Graph) -> None:
-    """Remove the constants that became attributes."""
-    for node in list(all_nodes(graph)):
-        if (
-            is_standard(node, "Constant")
-            and not is_used(node.outputs[0])
-            and node.graph is not None
-        ):
-            node.graph.remove(node)
-    for name, value in list(graph.initializers.items()):
-        if not is_used(value) and not value.is_graph_input():
-            del graph.initializers[name]

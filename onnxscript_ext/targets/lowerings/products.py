@@ -61,3 +61,25 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     pairs = zip(terms, counts, strict=True)
     spelt = [term.replace("...", batch[len(batch) - count :]) for term, count in pairs]
     return spelt, result.replace("...", batch)
+
+
+@for_each("Gemm")
+def wide_gemm_as_matmul(proofs: Proofs, node: ir.Node) -> None:
+    """Write a Gemm of anything but float32 as MatMul and Add."""
+    a, b, *addend = operands(node)
+    if proofs.type_of(a).dtype == ir.DataType.FLOAT:
+        return
+    emit, attributes = Emitter(proofs), node.attributes
+
+    def scaled(value: ir.Value, name: str) -> ir.Value:
+        factor = attributes.get_float(name, 1.0)
+        return value if factor == 1 else emit.op("Mul", value, emit.number(factor, value))
+
+    a, b = (
+        emit.op("Transpose", value) if attributes.get_int(name, 0) else value
+        for value, name in ((a, "transA"), (b, "transB"))
+    )
+    total = scaled(emit.op("MatMul", a, b), "alpha")
+    if addend:
+        total = emit.op("Add", total, scaled(addend[0], "beta"))
+    Fragment(emit, [total]).replace(node)

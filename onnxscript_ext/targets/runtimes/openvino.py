@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
 from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
 from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths
 from onnxscript_ext.targets.target import Target
@@ -11,5 +12,6 @@ TARGET = Target(
         # It refuses a Scan that captures a tensor, and gets `h = a * h + b` wrong in one.
         scan_as_loop,
         give_condition,
+        compute_empty_constants,  # It reads one as a scalar.
     ),
 )

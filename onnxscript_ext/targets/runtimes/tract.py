@@ -1,7 +1,12 @@
 """tract, which has Scan but no Loop."""
 
+from onnxscript_ext.targets.lowerings.branches import match_arms
 from onnxscript_ext.targets.lowerings.loops import copy_stacked_values, loop_as_scan
-from onnxscript_ext.targets.lowerings.products import einsum_in_body_as_sum, vectors_as_sum
+from onnxscript_ext.targets.lowerings.products import (
+    einsum_in_body_as_sum,
+    vectors_as_sum,
+    wide_gemm_as_matmul,
+)
 from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths, run_forwards
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
@@ -9,10 +14,12 @@ TARGET = Target(
     "tract",
     lowerings=(
         loop_as_scan,
+        match_arms,
         refuse_lengths,
         run_forwards,  # It gives wrong numbers for `direction="reverse"`.
         einsum_in_body_as_sum,  # It never finishes loading one.
         vectors_as_sum,
+        wide_gemm_as_matmul,  # It takes `beta` for a float32.
         copy_stacked_values,
     ),
     lacks={

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from onnxscript_ext.control.api import while_loop
+from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.reductions import any_of
 from onnxscript_ext.numpy_api.ufuncs import translates
 from onnxscript_ext.tensors.arithmetic import as_in_python
 from onnxscript_ext.tensors.eager import engine
@@ -20,6 +25,33 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
 @translates(np.remainder)
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
     return as_in_python("%", a, b if is_float(b.element) else _harmless_divisor(b))
+
+
+@translates(np.floor_divide)
+def _floor_divide(a: Tensor, b: Tensor) -> Any:
+    divisor = b if is_float(b.element) else _harmless_divisor(b)
+    quotient = as_in_python("//", a, divisor)
+    return quotient if divisor is b else quotient * apply("Div", b, divisor)  # By 0, -1 or 1.
+
+
+translates(np.divmod)(lambda a, b: (_floor_divide(a, b), _remainder(a, b)))
+
+
+@translates(np.gcd)
+def _gcd(a: Tensor, b: Tensor) -> Any:
+    def is_unfinished(pair: Any) -> Any:
+        return any_of(pair[1])
+
+    def euclid(pair: Any) -> Any:
+        a, b = pair
+        return kernel("Where", b == 0, a, b), _remainder(a, b)
+
+    return abs(while_loop(is_unfinished, euclid, (a + b * 0, b + a * 0))[0])
+
+
+@translates(np.lcm)
+def _lcm(a: Tensor, b: Tensor) -> Any:
+    return _floor_divide(abs(a), _gcd(a, b)) * abs(b)
 
 
 @translates(np.fmod)

@@ -5,7 +5,7 @@ Tensors promote as NumPy's arrays do. Numbers and captured arrays adapt to the t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.tensors.operands import (
     DOUBLE,
+    FLOAT,
     adapt,
     cast,
     common_dtype,
@@ -24,6 +25,7 @@ from onnxscript_ext.tensors.operands import (
     is_integer,
     operand,
 )
+from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import stack_tensors
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, element_of
 
@@ -47,13 +49,35 @@ def as_operand(value: Any) -> Tensor:
 def as_array(value: Any, dtype: Any = None) -> Tensor:
     """An argument as a tensor with a settled dtype: this one, or the one NumPy would give it."""
     tensor = as_operand(value)
-    return tensor.of_kind(Kind.TENSOR) if dtype is None else cast(tensor, element_for(dtype))
+    if dtype is None:
+        return tensor.of_kind(Kind.TENSOR)
+    element = element_for(dtype)
+    if isinstance(tensor, Concrete) and tensor.kind is not Kind.TENSOR:
+        if is_float(element) or holds_exactly(element, tensor.value):
+            return adapt(tensor.of_kind(Kind.ARRAY), element)  # A constant needs no Cast.
+    return cast(tensor, element)
 
 
 def as_floats(value: Any) -> Tensor:
     """An argument as a tensor of floats. Integers and BOOL become float64, as in ``np.mean``."""
     tensor = as_array(value)
     return tensor if is_float(tensor.element) else cast(tensor, DOUBLE)
+
+
+def filled_like(tensor: Tensor, value: Any, element: ir.DataType | None = None) -> Tensor:
+    """One value in the shape of a tensor, and in its dtype unless another is given."""
+    return apply("Expand", as_array(value, element or tensor.element), apply("Shape", tensor))
+
+
+def widening_half(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a formula of several steps compute float16 in float32, so that it rounds only once."""
+
+    def call(*tensors: Tensor) -> Any:
+        if tensors[0].element != ir.DataType.FLOAT16:
+            return compute(*tensors)
+        return cast(compute(*(cast(tensor, FLOAT) for tensor in tensors)), ir.DataType.FLOAT16)
+
+    return call
 
 
 def element_for(dtype: Any) -> ir.DataType:

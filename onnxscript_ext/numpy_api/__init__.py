@@ -9,9 +9,23 @@ A family registers itself when it is imported here. It is written with these mod
 """
 
 from onnxscript_ext.numpy_api import (  # noqa: F401
+    comparisons,
     creation,
+    cumulative,
     division,
+    dtypes,
+    elementwise,
+    floats,
+    nan_reductions,
+    python_math,
+    reductions,
+    selection,
+    special,
+    statistics,
+    transcendental,
+    ufunc_methods,
 )
 from onnxscript_ext.numpy_api.overloads import OVERLOADS
+from onnxscript_ext.numpy_api.registry import overload_of
 
-__all__ = ["OVERLOADS"]
+__all__ = ["OVERLOADS", "overload_of"]

@@ -19,7 +19,6 @@ from onnxscript_ext.tensors.arithmetic import as_in_python, binary
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float, is_integer
 from onnxscript_ext.tensors.sizes import as_number
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.views import as_copy
 
 _UINT64 = ir.DataType.UINT64
 
@@ -85,5 +84,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
         return as_number(all_of(equal))
 
     pairs = zip(a.dims or (), b.dims or (), strict=True)
-    unproved = [a.shape[axis] == b.shape[axis] for axis, (m, n) in enumerate(pairs) if m is None or m != n]
+    unproved = [
+        a.shape[axis] == b.shape[axis] for axis, (m, n) in enumerate(pairs) if m is None or m != n
+    ]
     return choose(functools.reduce(operator.and_, unproved, True), are_all_equal, lambda: False)

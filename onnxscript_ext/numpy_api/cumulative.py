@@ -40,7 +40,9 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 
 def _in_the_standards_way(running: Any, neutral: int) -> Any:
-    def call(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    def call(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Any:
         if axis is None and known_rank(as_operand(x)) > 1:
             raise Refusal("a cumulative sum or product of several axes needs `axis`")
         values, axis = _along(x, axis, dtype)
@@ -112,7 +114,9 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     if x is not None:
         is_vector = known_rank(places) == 1
         widths = _lying_along(_steps(places, 0), axis, rank) if is_vector else _steps(places, axis)
-    return sum_of(widths * (_part(heights, axis, 1, None) + _part(heights, axis, None, -1)) / 2, axis)
+    return sum_of(
+        widths * (_part(heights, axis, 1, None) + _part(heights, axis, None, -1)) / 2, axis
+    )
 
 
 @implements(np.gradient)

@@ -94,7 +94,9 @@ def _atanh(x: Tensor) -> Any:
 @composes("Erf")
 def _erf(x: Tensor) -> Any:
     """Gauss-Legendre quadrature of the integral that defines it."""
-    points, weights = (part[_ERF_POINTS:] for part in np.polynomial.legendre.leggauss(2 * _ERF_POINTS))
+    points, weights = (
+        part[_ERF_POINTS:] for part in np.polynomial.legendre.leggauss(2 * _ERF_POINTS)
+    )
     heights = kernel("Exp", unsqueeze(x * x, [-1]) * -(points**2))
     area = kernel("ReduceSum", heights * (weights * 2 / math.sqrt(math.pi)), [-1], keepdims=0) * x
     return kernel("Where", abs(x) >= _ERF_IS_ONE, kernel("Sign", x), kernel("Clip", area, -1, 1))

@@ -101,5 +101,7 @@ def _nextafter(x: Tensor, towards: Tensor) -> Any:
     # The gap below a power of two is half of that above it.
     is_inwards = direction * x < 0
     size = kernel("Where", is_inwards, abs(start) * (1 - float(info.epsneg)), abs(start))
-    moved = kernel("Where", _isinf(x), start * abs(direction), x + direction * _gap_above(size, info))
+    moved = kernel(
+        "Where", _isinf(x), start * abs(direction), x + direction * _gap_above(size, info)
+    )
     return kernel("Where", x == towards, towards, moved)

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.tensors.eager import concrete
 from onnxscript_ext.tensors.operands import (
     DOUBLE,
     FLOAT,
@@ -52,9 +53,9 @@ def as_array(value: Any, dtype: Any = None) -> Tensor:
     if dtype is None:
         return tensor.of_kind(Kind.TENSOR)
     element = element_for(dtype)
-    if isinstance(tensor, Concrete) and tensor.kind is not Kind.TENSOR:
-        if is_float(element) or holds_exactly(element, tensor.value):
-            return adapt(tensor.of_kind(Kind.ARRAY), element)  # A constant needs no Cast.
+    is_constant = isinstance(tensor, Concrete) and tensor.kind is not Kind.TENSOR
+    if is_constant and (is_float(element) or holds_exactly(element, concrete(tensor).value)):
+        return adapt(tensor.of_kind(Kind.ARRAY), element)  # A constant needs no Cast.
     return cast(tensor, element)
 
 

@@ -15,7 +15,7 @@ from onnxscript_ext.numpy_api.folds import flattened, folded
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, filled_like
 from onnxscript_ext.numpy_api.registry import implements
-from onnxscript_ext.numpy_api.selection import where as choose
+from onnxscript_ext.numpy_api.selection import choose_items
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float
 from onnxscript_ext.tensors.sizes import Shape
@@ -36,7 +36,9 @@ def reduced(name: str, x: Tensor, axis: Any, keepdims: Any) -> Any:
 
 def masked(x: Tensor, where: Any, neutral: Any) -> Any:
     """The tensor with a neutral value at the places that a ``where`` argument leaves out."""
-    return x if where is True else choose(as_array(where, bool), x, as_array(neutral, x.dtype))
+    return (
+        x if where is True else choose_items(as_array(where, bool), x, as_array(neutral, x.dtype))
+    )
 
 
 def as_summed(a: Any, dtype: Any) -> Tensor:
@@ -98,7 +100,9 @@ def product_of(
     where: Any = True,
 ) -> Any:
     """``np.prod``."""
-    has_options = keepdims or where is not True or any(v is not None for v in (axis, dtype, initial))
+    has_options = (
+        keepdims or where is not True or any(v is not None for v in (axis, dtype, initial))
+    )
     if isinstance(a, Shape) and not has_options:
         return math.prod(a)  # It stays a size, whose formula is known.
     x = masked(as_summed(a, dtype), where, 1)
@@ -175,11 +179,11 @@ def all_of(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = Tru
     return count_nonzero(masked(~as_array(a, bool), where, False), axis, keepdims=keepdims) == 0
 
 
-def position_of(name: str, a: Any, axis: Any, keepdims: bool) -> Any:
+def _position(name: str, a: Any, axis: Any, keepdims: bool) -> Any:
     """The index that ArgMax or ArgMin gives, but as in NumPy that of the first NaN, if any."""
     x = as_array(a)
     if axis is None:
-        index = position_of(name, flattened(x), 0, False)
+        index = _position(name, flattened(x), 0, False)
         return unsqueeze(index, range(known_rank(x))) if keepdims else index
     if x.dims == ():
         return filled_like(x, normal_axis(axis, 1), INT64)
@@ -195,10 +199,12 @@ def position_of(name: str, a: Any, axis: Any, keepdims: bool) -> Any:
 
 
 @implements(np.argmax, method="argmax")
-def _argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return position_of("ArgMax", a, axis, keepdims)
+def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """``np.argmax``."""
+    return _position("ArgMax", a, axis, keepdims)
 
 
 @implements(np.argmin, method="argmin")
-def _argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return position_of("ArgMin", a, axis, keepdims)
+def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """``np.argmin``."""
+    return _position("ArgMin", a, axis, keepdims)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +29,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 METHODS: dict[str, Callable[..., Any]] = {}
 """The methods of NumPy's arrays that tensors have, by name."""
+
+SPECIAL: dict[str, Callable[..., Any]] = {}
+"""The same for the functions of ``scipy.special``, by name."""
 
 _IDLE_ARGUMENTS = {"out": None, "order": "C", "subok": False, "like": None, "device": None}
 """Arguments that ask for nothing when they have these values, and so need no support."""
@@ -52,6 +57,40 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
         return implementation
 
     return register
+
+
+def implements_special(name: str) -> Callable[[F], F]:
+    """Register what computes a function of ``scipy.special``, as `implements` does."""
+
+    def register(implementation: F) -> F:
+        SPECIAL[name] = checked(f"scipy.special.{name}", implementation)
+        return implementation
+
+    return register
+
+
+def with_parameters_of(model: Callable[..., Any]) -> Callable[[F], F]:
+    """Declare that an implementation takes the arguments that another does."""
+    return functools.wraps(model, assigned=(), updated=())  # type: ignore[return-value]
+
+
+def _implementation(function: Any) -> Callable[..., Any] | None:
+    name = function.__name__
+    if name in SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return SPECIAL[name]
+    return FUNCTIONS.get(function)
+
+
+def overload_of(function: Any) -> Callable[..., Any] | None:
+    """What rewritten code calls for a function that `OVERLOADS` cannot hold by its identity.
+
+    Those are SciPy's functions, and the methods of ufuncs, which are made anew at each use.
+    """
+    is_ufunc_method = type(function) is BuiltinMethodType and type(function.__self__) is np.ufunc
+    if not is_ufunc_method and type(function) not in (FunctionType, np.ufunc):
+        return None
+    ours = _implementation(function)
+    return ours and if_any_tensor(function, ours)
 
 
 def name_of(function: Any) -> str:
@@ -118,8 +157,8 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Carry out a call that NumPy handed to a tensor."""
-    if function in FUNCTIONS:
-        return FUNCTIONS[function](*args, **kwargs)
+    if ours := _implementation(function):
+        return ours(*args, **kwargs)
     tensors = [t for t in _leaves((*args, *kwargs.values())) if isinstance(t, Tensor)]
     if tensors and all(map(_is_constant, tensors)):
         return function(*_as_arrays(args), **{k: _as_arrays(v) for k, v in kwargs.items()})

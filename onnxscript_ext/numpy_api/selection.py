@@ -23,10 +23,10 @@ def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
         return np.nonzero(as_array(condition))
     if x is None or y is None:
         raise Refusal("np.where takes both `x` and `y`, or neither")
-    return where(as_array(condition, bool), *promote(x, y))
+    return choose_items(as_array(condition, bool), *promote(x, y))
 
 
-def where(condition: Tensor, a: Tensor, b: Tensor) -> Any:
+def choose_items(condition: Tensor, a: Tensor, b: Tensor) -> Any:
     """Choose between two tensors of one dtype."""
     if a.element == BOOL:
         return (condition & a) | (~condition & b)
@@ -39,7 +39,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise Refusal("np.select needs one choice for each condition, and at least one")
     *choices, result = promote(*choicelist, default)
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
-        result = where(as_array(condition, bool), choice, result)
+        result = choose_items(as_array(condition, bool), choice, result)
     return result
 
 

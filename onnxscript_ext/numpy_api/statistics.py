@@ -14,7 +14,7 @@ from onnxscript_ext.numpy_api.promotion import as_array, as_floats, filled_like,
 from onnxscript_ext.numpy_api.reductions import count_nonzero, masked, reduced
 from onnxscript_ext.numpy_api.registry import implements, with_parameters_of
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
-from onnxscript_ext.tensors.operands import BOOL, DOUBLE, cast, is_float
+from onnxscript_ext.tensors.operands import BOOL, is_float
 from onnxscript_ext.tensors.sizes import count_of, larger, size_of
 from onnxscript_ext.tensors.tensor import Tensor
 
@@ -23,7 +23,9 @@ def _as_averaged(a: Any, dtype: Any) -> tuple[Tensor, Any]:
     """The argument in the dtype in which it is added up, and the dtype of the result."""
     x = as_floats(a) if dtype is None else as_array(a, dtype)
     if not is_float(x.element):
-        raise Refusal("the `dtype` of a mean or variance must be a float's", "Use .astype after it.")
+        raise Refusal(
+            "the `dtype` of a mean or variance must be a float's", "Use .astype after it."
+        )
     return as_array(x, np.promote_types(x.dtype.dtype, np.float32)), x.dtype
 
 

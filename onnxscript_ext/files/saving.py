@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ from onnxscript_ext.files.data_references import (
 )
 from onnxscript_ext.files.formats import format_of, parse
 from onnxscript_ext.files.loading import SOURCE
+from onnxscript_ext.graphs.disguises import FILE_CHECKSUM, is_sparse
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, StoredTensor, deferred, share, tensor_slots
 
@@ -92,7 +94,7 @@ def _save(
     successors: dict[Hashable, ir.TensorProtocol] = {}
     moved = []
     for (tensor, replace), size in zip(slots, sizes, strict=True):
-        if external_data and size > SMALL_BYTES:
+        if external_data and size > SMALL_BYTES and not is_sparse(tensor):
             moved.append((tensor, replace))
         elif endangered and _origin(tensor) in endangered:
             successors[_origin(tensor)] = ir.Tensor(np.array(tensor.numpy()), tensor.dtype)
@@ -117,6 +119,8 @@ def _write(
     wanted = data_files.final_name() if moved else file
     data, places = data_files.write([tensor for tensor, _ in moved]) if moved else (file, [])
     references = []
+    had_digest = any(FILE_CHECKSUM in tensor.metadata_props for tensor, _ in moved)
+    digest = {FILE_CHECKSUM: _sha1(data)} if had_digest else {}
     for (tensor, replace), (offset, checksum) in zip(moved, places, strict=True):
         place = (data.name, offset, tensor.nbytes, tensor.dtype)
         reference = StoredTensor(
@@ -132,6 +136,7 @@ def _write(
         mark = tensor.metadata_props.get(CHECKSUM) if stays else checksum
         if mark and format_of(file) != "onnxtxt":  # That syntax has no place for it.
             reference.metadata_props[CHECKSUM] = mark
+        reference.metadata_props.update(digest)
         references.append(reference)
         replace(reference)
     proto = to_proto(model)
@@ -151,6 +156,11 @@ def _write(
     if data != wanted:
         data = data_files.rename(data, wanted, commit)
     return [reference.moved_to(data) for reference in references]
+
+
+def _sha1(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha1").hexdigest()
 
 
 def _origin(tensor: ir.TensorProtocol) -> Hashable:

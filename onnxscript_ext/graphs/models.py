@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.disguises import disguised, restore
 from onnxscript_ext.graphs.validate import check_structure
 from onnxscript_ext.graphs.walk import bodies
 
@@ -28,10 +29,9 @@ def same_kind(result: ir.Model, original: Model) -> Model:
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """The checked, sorted IR of a model. Its tensors still belong to ``proto``."""
-    if any(graph.sparse_initializer for graph in proto_graphs(proto)):
-        raise Error("sparse initializers are not supported")
     if proto.training_info:
         raise Error("the model's training_info would be lost; clear that field first")
+    proto = disguised(proto)
     try:
         model = ir.serde.deserialize_model(proto)
     except Exception as error:  # onnx_ir lets through whatever a damaged field causes.
@@ -58,6 +58,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
             del graph.value_info[:]
             graph.value_info.extend(kept)
     _restore_omitted_outputs(proto)
+    restore(proto)
     return proto
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.annotations import QUANTIZATION_NOTE
+
 
 def owned(
     results: Iterable[ir.Value], nodes: Iterable[ir.Node], copy: Callable[[ir.Value], ir.Value]
@@ -54,4 +56,6 @@ def take_over(heir: ir.Value, value: ir.Value) -> ir.Value:
     heir.name, heir.type, heir.shape = value.name, value.type, value.shape
     heir.doc_string = value.doc_string
     heir.metadata_props.update(value.metadata_props)
+    if QUANTIZATION_NOTE in value.meta:
+        heir.meta[QUANTIZATION_NOTE] = value.meta[QUANTIZATION_NOTE]
     return heir

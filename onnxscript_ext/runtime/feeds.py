@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.annotations import is_foreign
 
 MAX_ELEMENTS = 2**28
 
@@ -32,6 +33,8 @@ def random_feeds(
             return [value_of(name, type_.elem_type, shape) for _ in range(2)]
         if isinstance(type_, ir.OptionalType):
             return value_of(name, type_.elem_type, shape)
+        if is_foreign(type_):
+            raise Error(f"cannot make up a value for input {name!r}, which is no dense tensor")
         if type_ is None or not (dtype := type_.dtype):
             raise Error(f"cannot make up a value for input {name!r}, which has no type")
         if dtype == ir.DataType.BOOL:  # A condition goes one way, and the other for seed + 1.

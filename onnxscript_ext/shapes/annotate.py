@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.dims.parse import parse_dim
+from onnxscript_ext.graphs.annotations import declare_shape, declare_type, is_foreign
 from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import (
     all_graphs,
@@ -46,10 +47,11 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
     results = set() if inferencer.interface.isdisjoint(root.inputs) else set(root.outputs)
     spell = _dimension_writer(inferencer, root)
     for value in (value for graph in all_graphs(root) for value in defined_values(graph)):
-        if value in inferencer.interface:
+        if value in inferencer.interface or is_foreign(value.type):
             continue
         type_ = inferencer.type_of(value)
-        value.type = ir_type(type_) or value.type
+        if (proved := ir_type(type_)) is not None:
+            declare_type(value, proved)
         shape = None if value in withheld or value.type is None else innermost(type_).shape
         if shape is None and value in results and not inferencer.strict:
             # The checker wants a rank on each output of a model.
@@ -57,7 +59,10 @@ def annotate(inferencer: Inferencer, root: ir.Graph) -> None:
         elif shape is None and (value in results or value.producer() in inferencer.opaque):
             # Not relied on, but not lost.
             shape = innermost(inferencer.claims.believed(value)).shape
-        value.shape = None if shape is None else ir.Shape(list(map(spell, shape)))
+        if shape is None:
+            value.shape = None
+        else:
+            declare_shape(value, map(spell, shape))
 
         data = type_.data if isinstance(type_, TensorType) else None
         if data and not value.is_initializer() and value.dtype != ir.DataType.BOOL:
@@ -143,10 +148,11 @@ def annotate_inputs(inferencer: Inferencer, graph: ir.Graph) -> None:
         type_, declared = inferencer.type_of(value), innermost(declared_type(value)).shape
         if isinstance(type_, TensorType) and value.shape and declared:
             sizes = zip(value.shape, declared, type_.shape or (), strict=True)
-            value.shape = ir.Shape(
+            named = [
                 new if isinstance(new, int) else str(new) if old is None else text
                 for text, old, new in sizes
-            )
+            ]
+            declare_shape(value, named)
 
 
 def ir_type(type_: Type | None) -> ir.TypeProtocol | None:

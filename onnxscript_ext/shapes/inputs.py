@@ -16,6 +16,7 @@ from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.annotations import declare_shape
 from onnxscript_ext.shapes.types import (
     OptionalType,
     SequenceType,
@@ -131,7 +132,7 @@ def _override(graph: ir.Graph, overrides: InputShapes) -> None:
                 f"but {len(shapes[value])} sizes were given"
             )
     for value, shape in shapes.items():
-        value.shape = shape
+        declare_shape(value, shape)
 
 
 def _sizes(name: str, sizes: object) -> list[int | str | None]:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import KnownAtLoad, fixed_constant_of
+from onnxscript_ext.graphs.disguises import is_sparse
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.purity import Purity
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable
@@ -80,12 +81,15 @@ class Proofs:
     # Constants
 
     def tensor_of(self, value: ir.Value | None) -> ir.TensorProtocol | None:
-        """The tensor of a constant. An initializer that callers can override is not one."""
+        """The tensor of a constant. An initializer that callers can override is not one.
+
+        Nor is a sparse tensor, since whatever was made of it would be dense.
+        """
         if value is None or not value.is_initializer() or value.is_graph_input():
             return None
         tensor = value.const_value
         usable = tensor is not None and is_readable(tensor) and tensor.dtype != ir.DataType.STRING
-        return tensor if usable else None
+        return tensor if tensor is not None and usable and not is_sparse(tensor) else None
 
     def array_of(self, value: ir.Value | None) -> np.ndarray | None:
         """The contents of a small constant. Never reads a weight."""

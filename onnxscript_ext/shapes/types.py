@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.dims.parse import parse_dim
+from onnxscript_ext.graphs.annotations import is_foreign
 
 MAX_CONTENTS = 64
 """The most elements of a tensor, or items of a sequence, that are followed one by one."""
@@ -210,6 +211,8 @@ def without_shape(type_: Type) -> Type:
 
 def declared_type(value: ir.Value) -> Type:
     """What the value's annotation claims."""
+    if is_foreign(value.type):
+        return UNKNOWN
     shape = None if value.shape is None else tuple(map(_declared_dim, value.shape))
     return _nested(value.type, shape)
 

@@ -35,7 +35,7 @@ def remove_dead(work: Workspace) -> None:
 
     _prune(work.root, live, work)
     for name, value in list(work.root.initializers.items()):
-        if value not in live and not value.is_graph_input():
+        if value not in live and not value.is_graph_input() and not work.is_named_in_a_note(value):
             if value.const_value is not None and value.const_value.size > MAX_CONTENTS:
                 work.note("unused-weight", name)
             work.drop(value)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbols_of
+from onnxscript_ext.graphs.annotations import declare_shape, declare_type, is_foreign
 from onnxscript_ext.graphs.loops import layout_of
 from onnxscript_ext.graphs.walk import defined_values
 from onnxscript_ext.shapes.annotate import SYM_DATA
@@ -27,14 +28,19 @@ def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
     return node.attributes["body"].as_graph().outputs[layout_of(node).rows]
 
 
-def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
+def correct_annotations(
+    work: Workspace, *, new_inputs: bool, doubtful: Collection[str] = ()
+) -> None:
     """Replace each annotation by what is proved.
 
-    The model's outputs, and what a Loop stacks, keep what they declare unless it is refuted.
+    The model's outputs, and what a Loop stacks, keep what they declare unless it is refuted. So
+    does the result of an unknown operator, unless the model has ``new_inputs``. A ``doubtful``
+    symbol may stand for several sizes, and is not written.
     """
     is_main = work.root is work.model.graph
     inputs = work.root.inputs if is_main else []
     symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
+    symbols.difference_update(doubtful)
     outputs = set(work.root.outputs if is_main else ())
     untouched = set(inputs)
     stacked, carried, scanned = set[ir.Value](), set[ir.Value](), set[ir.Value]()
@@ -49,43 +55,44 @@ def correct_annotations(work: Workspace, *, refine_outputs: bool) -> None:
                 elif node.op_type == "Scan":
                     scanned.update(body.outputs)  # onnxruntime fails if it finds no rank for one.
         for value in defined_values(graph):
-            if value in untouched:
+            if value in untouched or is_foreign(value.type):
                 continue
             value.metadata_props.pop(SYM_DATA, None)
             if value in outputs:
-                _correct_output(value, work, symbols, refine_outputs)
+                _correct_output(value, work, symbols, new_inputs)
             elif value.is_initializer() and (tensor := value.const_value) is not None:
-                value.type = ir.TensorType(tensor.dtype)
-                value.shape = ir.Shape(tensor.shape.numpy())
+                declare_type(value, ir.TensorType(tensor.dtype))
+                declare_shape(value, tensor.shape.numpy())
             elif value in stacked or value in carried:
                 _correct_in_loop(value, work, symbols, keep_claims=value in stacked)
             elif value in scanned:
                 _declare_rank(value, work, symbols)
-            else:
+            elif new_inputs or value.producer() not in work.inferencer.opaque:
                 _correct(value, work, symbols)
 
 
 def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
     if value.type is not None and (dtype := work.type_of(value).dtype) is not None:
-        value.type = ir.TensorType(dtype)
+        declare_type(value, ir.TensorType(dtype))
     proved = innermost(work.inferencer.type_of(value)).shape
     if value.type is None or value.shape is None or proved is None:
         value.shape = None
     else:
-        value.shape = ir.Shape(
-            _size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, proved)
+        declare_shape(
+            value, [_size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, proved)]
         )
 
 
 def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
     known = work.type_of(value)
     if known.dtype is not None and known.shape is not None:
-        value.type = ir.TensorType(known.dtype)
-        value.shape = ir.Shape(
-            _size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, known.shape)
+        declare_type(value, ir.TensorType(known.dtype))
+        declare_shape(
+            value,
+            [_size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, known.shape)],
         )
     elif value.shape is not None:
-        value.shape = ir.Shape([None] * len(value.shape))
+        declare_shape(value, [None] * len(value.shape))
 
 
 def _correct_in_loop(
@@ -108,7 +115,7 @@ def _correct_in_loop(
             sizes.append(claimed)
         else:
             sizes.append(_size_to_declare(claimed, dim, symbols))
-    value.shape = ir.Shape(sizes)
+    declare_shape(value, sizes)
 
 
 def _correct_output(
@@ -118,7 +125,7 @@ def _correct_output(
     if proved is None or value.shape is None:
         return
     if len(proved) != len(value.shape):
-        value.shape = ir.Shape(_size_to_declare(None, dim, symbols) for dim in proved)
+        declare_shape(value, [_size_to_declare(None, dim, symbols) for dim in proved])
         return
     value.shape = value.shape.copy()
     for axis, (claimed, dim) in enumerate(_claimed_and_proved(value, proved)):

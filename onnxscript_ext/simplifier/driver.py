@@ -86,7 +86,8 @@ def simplify_in_place(
     worked round, so another call must follow.
     """
     report = checked_report(report)
-    premises = read_premises(model, inputs, assumption_list(assume))
+    assume = assumption_list(assume)
+    premises = read_premises(model, inputs, assume)
     notes: Report = []
     main = Workspace(model, model.graph, notes)
     spaces = {key: Workspace(model, f.graph, notes) for key, f in _callers_first(model)}
@@ -106,8 +107,10 @@ def simplify_in_place(
     else:
         notes.append(Note("rounds", "the model", False, f"stopped after {MAX_ROUNDS} rounds"))
 
+    # The node that tied two axes may be gone now, and the result then accepts unequal sizes.
+    doubtful = read_premises(model, inputs, assume).shared if premises.checked else {}
     for work in (main, *spaces.values()):
-        correct_annotations(work, refine_outputs=bool(inputs))
+        correct_annotations(work, new_inputs=bool(inputs), doubtful=doubtful)
         lower_constants(work)
         make_names_unique(work.root)
         notes += [note for node, note in work.declined.items() if node.graph is not None]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.annotations import QUANTIZATION_NOTE
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, row_blocks
 from onnxscript_ext.simplifier.workspace import Workspace
 
@@ -23,7 +24,10 @@ def merge_equal_weights(work: Workspace) -> None:
     tensors = {
         value: tensor
         for value in work.root.initializers.values()
-        if (tensor := work.tensor_of(value)) is not None and not value.is_graph_output()
+        if (tensor := work.tensor_of(value)) is not None
+        and not value.is_graph_output()
+        and not work.is_named_in_a_note(value)
+        and QUANTIZATION_NOTE not in value.meta
     }
 
     def remembered(probe: Callable[[np.ndarray], bytes]) -> Callable[[ir.Value], Hashable]:

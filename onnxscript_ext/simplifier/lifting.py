@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import constant_of
+from onnxscript_ext.graphs.disguises import is_sparse
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.simplifier.workspace import Workspace
 
@@ -18,7 +19,9 @@ def lift_constants(work: Workspace) -> None:
                 work.root.initializers.add(value)
         for node in graph:
             is_sound = work.is_plain(node, "Constant") and len(node.attributes) == 1
-            if is_sound and (tensor := constant_of(node.outputs[0])) is not None:
+            tensor = constant_of(node.outputs[0]) if is_sound else None
+            # To onnx's checker a sparse Constant gives a tensor, and a sparse initializer does not.
+            if tensor is not None and not is_sparse(tensor):
                 work.replace(node, [work.constant(tensor)])
     for value in work.root.initializers.values():
         tensor = work.tensor_of(value)

@@ -55,6 +55,8 @@ class Premises(NamedTuple):
     """For each name that may stand for several sizes, the symbol of each axis that bears it."""
     ties: list[str]
     """Assumptions that say what ``inputs`` said of names, once it is written into the model."""
+    checked: set[str]
+    """The names that stand for one size only because some node needs them to."""
 
 
 def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[str]) -> Premises:
@@ -84,6 +86,7 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
         else:  # The items of a sequence need not have the size of anything else.
             types[index] = map_dims(type_, lambda d: d if symbols_of(d) <= believed else None)
     shared = _in_doubt(shared)
+    claimed = set(shared)
     if shared and (nodes := _up_to_last_check(model.graph)):
         shared = _in_doubt(_without_proved(model, nodes, _untied(values, types, shared), shared))
 
@@ -91,7 +94,9 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
     assume = for_each_named_size(assume, bearers)
     facts = parse_assumptions(assume)[0]
     types = [map_dims(type_, facts.simplify) for type_ in _untied(values, types, shared)]
-    return Premises(types, assume, shared, list(map(_tie, sorted(brought))))
+    return Premises(
+        types, assume, shared, list(map(_tie, sorted(brought))), claimed - shared.keys()
+    )
 
 
 def declared_ties(model: ir.Model) -> list[str]:

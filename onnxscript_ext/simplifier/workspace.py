@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
+from onnxscript_ext.graphs.annotations import QUANTIZATION_NOTE
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
@@ -41,11 +42,13 @@ class Workspace(Proofs):
         self.emitted: list[ir.Node] = []
         self.probes: dict[object, bytes] = {}  # What was read of weights to compare them.
         self._unnamed: set[ir.Value] = set()
+        self._scales: set[str] = set()
         make_names_unique(root)
         self._names = NameSupply()
         for graph in all_graphs(root):
             for value in defined_values(graph):
                 self._names.take(value.name or "")
+                self._scales.update(value.meta.get(QUANTIZATION_NOTE, {}).values())
 
     def restart(self, inputs: Sequence[Type], assume: Sequence[str] = ()) -> None:
         """Forget all types but those of the constants, and start from these of the inputs."""
@@ -84,6 +87,10 @@ class Workspace(Proofs):
         if isinstance(self.inferencer.type_of(value), SequenceType):
             return self.opset >= 14
         return self.opset > 0 and self.type_of(value).dtype is not None
+
+    def is_named_in_a_note(self, constant: ir.Value) -> bool:
+        """Whether a note on quantisation refers to the initializer, which must then stay."""
+        return constant.name in self._scales
 
     # Edits
 
@@ -174,7 +181,9 @@ class Workspace(Proofs):
                 if (producer := value.producer()) is not None:
                     if not any(map(is_used, producer.outputs)):
                         pending.append(producer)
-                elif self._is_weight(value) and not is_used(value):
+                elif self._is_weight(value) and not (
+                    is_used(value) or self.is_named_in_a_note(value)
+                ):
                     self.drop(value)
 
     def drop(self, constant: ir.Value) -> None:

@@ -72,16 +72,6 @@ def test_a_call_keeps_the_place_of_an_output_that_it_omits():
         assert np.array_equal(plain_session(result).run(None, {"x": floats(2)})[0], -floats(2))
 
 
-def test_a_map_type_is_not_called_damaged():
-    model = parse(TEXT, w=floats(2))
-    inner = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
-    model.graph.input.add(
-        name="m", type=onnx.helper.make_map_type_proto(onnx.TensorProto.INT64, inner)
-    )
-    with pytest.raises(Error, match="the model cannot be read: Map types"):
-        simplify(model)
-
-
 def test_training_info_is_not_dropped():
     model = parse(TEXT, w=floats(2))
     model.training_info.add()

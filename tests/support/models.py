@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 import onnx
 
-_DOMAINS = ("local", "custom", "com.microsoft")
+_DOMAINS = ("local", "custom", "com.microsoft", "ai.onnx.ml")
 
 
 def parse(text, opset=21, ir_version=10, **weights):
     """A model from ONNX's text, without the header. The graph needs no name.
 
-    It may use the domains `local`, `custom` and `com.microsoft`.
+    It may use the domains `local`, `custom`, `com.microsoft` and `ai.onnx.ml`.
     """
     imports = ", ".join([f'"" : {opset}', *(f'"{d}" : 1' for d in _DOMAINS if f"{d}." in text)])
     name = "g " if text.lstrip().startswith("(") else ""

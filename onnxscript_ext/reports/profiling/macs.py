@@ -98,11 +98,12 @@ def _attention(op: Sized) -> Dim:
 
 def _projecting_attention(op: Sized) -> Dim:
     """Count com.microsoft's Attention, which also computes its queries, keys and values."""
+    past = 8 if op.node.op_type == "QAttention" else 4
     batch, length = op.shape(0)[0], op.shape(0)[1]
     weights, result = op.shape(1), op.output()
     width = (weights[1] - result[-1]) // 2
     projection = batch * length * product(weights)
-    return projection + _attend((batch, length, width), length + _cached(op, 4), result)
+    return projection + _attend((batch, length, width), length + _cached(op, past), result)
 
 
 def _heads_attention(past: int) -> MacCounter:
@@ -118,6 +119,32 @@ def _heads_attention(past: int) -> MacCounter:
     return count
 
 
+def _experts(first: int, third: int) -> MacCounter:
+    """Count a mixture of experts, in which each token goes through ``k`` of them.
+
+    ``first`` and ``third`` are the inputs that hold those layers' weights. These may be packed
+    along their last axis, so only the middle one, which counts a layer's outputs, is read.
+    """
+
+    def count(op: Sized) -> Dim:
+        inner = op.shape(first, 3)[1]
+        is_gated = op.string("activation_type", "relu") == "swiglu" and not op.has(third)
+        widths = inner + (inner // 2 if is_gated else inner) + (inner if op.has(third) else 0)
+        return product(op.shape(0)) * op.integer("k", 1) * widths
+
+    return count
+
+
+def _linear_model(op: Sized) -> Dim:
+    """Count a linear model of ``ai.onnx.ml``, which uses each coefficient once for a sample."""
+    return op.output()[0] * len(op.attribute("coefficients", ir.AttributeType.FLOATS) or ())
+
+
+def _support_vectors(op: Sized) -> Dim:
+    vectors = op.attribute("support_vectors", ir.AttributeType.FLOATS) or ()
+    return op.output()[0] * len(vectors) + _linear_model(op)
+
+
 _WITHOUT_MACS = """
     ArgMax ArgMin AveragePool BatchNormalization Bernoulli BitCast BlackmanWindow CastLike
     CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence Constant ConstantOfShape CumProd
@@ -128,12 +155,20 @@ _WITHOUT_MACS = """
     OptionalGetElement OptionalHasElement PRelu Pad QuantizeLinear RMSNormalization RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike Range Resize ReverseSequence RotaryEmbedding
     Scan Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty SequenceErase
-    SequenceInsert SequenceLength SequenceMap Shape Size Slice Softmax SpaceToDepth Split
-    SplitToSequence TensorScatter Tile TopK Transpose Trilu Unique Upsample
+    SequenceInsert SequenceLength SequenceMap Shape SimplifiedLayerNormalization Size Slice Softmax
+    SpaceToDepth Split SplitToSequence TensorScatter Tile TopK Transpose Trilu Unique Upsample
 """
 _MICROSOFT_WITHOUT_MACS = """
-    BiasGelu DequantizeLinear EmbedLayerNormalization FastGelu Gelu QuantizeLinear QuickGelu
-    RotaryEmbedding SkipLayerNormalization SkipSimplifiedLayerNormalization
+    BiasAdd BiasGelu BiasSoftmax BiasSplitGelu DequantizeLinear EmbedLayerNormalization FastGelu
+    GatherBlockQuantized Gelu GroupNorm NhwcMaxPool QEmbedLayerNormalization QLinearAdd
+    QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul
+    QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear QuickGelu RotaryEmbedding
+    SkipLayerNormalization SkipSimplifiedLayerNormalization
+"""
+_CLASSICAL_WITHOUT_MACS = """
+    ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer FeatureVectorizer Imputer
+    LabelEncoder Normalizer OneHotEncoder Scaler TreeEnsemble TreeEnsembleClassifier
+    TreeEnsembleRegressor ZipMap
 """
 
 _STANDARD: dict[str, MacCounter] = {
@@ -152,14 +187,25 @@ _MICROSOFT: dict[str, MacCounter] = {
     **dict.fromkeys(("FusedGemm", "FusedMatMul", "MatMulNBits", "QGemm"), _matmul),
     **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), _matmul),
     "FusedConv": _conv(weights=1),
-    "Attention": _projecting_attention,
+    **dict.fromkeys(("GemmFastGelu", "MatMulBnb4", "MatMulInteger16"), _matmul),
+    "QLinearConv": _conv(weights=3),
+    "DynamicQuantizeLSTM": _recurrent,
+    "MoE": _experts(2, 6),
+    "QMoE": _experts(2, 8),
+    **dict.fromkeys(("Attention", "QAttention"), _projecting_attention),
     "MultiHeadAttention": _heads_attention(past=6),
     "GroupQueryAttention": _heads_attention(past=3),
 }
+_CLASSICAL: dict[str, MacCounter] = {
+    **dict.fromkeys(_CLASSICAL_WITHOUT_MACS.split(), lambda op: 0),
+    **dict.fromkeys(("LinearClassifier", "LinearRegressor"), _linear_model),
+    **dict.fromkeys(("SVMClassifier", "SVMRegressor"), _support_vectors),
+}
+_BY_DOMAIN = {"com.microsoft": _MICROSOFT, "ai.onnx.ml": _CLASSICAL}
 
 
 def rule_for(node: ir.Node) -> MacCounter | None:
     """The function that counts the node. None if its cost is unknown, which differs from 0."""
     if is_standard(node):
         return _STANDARD.get(node.op_type)
-    return _MICROSOFT.get(node.op_type) if node.domain == "com.microsoft" else None
+    return _BY_DOMAIN.get(node.domain, {}).get(node.op_type)

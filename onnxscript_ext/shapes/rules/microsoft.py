@@ -21,7 +21,7 @@ from onnxscript_ext.shapes.types import TensorType, Type
 _FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32
 
 
-def _rule(op_types: str, *, typed_like: int = 0) -> Callable[[Rule], Rule]:
+def contrib_rule(op_types: str, *, typed_like: int = 0) -> Callable[[Rule], Rule]:
     """Register a rule. With no schema to say so, an input tells the outputs' element type."""
 
     def register(function: Rule) -> Rule:
@@ -39,55 +39,57 @@ def _rule(op_types: str, *, typed_like: int = 0) -> Callable[[Rule], Rule]:
     return register
 
 
-_rule("FusedConv")(convolution)
-_rule("FusedGemm")(gemm)
+contrib_rule("FusedConv")(convolution)
+contrib_rule("FusedGemm")(gemm)
 
 
-@_rule("Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax RotaryEmbedding GroupNorm MoE QMoE")
-@_rule("DequantizeLinear", typed_like=1)
+@contrib_rule(
+    "Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax RotaryEmbedding GroupNorm MoE QMoE"
+)
+@contrib_rule("DequantizeLinear", typed_like=1)
 def same_shape(op: Op) -> Type:
     return op.tensor(op.shape(0))
 
 
-@_rule("QuantizeLinear")
+@contrib_rule("QuantizeLinear")
 def quantize(op: Op) -> Type:
     return TensorType(op.input(2).dtype if op.has(2) else ir.DataType.UINT8, op.input(0).shape)
 
 
-@_rule("BiasSplitGelu")
+@contrib_rule("BiasSplitGelu")
 def split_gelu(op: Op) -> Type:
     *leading, width = op.shape(0, at_least=1)
     return op.tensor([*leading, width // 2])
 
 
-@_rule("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+@contrib_rule("SkipLayerNormalization SkipSimplifiedLayerNormalization")
 def skip_normalization(op: Op) -> list[Type]:
     shape = op.input(0).shape
     statistics = TensorType(_FLOAT, None)
     return [op.tensor(shape), statistics, statistics, op.tensor(shape)]
 
 
-@_rule("EmbedLayerNormalization", typed_like=2)
+@contrib_rule("EmbedLayerNormalization", typed_like=2)
 def embed(op: Op) -> list[Type]:
     ids, table = op.shape_or_unknown(0, 2), op.shape_or_unknown(2, 2)
     embedded = op.tensor([*ids, table[1]])
     return [embedded, TensorType(_INT32, ids[:1]), embedded]
 
 
-@_rule("MatMulNBits MatMulBnb4")
+@contrib_rule("MatMulNBits MatMulBnb4")
 def packed_mat_mul(op: Op) -> Type:
     inner, outer = op.integer("K"), op.integer("N")
     weights = (inner, outer) if op.integer("transB", 1) else (outer, inner)
     return op.tensor(matrix_product(op, op.shape(0, at_least=1), weights))
 
 
-@_rule("DynamicQuantizeMatMul GemmFastGelu")
-@_rule("MatMulIntegerToFloat", typed_like=2)
+@contrib_rule("DynamicQuantizeMatMul GemmFastGelu")
+@contrib_rule("MatMulIntegerToFloat", typed_like=2)
 def mat_mul(op: Op) -> Type:
     return op.tensor(matrix_product(op, op.shape(0, at_least=1), op.shape(1, at_least=1)))
 
 
-@_rule("FusedMatMul")
+@contrib_rule("FusedMatMul")
 def transposing_mat_mul(op: Op) -> Type:
     def operand(index: int, letter: str) -> Shape:
         shape = op.shape(index, at_least=1)
@@ -98,7 +100,7 @@ def transposing_mat_mul(op: Op) -> Type:
     return op.tensor(matrix_product(op, operand(0, "A"), operand(1, "B")))
 
 
-@_rule("GatherBlockQuantized", typed_like=2)
+@contrib_rule("GatherBlockQuantized", typed_like=2)
 def gather_quantized(op: Op) -> Type:
     shape = op.shape(0, at_least=1)
     if op.input(0).dtype is None:
@@ -121,8 +123,8 @@ def _cached_steps(op: Op, past: int, rank: int, new: Dim, *, shared: bool) -> Di
     return op.shape(past, rank)[-2] + (0 if shared else new)
 
 
-@_rule("Attention")
-@_rule("QAttention", typed_like=2)
+@contrib_rule("Attention")
+@contrib_rule("QAttention", typed_like=2)
 def attention(op: Op) -> list[Type]:
     batch, steps, _ = op.shape(0, 3)
     heads, widths = op.integer("num_heads"), op.integers("qkv_hidden_sizes", [])
@@ -134,7 +136,7 @@ def attention(op: Op) -> list[Type]:
     return op.tensors([batch, steps, width], [2, batch, heads, total, per_head(op, width, heads)])
 
 
-@_rule("MultiHeadAttention")
+@contrib_rule("MultiHeadAttention")
 def multi_head_attention(op: Op) -> list[Type]:
     query = op.shape(0, 3, 5)
     if len(query) == 5:  # Packed with the key and the value.
@@ -151,7 +153,7 @@ def multi_head_attention(op: Op) -> list[Type]:
     )
 
 
-@_rule("GroupQueryAttention")
+@contrib_rule("GroupQueryAttention")
 def group_query_attention(op: Op) -> list[Type]:
     batch, steps, width = op.shape(0, 3)
     heads, groups = op.integer("num_heads"), op.integer("kv_num_heads")

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.equality import graph_key
 from onnxscript_ext.graphs.loops import StackedOutput, view_loop
 from onnxscript_ext.graphs.walk import bodies
+from onnxscript_ext.shapes.control.rank_cases import viable_branch
 from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace, is_used
@@ -21,7 +22,20 @@ def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
         if not _are_twins(node):
             return None
         work.inferencer.forget_bodies(node)  # Those types hold only under a branch's condition.
-    branch = node.attributes["then_branch" if condition else "else_branch"].as_graph()
+    return _take_branch(node, bool(condition), work)
+
+
+def _only_viable_branch(node: ir.Node, work: Workspace) -> Replacement:
+    """Inline one branch of an If, if the rank that the other gives must make a later node fail."""
+    truth = viable_branch(work.inferencer, node)
+    if truth is None:
+        return None
+    work.inferencer.forget_bodies(node)
+    return _take_branch(node, truth, work)
+
+
+def _take_branch(node: ir.Node, truth: bool, work: Workspace) -> Replacement:
+    branch = node.attributes["then_branch" if truth else "else_branch"].as_graph()
     nodes, results = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.remove(nodes)
@@ -111,6 +125,7 @@ def _no_rows(stacked: StackedOutput, work: Workspace) -> np.ndarray | None:
 
 RULES = (
     Rule("decided-branch", ("If",), _inline_branch),
+    Rule("only-viable-branch", ("If",), _only_viable_branch),
     Rule("same-in-both-branches", ("If",), _same_in_both_branches),
     Rule("known-condition", ("If",), _condition_inside),
     Rule("swap-branches", ("If",), _negated_condition),

@@ -81,6 +81,9 @@ def _scaled_input(node: ir.Node, work: Workspace) -> Replacement:
         return None
     if not adds_no_size(factor, source, work) or work.producer_of(source, "DequantizeLinear"):
         return None
+    if _ends_gelu(source, work):
+        work.decline("fuse-into-weights", product, "onnxruntime needs it to recognise a GELU")
+        return None
     # In float16 a scale such as 1/255 would push the weights to where they have few digits.
     if weights.dtype == ir.DataType.FLOAT16 or not fits(
         weights.nbytes, node.inputs[1:2], {node}, work
@@ -95,6 +98,18 @@ def _scaled_input(node: ir.Node, work: Workspace) -> Replacement:
     except FloatingPointError:
         return None
     return [work.emit("Conv", [source, scaled, *node.inputs[2:]], **node.attributes)]
+
+
+def _ends_gelu(value: ir.Value | None, work: Workspace) -> bool:
+    """Whether the value may be ``x * (1 + Erf(...))``, or that with Tanh, as in a GELU.
+
+    onnxruntime runs a GELU as one operator, which is worth more than saving its last ``* 0.5``.
+    """
+    values = [value]
+    for op_types in (("Mul",), ("Add",), ("Erf", "Tanh")):
+        nodes = filter(None, (work.producer_of(each, *op_types) for each in values))
+        values = [operand for node in nodes for operand in node.inputs]
+    return bool(values)
 
 
 def _is_by_channel(tensor: ir.TensorProtocol, rank: int, channels: int) -> bool:

@@ -125,6 +125,16 @@ def _idle_dropout(node: ir.Node, work: Workspace) -> Replacement:
     return [node.inputs[0], None][: len(node.outputs)] if is_idle else None
 
 
+def _zero_state(node: ir.Node, work: Workspace) -> None:
+    """Leave out a recurrent operator's first states if they are zero, which is their default."""
+    for index in (6, 5):
+        if (state := input_of(node, index)) is not None and work.uniform(state) == 0:
+            work.note("zero-state", node)
+            node.replace_input_with(index, None)
+            if index == len(node.inputs) - 1:
+                node.resize_inputs(index)
+
+
 def _twice(node: ir.Node, work: Workspace) -> Replacement:
     first = work.producer_of(node.inputs[0], node.op_type)
     return None if first is None else [first.inputs[0]]
@@ -151,5 +161,6 @@ RULES = (
     Rule("no-op", ("Where",), _decided_where),
     Rule("no-op", ("Dropout",), _idle_dropout),
     Rule("no-op", ("Neg", "Not"), _twice),
+    Rule("zero-state", ("GRU", "LSTM", "RNN"), _zero_state),
     Rule("no-op", (), _same_sizes),
 )

@@ -1,7 +1,7 @@
 """Put a greedy loop and its cache round one step of distilgpt2, and save the whole as one file.
 
-    pip install torch transformers
-    python examples/real_models/generation.py generation.onnx
+pip install torch transformers
+python examples/real_models/generation.py generation.onnx
 """
 
 import sys

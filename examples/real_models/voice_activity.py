@@ -1,7 +1,7 @@
 """Find the speech in a whole recording, with a detector that takes 32 ms at a time.
 
-    pip install silero-vad
-    python examples/real_models/voice_activity.py voice_activity.onnx
+pip install silero-vad
+python examples/real_models/voice_activity.py voice_activity.onnx
 """
 
 import importlib.metadata

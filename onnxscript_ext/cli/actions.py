@@ -137,10 +137,21 @@ def _save(model: ir.Model, output: Path) -> Text:
     return plain(f"Wrote {output}")
 
 
-def export(target: str, output: Path, bind: list[str] | None, options: Mapping[str, Any]) -> None:
+def export(
+    target: str,
+    output: Path,
+    bind: list[str] | None,
+    cuts: Mapping[str, list[str]],
+    options: Mapping[str, Any],
+) -> None:
     _check_output(output, target)
     with working(f"Converting {target}"):
-        model = scripts.convert(target, bind or (), options)
+        if not scripts.script_file(target):
+            model = scripts.convert_model(Path(target), cuts, bind or (), options)
+        elif cuts:
+            raise Error(f"--{min(cuts)} cuts a model; export {target} first, and then cut its file")
+        else:
+            model = scripts.convert(target, bind or (), options)
     version = opset_version(model.opset_imports)
     if (wanted := options.get("opset_version", version)) != version:
         raise Error(f"--opset {wanted} cannot apply: the script uses operators of opset {version}")

@@ -45,7 +45,7 @@ Bind = Annotated[
     typer.Option(
         "--bind",
         metavar="NAME=VALUE",
-        help="Give a script's parameter a name from its file, an expression, or a .npy file.",
+        help="Give a parameter a name from its file, an expression, or a .npy or .onnx file.",
     ),
 ]
 Inputs = Annotated[
@@ -90,13 +90,18 @@ def _options(
     pass
 
 
-@app.command(epilog=_examples("export models.py:cumulative_sum --bind body_graph=Body -o sum.onnx"))
+@app.command(
+    epilog=_examples(
+        "export models.py:cumulative_sum --bind body_graph=Body -o sum.onnx",
+        "export vad.onnx --bind sr=16000 --outputs output -o small.onnx",
+    )
+)
 def export(
     script: Annotated[
         str,
         typer.Argument(
-            metavar="FILE.py:NAME",
-            help="The script. NAME may be left out if the file has one. The file is run.",
+            metavar="FILE.py:NAME|MODEL",
+            help="A script, whose file is run, or a model. NAME may be left out if there is one.",
         ),
     ],
     output: Annotated[
@@ -106,6 +111,14 @@ def export(
         ),
     ],
     bind: Bind = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--inputs", metavar="NAME,...", help="Cut a model: values to take as inputs."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--outputs", metavar="NAME,...", help="Cut a model: values to return."),
+    ] = None,
     inline: Annotated[bool, typer.Option("--inline", help="Expand calls of scripts.")] = False,
     optimize: Annotated[bool, typer.Option("--optimize", help="Optimise the model.")] = False,
     opset: Annotated[
@@ -113,11 +126,14 @@ def export(
         typer.Option("--opset", metavar="VERSION", min=1, help="If the script shows none."),
     ] = None,
 ) -> None:
-    """Convert a script to a model."""
+    """Convert a script to a model, or cut a model and freeze its inputs."""
     from onnxscript_ext.cli import actions
 
     options = {"inline": inline, "optimize": optimize, "opset_version": opset}
-    actions.export(script, output, bind, {name: value for name, value in options.items() if value})
+    cuts = {role: names for role, names in (("inputs", inputs), ("outputs", outputs)) if names}
+    actions.export(
+        script, output, bind, cuts, {name: value for name, value in options.items() if value}
+    )
 
 
 @app.command(

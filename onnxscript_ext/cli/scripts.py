@@ -1,4 +1,4 @@
-"""Finding a script in the user's file, and binding its parameters."""
+"""Finding a script in the user's file, or making one of a model, and binding its parameters."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+import onnxscript_ext
 from onnxscript_ext.errors import Error
+from onnxscript_ext.files.loading import load
 from onnxscript_ext.graphs.models import from_proto
+from onnxscript_ext.graphs.walk import defined_values
 from onnxscript_ext.spelling import offer
 
 _TARGET = re.compile(r"(.+?\.py)(?:::?([^:/\\]*))?", re.IGNORECASE | re.DOTALL)
@@ -36,6 +39,29 @@ def convert(target: str, bindings: Iterable[str], options: Mapping[str, Any]) ->
             return script
         model: ir.Model = script.to_ir(**options)
         return model
+
+
+def convert_model(
+    file: Path,
+    cuts: Mapping[str, Iterable[str]],
+    bindings: Iterable[str],
+    options: Mapping[str, Any],
+) -> ir.Model:
+    """Export a model again with bindings, cut at the ``inputs`` and ``outputs`` in ``cuts``."""
+    model = load(file)
+    known = {value.name for value in defined_values(model.graph)}
+    names = {
+        role: [name for text in texts for name in _names(text, known)]
+        for role, texts in cuts.items()
+    }
+    script = onnxscript_ext.from_onnx(model, **names)
+    arguments = _arguments(bindings, types.ModuleType("empty"), None)
+    return script.specialize(**arguments).to_ir(**options)
+
+
+def _names(text: str, known: Collection[str | None]) -> list[str]:
+    """The names in a list with commas, unless the whole is a name."""
+    return [text] if text in known else [name.strip() for name in text.split(",") if name.strip()]
 
 
 @contextlib.contextmanager
@@ -118,17 +144,26 @@ def _find(module: types.ModuleType, name: str | None, file: Path) -> Any:
     return found
 
 
-def _arguments(bindings: Iterable[str], module: types.ModuleType, file: Path) -> dict[str, Any]:
+def _arguments(
+    bindings: Iterable[str], module: types.ModuleType, file: Path | None
+) -> dict[str, Any]:
+    """The values that ``--bind`` gives. ``file`` is the module's, or None for a model."""
     arguments = {}
     for binding in bindings:
         name, _, text = (part.strip() for part in binding.partition("="))
-        if not name.isidentifier() or not text:
-            raise Error(f"cannot read --bind {binding!r}; write it like --bind body_graph=Body")
+        if not name or not text:
+            example = "body_graph=Body" if file else "sr=16000"
+            raise Error(f"cannot read --bind {binding!r}; write it like --bind {example}")
         if name in arguments:
             raise Error(f"--bind gives {name!r} a value twice")
         try:
             arguments[name] = _value(text, module)
         except NameError as error:
+            if file is None:
+                raise Error(
+                    f"--bind {binding}: give a Python value such as 16000, True or [1, 2], "
+                    "a type, or a .npy file"
+                ) from None
             advice = offer(error.name or "", [n for n in vars(module) if n[0] != "_"], "names")
             raise Error(f"--bind {binding}: {file} has no {error.name!r}; {advice}") from None
         except Exception as error:  # The user's expression may raise anything.
@@ -140,6 +175,8 @@ def _arguments(bindings: Iterable[str], module: types.ModuleType, file: Path) ->
 def _value(text: str, module: types.ModuleType) -> Any:
     if text.lower().endswith(".npy"):
         return np.load(text, allow_pickle=False)
+    if text.lower().endswith(".onnx"):
+        return onnxscript_ext.from_onnx(text)
     from onnxscript import onnx_types
 
     element_types = {name: value for name, value in vars(onnx_types).items() if name.isupper()}

@@ -45,7 +45,9 @@ def test_cutting_and_freezing(run, options, inputs, want, kept):
 def test_a_model_is_bound_to_a_script(run):
     step = "(int64 sum, int64 x) => (int64 new, int64 y) { new = Add(sum, x)  y = Neg(new) }"
     onnx.save(parse(step, 11), "step.onnx")
-    result = run("export", "models.py:cumulative_sum", "--bind", "body_graph=step.onnx", "-o", "o.onnx")
+    result = run(
+        "export", "models.py:cumulative_sum", "--bind", "body_graph=step.onnx", "-o", "o.onnx"
+    )
     assert result.status == 0, result.err
     assert_same(runner(onnx.load("o.onnx"))(i64([1, 2, 3])), i64([-1, -3, -6]))
 

@@ -144,7 +144,6 @@ def test_bad_model_files(run, name, contents, message):
         ("draw in.onnx -o in.onnx", "ends in .svg"),
         ("source in.onnx -o in.onnx", "ends in .py"),
         ("source models.py:project -o models.py", "holds the script"),
-        ("export in.onnx -o out.onnx", "is not a script"),
         ("export absent.py:f -o out.onnx", "does not exist"),
         ("export models.py -o out.onnx", "the scripts are cumulative_sum, project"),
         ("export models.py:cumulativ_sum -o out.onnx", "did you mean 'cumulative_sum'"),

@@ -1,4 +1,4 @@
-"""The examples that wrap real models: on small stand-ins always, and on the real ones if at hand."""
+"""The examples that wrap real models: on small stand-ins, and on the real ones if at hand."""
 
 import importlib.util
 import os
@@ -37,12 +37,14 @@ def babble(seconds):
 
 def test_a_small_detector_over_a_recording():
     detector = parse(
-        """(float[B,N] input, float[2,B,128] state, int64 sr) => (float[B,1] p, float[2,B,128] new) {
+        """(float[B,N] input, float[2,B,128] state, int64 sr)
+            => (float[B,1] p, float[2,B,128] new) {
             is_wide = Equal(sr, rate)
             x = If(is_wide) <then_branch = t () => (float[B,128] a) { a = MatMul(input, wide) },
                              else_branch = e () => (float[B,128] b) { b = MatMul(input, narrow) }>
             sum = Add(state, x)  new = Tanh(sum)
-            mean = ReduceMean <axes = [0], keepdims = 0> (new)  p = ReduceMean <axes = [1]> (mean) }""",
+            mean = ReduceMean <axes = [0], keepdims = 0> (new)
+            p = ReduceMean <axes = [1]> (mean) }""",
         16, rate=i64(RATE), wide=floats(576, 128) / 8, narrow=floats(288, 128),
     )  # fmt: skip
     whole = voice_activity.speech_probabilities.specialize(detector=from_onnx(detector))
@@ -62,7 +64,8 @@ def test_silero_over_a_minute_of_sound():
 
 def test_a_small_decoder_in_a_greedy_loop():
     step = parse(
-        """(int64[1,S] tokens, float[1,P,8] "past.0") => (float[1,S,12] logits, float[1,Q,8] cache) {
+        """(int64[1,S] tokens, float[1,P,8] "past.0")
+            => (float[1,S,12] logits, float[1,Q,8] cache) {
             x = Gather(embedding, tokens)  cache = Concat <axis = 1> ("past.0", x)
             keys = Transpose <perm = [0, 2, 1]> (cache)  scores = MatMul(x, keys)
             flipped = Neg(scores)  weights = Softmax <axis = 2> (flipped)

@@ -1,0 +1,115 @@
+"""``np.einsum``, and the contraction of tensors that other products share."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+import string
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.numpy_api import layout
+from onnxscript_ext.numpy_api.axes import known_rank
+from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.promotion import as_array, promote
+from onnxscript_ext.numpy_api.registry import implements
+from onnxscript_ext.tensors.axes import squeeze
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.views import as_rearranged_view
+
+Labels = Sequence[Hashable]
+"""A name for each axis of a tensor. Axes with one name run together."""
+
+_EQUATION = re.compile(r"(?:[a-zA-Z,]|\.\.\.)*(?:->(?:[a-zA-Z]|\.\.\.)*)?")
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+
+def contracted(tensors: Sequence[Tensor], terms: Sequence[Labels], result: Labels) -> Tensor:
+    """The product of tensors of one dtype, summed over the labels that the result lacks."""
+    if len(terms) == 1 and len(terms[0]) == len(result):
+        return layout.transposed(tensors[0], [terms[0].index(label) for label in result])
+    pairs = list(zip(tensors, terms, strict=True))
+    factors = [tensor for tensor, term in pairs if not term]
+    if len(factors) < len(pairs):
+        letters = _letters([label for term in terms for label in term])
+        inputs = ",".join("".join(map(letters.__getitem__, term)) for term in terms if term)
+        equation = f"{inputs}->{''.join(map(letters.__getitem__, result))}"
+        factors.append(kernel("Einsum", *(x for x, term in pairs if term), equation=equation))
+    return functools.reduce(functools.partial(kernel, "Mul"), factors)
+
+
+def _letters(labels: Labels) -> dict[Hashable, str]:
+    """A small letter for each label, as every runtime takes those. The user's own are kept."""
+    distinct = list(dict.fromkeys(labels))
+    spare = [letter for letter in string.ascii_lowercase if letter not in distinct]
+    if len(distinct) > len(string.ascii_lowercase):
+        raise Refusal("a product of tensors can have at most 26 different axes")
+    return {k: k if isinstance(k, str) and k.islower() else spare.pop(0) for k in distinct}
+
+
+@implements(np.einsum)
+def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Tensor:
+    equation, *given = operands if isinstance(operands[0], str) else _as_equation(operands)
+    tensors = promote(*given) if dtype is None else [as_array(x, dtype) for x in given]
+    terms, result = _parsed(equation.replace(" ", ""), tensors)
+    product = contracted(*_without_broadcast_axes(tensors, terms), result)
+    is_view = len(terms) == 1 and set(terms[0]) == set(result)
+    return as_rearranged_view(product, given[0]) if is_view else product
+
+
+def _as_equation(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """The call in which a list of axes follows each tensor, as one with an equation."""
+
+    def spelt(axes: Any) -> str:
+        return "".join("..." if axis is ... else _LETTERS[axis] for axis in axes)
+
+    result = f"->{spelt(operands[-1])}" if len(operands) % 2 else ""
+    return ",".join(map(spelt, operands[1::2])) + result, *operands[:-1:2]
+
+
+def _parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
+    """The labels of each tensor and of the result. Those for ``...`` are negative numbers."""
+    if not _EQUATION.fullmatch(equation):
+        raise Refusal(f"{equation!r} is no equation for np.einsum")
+    left, arrow, right = equation.partition("->")
+    if len(left.split(",")) != len(tensors):
+        raise TypeMismatch(f"{equation!r} is not an equation for {len(tensors)} tensors")
+
+    def labels(term: str, skipped: int) -> Labels:
+        before, dots, after = term.partition("...")
+        if skipped < 0 or (skipped and not dots) or "." in after:
+            shapes = ", ".join(str(tensor.type) for tensor in tensors)
+            raise TypeMismatch(f"{equation!r} does not name each axis of {shapes}")
+        return [*before, *range(-skipped, 0), *after]
+
+    written = left.split(",")
+    skips = [known_rank(x) - len(t.replace("...", "")) for t, x in zip(written, tensors, strict=True)]
+    terms = list(map(labels, written, skips))
+    uses = collections.Counter(filter(str.isalpha, left))
+    once = "".join(sorted(letter for letter in uses if uses[letter] == 1))
+    result = labels(right if arrow else f"...{once}", max(skips))
+    if len(set(result)) < len(result) or not set(filter(str.isalpha, right)) <= set(uses):
+        raise Refusal(f"the result of {equation!r} must name axes of the inputs, once each")
+    return terms, result
+
+
+def _without_broadcast_axes(
+    tensors: Sequence[Tensor], terms: Sequence[Labels]
+) -> tuple[list[Tensor], list[Labels]]:
+    """Drop each axis of size 1 that meets a larger one, which ONNX's Einsum does not promise."""
+    sizes = collections.defaultdict(list)
+    for tensor, term in zip(tensors, terms, strict=True):
+        for label, size in zip(term, layout.dims_of(tensor), strict=True):
+            if size != 1 and any(layout.differ(size, other) for other in sizes[label]):
+                raise TypeMismatch(f"np.einsum is given the sizes {sizes[label][0]} and {size} for one axis")
+            sizes[label] += [size] * (size != 1)
+    kept_tensors, kept_terms = list(tensors), list(terms)
+    for k, (tensor, term) in enumerate(zip(tensors, terms, strict=True)):
+        idle = [at for at, n in enumerate(layout.dims_of(tensor)) if n == 1 and sizes[term[at]]]
+        kept_tensors[k] = squeeze(tensor, idle)
+        kept_terms[k] = [label for at, label in enumerate(term) if at not in idle]
+    return kept_tensors, kept_terms

@@ -87,7 +87,9 @@ def _parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Lab
         return [*before, *range(-skipped, 0), *after]
 
     written = left.split(",")
-    skips = [known_rank(x) - len(t.replace("...", "")) for t, x in zip(written, tensors, strict=True)]
+    skips = [
+        known_rank(x) - len(t.replace("...", "")) for t, x in zip(written, tensors, strict=True)
+    ]
     terms = list(map(labels, written, skips))
     uses = collections.Counter(filter(str.isalpha, left))
     once = "".join(sorted(letter for letter in uses if uses[letter] == 1))
@@ -105,7 +107,9 @@ def _without_broadcast_axes(
     for tensor, term in zip(tensors, terms, strict=True):
         for label, size in zip(term, layout.dims_of(tensor), strict=True):
             if size != 1 and any(layout.differ(size, other) for other in sizes[label]):
-                raise TypeMismatch(f"np.einsum is given the sizes {sizes[label][0]} and {size} for one axis")
+                raise TypeMismatch(
+                    f"np.einsum is given the sizes {sizes[label][0]} and {size} for one axis"
+                )
             sizes[label] += [size] * (size != 1)
     kept_tensors, kept_terms = list(tensors), list(terms)
     for k, (tensor, term) in enumerate(zip(tensors, terms, strict=True)):

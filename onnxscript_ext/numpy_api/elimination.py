@@ -35,7 +35,9 @@ class _Pivot:
         self.column = _column(matrix, k)
         sizes = apply("Where", free, apply("Abs", self.column), -1.0)
         is_single = known_rank(matrix) == 2
-        self.index = apply("ArgMax", sizes, axis=known_rank(matrix) - 2, keepdims=int(not is_single))
+        self.index = apply(
+            "ArgMax", sizes, axis=known_rank(matrix) - 2, keepdims=int(not is_single)
+        )
         self.mask = row_numbers == self.index
         if is_single:
             self.row = layout.taken(matrix, self.index)

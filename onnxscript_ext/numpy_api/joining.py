@@ -158,7 +158,11 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tensor:
         new = move_axis(new, 0, axis) if index.dims == () else new
         shape[axis], at = size_of(new, axis), _position(index, size, may_be_end=True)
         before, after = layout.sliced(x, axis, 0, at), layout.sliced(x, axis, at)
-        return _sized(layout.joined([before, layout.expanded(new, shape), after], axis), axis, size + shape[axis])
+        return _sized(
+            layout.joined([before, layout.expanded(new, shape), after], axis),
+            axis,
+            size + shape[axis],
+        )
     if known_rank(index) > 1 or not isinstance(layout.dims_of(index)[0], int):
         raise Refusal(
             "np.insert of a tensor takes one index, or a vector of them of a fixed length",

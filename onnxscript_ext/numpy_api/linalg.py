@@ -96,4 +96,6 @@ def _matrix_power(a: Any, n: int) -> Any:
     squares: list[Any] = [_inv(x) if power < 0 else x]
     for _ in range(abs(power).bit_length() - 1):
         squares.append(np.matmul(squares[-1], squares[-1]))
-    return functools.reduce(np.matmul, [s for bit, s in enumerate(squares) if abs(power) >> bit & 1])
+    return functools.reduce(
+        np.matmul, [s for bit, s in enumerate(squares) if abs(power) >> bit & 1]
+    )

@@ -65,9 +65,7 @@ def _outer(a: Any, b: Any) -> Tensor:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Any:
-    a, b = (
-        layout.moved_last(x, [normal_axis(axis, known_rank(x))]) for x in _pair(x1, x2, dtype)
-    )
+    a, b = (layout.moved_last(x, [normal_axis(axis, known_rank(x))]) for x in _pair(x1, x2, dtype))
     _check_summed(a, b, -1, -1)
     terms = _times(a, b)
     total = kernel("ReduceSum", terms, [known_rank(terms) - 1], keepdims=int(keepdims))

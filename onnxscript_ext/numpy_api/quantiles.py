@@ -41,7 +41,7 @@ class _Samples:
             self.count = self.count - kernel("ReduceSum", cast(apply("IsNaN", rows), INT64), [-1])
 
     def at(self, ranks: Any) -> Tensor:
-        """The samples of these ranks, along the last axis. A row with a NaN that counts gives NaN."""
+        """The samples of these ranks, along the last axis. A NaN that counts spoils its row."""
         index, values = layout.with_rank(as_array(ranks, np.int64), 1), self._sorted
         if is_float(values.element):  # An empty row gives NaN, as in NumPy.
             values = kernel("Pad", values, [0] * (2 * self._last + 1) + [1], np.nan)

@@ -69,7 +69,7 @@ def insertion_points(table: Tensor, values: Tensor, *, is_right: bool) -> Tensor
         before = entry <= value if is_right else entry < value
         if is_float(value.element):  # NaN sorts last.
             is_nan = apply("IsNaN", value)
-            before |= is_nan if is_right else is_nan & (entry == entry)  # noqa: PLR0124
+            before |= is_nan if is_right else is_nan & (entry == entry)
         return cast(before, INT64)
 
     size = size_of(table, 0)
@@ -83,7 +83,9 @@ def insertion_points(table: Tensor, values: Tensor, *, is_right: bool) -> Tensor
     def halve(_: Number, first: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
         # The answer is one of the `answers` positions from `first`. With one left, nothing moves.
         half = apply("Div", answers, 2)
-        return first + half * precedes(layout.taken(table, first + (half - 1)), values), answers - half
+        return first + half * precedes(
+            layout.taken(table, first + (half - 1)), values
+        ), answers - half
 
     start = as_array(np.zeros_like(values, np.int64))
     found: Tensor = repeated("bisection", _bit_length(size), halve, start, as_array(size + 1))[0]

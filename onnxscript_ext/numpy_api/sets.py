@@ -66,7 +66,9 @@ def _unique(
         inverse = layout.reshaped(inverse, x.shape) if return_inverse else inverse
     else:
         values, firsts, inverse, counts = _distinct_slices(x, axis)
-    asked = zip((firsts, inverse, counts), (return_index, return_inverse, return_counts), strict=True)
+    asked = zip(
+        (firsts, inverse, counts), (return_index, return_inverse, return_counts), strict=True
+    )
     extras = [result for result, is_wanted in asked if is_wanted]
     return (values, *extras) if extras else values
 

@@ -89,7 +89,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Te
     knots, heights = (vector(as_array(v, np.float64), "`xp` and `fp`") for v in (xp, fp))
     size = size_of(knots, 0)
     if layout.differ(size, size_of(heights, 0)) or layout.inferred(size) == 0:
-        raise TypeMismatch(f"`xp` is {knots.type} and `fp` is {heights.type}: they need one length, above 0")
+        raise TypeMismatch(
+            f"`xp` is {knots.type} and `fp` is {heights.type}: they need one length, above 0"
+        )
     passed = insertion_points(knots, at, is_right=True)
     ends = kernel("Max", passed - 1, 0), kernel("Min", passed, size - 1)
     (x0, x1), (y0, y1) = ([layout.taken(v, end) for end in ends] for v in (knots, heights))

@@ -43,6 +43,13 @@ def as_view(part: T, *wholes: Any, index: Any = (), is_flipped: bool = False) ->
     return part
 
 
+def as_rearranged_view(part: T, whole: Any) -> T:
+    """As `as_view`, where the axes of ``part`` are not those of ``whole``, as after a reshape."""
+    if isinstance(part, Tensor) and part is not whole and (regions := _regions(whole)):
+        part.regions = [region._replace(axes=()) for region in regions]
+    return part
+
+
 def as_copy(result: Tensor, original: Tensor) -> Tensor:
     """The result of what copies in NumPy, even if it left the values as they were."""
     if result is not original:

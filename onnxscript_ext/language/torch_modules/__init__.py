@@ -1,0 +1,1 @@
+"""A ``torch.nn.Module`` as a function. Nothing here imports PyTorch: its user has."""

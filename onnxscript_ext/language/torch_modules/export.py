@@ -1,0 +1,203 @@
+"""Exporting a module with torch.onnx, for the types of one use."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir import tensor_adapters
+
+from onnxscript_ext import trees
+from onnxscript_ext.dims.algebra import substitute
+from onnxscript_ext.errors import Refusal
+from onnxscript_ext.language.interop.torch import TORCH_OPSET
+from onnxscript_ext.language.torch_modules.results import plain_nesting
+from onnxscript_ext.shapes.types import TensorType, symbols_in
+from onnxscript_ext.tensors.torch_objects import TorchTensor
+
+EXAMPLE_SIZES = (12, 1536)
+"""What each symbol stands for while torch traces. The second is for windows that are wider."""
+
+_INNER = "exported_module"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of a tensor among the arguments: all that its export depends on."""
+
+    dtype: ir.DataType
+    examples: tuple[tuple[int, ...], ...]
+    """Its shape for each of `EXAMPLE_SIZES`."""
+    open_axes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, known: TensorType) -> Slot:
+        """The slot for a tensor of known dtype and rank.
+
+        All symbols get the same size, since torch finds out by itself which must be equal.
+        """
+        assert known.dtype is not None and known.shape is not None
+        shape = known.shape
+
+        def example(size: int) -> tuple[int, ...]:
+            sizes = dict.fromkeys(symbols_in(known), size)
+            dims = (size if dim is None else substitute(dim, sizes) for dim in shape)
+            # torch takes an example of 0 or 1 for a fixed size.
+            return tuple(
+                old if isinstance(old, int) else new if isinstance(new, int) and new > 1 else size
+                for old, new in zip(shape, dims, strict=True)
+            )
+
+        open_axes = tuple(axis for axis, dim in enumerate(shape) if not isinstance(dim, int))
+        return cls(known.dtype, tuple(map(example, EXAMPLE_SIZES)), open_axes)
+
+
+@dataclass
+class ExportedModule:
+    """A module as a model, whose inputs are the slots of its arguments, in order."""
+
+    model: ir.Model
+    nesting: Any
+    """The module's result, with ``...`` in place of each output of the model."""
+    size_tests: list[str]
+    """The user's lines that asked about an open size, and went by the example's answer."""
+
+
+def export_module(module: Any, arguments: tuple[Any, Any]) -> ExportedModule:
+    """Export a call of the module. ``arguments`` are its args and kwargs, with `Slot` leaves."""
+    has_open_sizes = any(slot.open_axes for slot in _slots(arguments))
+    failures = []
+    for attempt in range(len(EXAMPLE_SIZES) if has_open_sizes else 1):
+        try:
+            with _quietly():  # In an empty context, torch is in no conversion of ours.
+                return contextvars.Context().run(_export, module, arguments, attempt)
+        except Exception as error:  # The module's code may raise anything.
+            failures.append(_first_cause(error))
+            if isinstance(failures[-1], Refusal):
+                raise failures[-1] from None
+    lines = str(failures[0]).strip().splitlines()[:3]
+    raise Refusal(
+        f"torch.onnx cannot export `{type(module).__name__}`",
+        f"{type(failures[0]).__name__}: {' '.join(line.strip() for line in lines):.600}",
+        "Give a number to each size that the module fixes, and keep any `if` or loop that depends "
+        "on a tensor in the script.",
+    )
+
+
+def _slots(arguments: Any) -> list[Slot]:
+    return [leaf for leaf in trees.flat(arguments) if isinstance(leaf, Slot)]
+
+
+def _export(module: Any, arguments: tuple[Any, Any], attempt: int) -> ExportedModule:
+    torch: Any = sys.modules["torch"]
+    slots, traces = _slots(arguments), []
+
+    class Flat(torch.nn.Module):  # type: ignore[misc]
+        """The module as a function from a list of tensors to another."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.add_module(_INNER, module)
+            self.training = False
+
+        def forward(self, tensors: list[Any]) -> list[Any]:
+            supply = (tensor.clone() for tensor in tensors)  # The module may write to them.
+            args, kwargs = trees.map_leaves(
+                lambda leaf: next(supply) if isinstance(leaf, Slot) else leaf, arguments
+            )
+            before = _attributes(module)
+            result = plain_nesting(module(*args, **kwargs))
+            after = _attributes(module)
+            _refuse_state(module, [key for key in after if before.get(key, ...) is not after[key]])
+            nesting = trees.map_leaves(lambda x: ... if isinstance(x, TorchTensor) else x, result)
+            traces.append((nesting, _size_tests(tensors)))
+            return [leaf for leaf in trees.flat(result) if isinstance(leaf, TorchTensor)]
+
+    device = next((weight.device for weight in module.parameters()), None)
+    examples = [
+        torch.zeros(
+            slot.examples[attempt], dtype=tensor_adapters.to_torch_dtype(slot.dtype), device=device
+        )
+        for slot in slots
+    ]
+    open_sizes = [dict.fromkeys(slot.open_axes, torch.export.Dim.DYNAMIC) for slot in slots]
+    program = torch.onnx.export(
+        Flat(),
+        (examples,),
+        dynamic_shapes=(open_sizes,),
+        opset_version=TORCH_OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    changed = program.exported_program.graph_signature.buffers_to_mutate.values()
+    _refuse_state(module, [name.removeprefix(f"{_INNER}.") for name in changed])
+    for weight in list(program.model.graph.initializers.values()):
+        weight.name = weight.name.removeprefix(f"{_INNER}.")
+    program.model.graph.name = type(module).__name__
+    return ExportedModule(program.model, *traces[-1])
+
+
+def _attributes(module: Any) -> dict[str, Any]:
+    """The buffers, and the attributes of all the modules that the user wrote."""
+    found = dict(module.named_buffers())
+    for path, part in module.named_modules():
+        if not type(part).__module__.startswith("torch."):
+            found |= {f"{path}.{name}".lstrip("."): value for name, value in vars(part).items()}
+    return found
+
+
+def _refuse_state(module: Any, changed: list[str]) -> None:
+    if changed:
+        raise Refusal(
+            f"`{type(module).__name__}` changes its `{changed[0]}` when it is called, "
+            "and a model would not",
+            "Pass that state in, and return the new one.",
+        )
+
+
+def _size_tests(tensors: list[Any]) -> list[str]:
+    """The places outside torch at which it has had to assume something of an open size."""
+    torch: Any = sys.modules["torch"]
+    sizes = (size for tensor in tensors for size in tensor.shape if isinstance(size, torch.SymInt))
+    guards = next((size.node.shape_env.guards for size in sizes), ())
+    frames = (guard.sloc.framework_loc for guard in guards)
+    own = os.path.dirname(torch.__file__) + os.sep
+    places = (
+        f"{frame.filename}:{frame.lineno}"
+        for frame in frames
+        if not getattr(frame, "filename", own).startswith(own) and _is_python_on_sizes(frame)
+    )
+    return list(dict.fromkeys(places))
+
+
+def _is_python_on_sizes(frame: Any) -> bool:
+    """Whether the line may choose by a size. One that only checks it cannot change a result."""
+    return not (frame.line or "").startswith("assert ")
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The error that torch.onnx wrapped in its own advice."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide what torch warns, logs and prints of its own workings."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)

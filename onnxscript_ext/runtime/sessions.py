@@ -9,7 +9,7 @@ import re
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,11 @@ def _failure(what: str, error: Exception) -> RunError:
 
 
 class Session:
-    """A model loaded in onnxruntime on the CPU. Several threads may run it at once."""
+    """A model loaded in onnxruntime. Several threads may run it at once.
+
+    It is on the CPU unless ``providers`` are given. ``session_options`` are a user's own, and
+    replace all the other settings.
+    """
 
     def __init__(
         self,
@@ -48,6 +52,8 @@ class Session:
         optimize: bool = True,
         profile_prefix: str | None = None,
         keeps_memory: bool = True,
+        providers: Sequence[Any] | None = None,
+        session_options: Any = None,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -60,7 +66,12 @@ class Session:
             options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         try:
             source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-            self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                source,
+                session_options or options,
+                providers or ["CPUExecutionProvider"],
+                enable_fallback=False,
+            )
         except Exception as error:  # onnxruntime's exceptions share no other base.
             raise _failure("onnxruntime cannot load the model", error) from None
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]

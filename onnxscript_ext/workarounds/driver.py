@@ -27,6 +27,7 @@ _OLDEST_OPSET = 7  # onnxruntime runs no earlier one.
 # A workaround that may replace its node comes after the others for that operator.
 _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (kernels.scalar_for_vector, list(VECTORS)),
+    (kernels.vector_for_scalar, ["Range"]),
     (kernels.unnamed_output, ["If", "Loop", "Scan"]),
     (kernels.log_sum_exp_beside_infinity, ["ReduceLogSumExp"]),
     (fusions.transposed_matrix_times_vector, ["MatMul"]),

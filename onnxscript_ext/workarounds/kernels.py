@@ -61,6 +61,20 @@ def _has_floor(site: Site) -> bool:
     return any(floor and all(np.isfinite(array).all() for array in floor) for floor in floors)
 
 
+def vector_for_scalar(site: Site) -> bool:
+    """Turn a vector of one element into a scalar where Range takes a bound.
+
+    The kernel accepts the vector, but the model does not load if its rank can be inferred.
+    """
+    cured = False
+    for index, value in enumerate(site.node.inputs):
+        if value is not None and site.type_of(value).rank == 1:
+            scalar = declare(site.on_axis("Squeeze", value, 0), site.type_of(value).dtype, [])
+            site.node.replace_input_with(index, scalar)
+            cured = True
+    return cured
+
+
 def unnamed_output(site: Site) -> bool:
     """Name each output of a Loop, Scan or If, because one with no name ends the process."""
     unnamed = [value for value in site.node.outputs if not value.name]

@@ -13,17 +13,31 @@ if TYPE_CHECKING:
     from onnxscript_ext.files.saving import save
     from onnxscript_ext.language import cond, graph, inline, scan, script, stack, unroll, while_loop
     from onnxscript_ext.language.models.api import from_onnx
+    from onnxscript_ext.language.scripts.compiled import Compiled
+    from onnxscript_ext.language.scripts.script import Script
     from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
+    from onnxscript_ext.reports.drawing.picture import Drawing
+    from onnxscript_ext.reports.profiling.totals import Profile
     from onnxscript_ext.shapes import analyze_shapes, infer_shapes, register_shape_rule
+    from onnxscript_ext.shapes.analysis import ShapeAnalysis
     from onnxscript_ext.simplifier.driver import simplify
+    from onnxscript_ext.simplifier.report import Note
+    from onnxscript_ext.tensors.tensor import Tensor
     from onnxscript_ext.verifier.driver import verify
 
 __all__ = [
+    "Compiled",
     "ConversionError",
+    "Drawing",
     "Error",
     "ModelWarning",
+    "Note",
+    "Profile",
+    "Script",
+    "ShapeAnalysis",
     "ShapeError",
+    "Tensor",
     "analyze_shapes",
     "cond",
     "draw",
@@ -53,6 +67,13 @@ _HOMES = {
     "files.saving": ("save",),
     "language": ("cond", "graph", "inline", "scan", "script", "stack", "unroll", "while_loop"),
     "language.models.api": ("from_onnx",),
+    "language.scripts.compiled": ("Compiled",),
+    "language.scripts.script": ("Script",),
+    "tensors.tensor": ("Tensor",),
+    "reports.drawing.picture": ("Drawing",),
+    "reports.profiling.totals": ("Profile",),
+    "shapes.analysis": ("ShapeAnalysis",),
+    "simplifier.report": ("Note",),
     "optimizer": ("optimize",),
     "simplifier.driver": ("simplify",),
     "verifier.driver": ("verify",),

@@ -17,6 +17,7 @@ from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.function import Function, graph
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.language.statements import builtins, helpers
+from onnxscript_ext.language.torch_modules.calls import ModuleFunction, module_of
 from onnxscript_ext.tensors.operators import Operator
 
 
@@ -31,6 +32,8 @@ def install() -> None:
 def _translate(function: Any) -> Any:
     if isinstance(function, onnx.ModelProto | ir.Model):
         return as_callee(function)
+    if (module := module_of(function)) is not None:
+        return ModuleFunction(module)
     return builtins.BY_ID.get(id(function)) or helpers.converted(_counterpart(function))
 
 

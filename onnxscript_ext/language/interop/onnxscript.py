@@ -15,6 +15,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxscript
 from onnxscript import evaluator, values
@@ -26,7 +27,7 @@ from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.interpreter import Interpreter, NodeCall
 from onnxscript_ext.effects.saved_state import Decorated, read_cell
-from onnxscript_ext.operators.schemas import NEWEST_OPSET, find_schema
+from onnxscript_ext.operators.schemas import NEWEST_OPSET, find_schema, opset_version
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import hide_frames_in
@@ -106,7 +107,11 @@ def _used_by(value: Any) -> Sequence[Any]:
     if isinstance(value, Decorated):
         return [part for _, part in value._reachable()]
     if isinstance(value, values.OnnxFunction):
-        return [values.Opset("", v) for d, v in value.function_ir.opset_imports.items() if d == ""]
+        return _standard_opset(value.function_ir.opset_imports)
+    if isinstance(value, onnx.ModelProto):
+        return _standard_opset({entry.domain: entry.version for entry in value.opset_import})
+    if isinstance(value, ir.Model):
+        return _standard_opset(value.opset_imports)
     if isinstance(value, FunctionType) and not str(value.__module__).startswith("onnxscript"):
         scope = value.__globals__
         return [
@@ -118,6 +123,11 @@ def _used_by(value: Any) -> Sequence[Any]:
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     return [part for _, part in trees.children(value) or ()]
+
+
+def _standard_opset(imports: Mapping[str, int]) -> list[values.Opset]:
+    version = opset_version(imports)
+    return [values.Opset("", version)] if version else []
 
 
 def interpreted(function: values.OnnxFunction[Any, Any]) -> Callable[..., Any]:

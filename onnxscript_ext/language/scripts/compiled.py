@@ -20,9 +20,11 @@ from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.scripts.export_model import Exported
 from onnxscript_ext.language.scripts.run_failures import RunFailures
 from onnxscript_ext.runtime.sessions import RunError, Session
+from onnxscript_ext.runtime.settings import Settings
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, dims_of
 from onnxscript_ext.tensors.eager import concrete
 from onnxscript_ext.tensors.operands import adapt, operand
+from onnxscript_ext.tensors.torch_objects import TorchTensor
 
 _MAX_BYTES_IN_MEMORY = 2**30  # Well under the 2 GB that one protobuf message can hold.
 
@@ -30,7 +32,10 @@ _Digest = tuple[bytes, str] | None
 
 
 class Compiled:
-    """Takes the script's remaining arguments, nested as declared, and returns its nesting."""
+    """What ``compile`` gives: a script's whole model, loaded in one onnxruntime session.
+
+    A call takes the script's remaining arguments, nested as declared, and returns its nesting.
+    """
 
     def __init__(
         self,
@@ -52,18 +57,24 @@ class Compiled:
 
     @classmethod
     def of(
-        cls, exported: Exported, signature: inspect.Signature, earlier: Compiled | None
+        cls,
+        exported: Exported,
+        signature: inspect.Signature,
+        settings: Settings,
+        earlier: Compiled | None,
     ) -> Compiled:
-        """Loads the model, unless ``earlier`` is known to be the same, with the same nestings."""
+        """Load the model, unless ``earlier`` has the same model, nestings and settings."""
         failures = RunFailures(exported.model)
-        if not _fits_in_memory(exported.model):
-            return cls(exported, signature, _load_from_file(exported.model), None, failures)
+        # A user's session options may have changed, and cannot be compared.
+        if settings.session_options is not None or not _fits_in_memory(exported.model):
+            session = session_for(exported.model, **vars(settings))
+            return cls(exported, signature, session, None, failures)
         proto = ir.serde.serialize_model(exported.model)
-        nestings = repr((exported.inputs, exported.outputs))
-        digest = hashlib.blake2b(proto.SerializeToString()).digest(), nestings
+        rest = repr((exported.inputs, exported.outputs, settings))
+        digest = hashlib.blake2b(proto.SerializeToString()).digest(), rest
         if earlier is not None and earlier._digest == digest:
             return earlier
-        return cls(exported, signature, Session(proto), digest, failures)
+        return cls(exported, signature, Session(proto, **vars(settings)), digest, failures)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -97,9 +108,11 @@ class Compiled:
                     )
 
 
-def session_for(model: ir.Model) -> Session:
+def session_for(model: ir.Model, **settings: Any) -> Session:
     """Load a model of any size, whose weights may be external."""
-    return Session(to_proto(model)) if _fits_in_memory(model) else _load_from_file(model)
+    if _fits_in_memory(model):
+        return Session(to_proto(model), **settings)
+    return _load_from_file(model, settings)
 
 
 def _fits_in_memory(model: ir.Model) -> bool:
@@ -111,10 +124,10 @@ def _fits_in_memory(model: ir.Model) -> bool:
     return sum(tensor.nbytes for tensor in numeric) < _MAX_BYTES_IN_MEMORY
 
 
-def _load_from_file(model: ir.Model) -> Session:
+def _load_from_file(model: ir.Model, settings: dict[str, Any]) -> Session:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         save(model, pathlib.Path(folder, "model.onnx"))
-        return Session(pathlib.Path(folder, "model.onnx"))
+        return Session(pathlib.Path(folder, "model.onnx"), **settings)
 
 
 def _feeds(declared: Any, value: Any, path: trees.Path) -> list[Any]:
@@ -139,6 +152,7 @@ def _feed(known: Type | None, value: Any, path: trees.Path) -> Any:
     if not isinstance(known, TensorType):
         return value if value is None or known is None else _feed(known.element, value, path)
     tensor = operand(value)
-    if isinstance(value, np.ndarray | np.generic) and known.dtype not in (None, tensor.element):
+    is_array = isinstance(value, np.ndarray | np.generic | TorchTensor)
+    if is_array and known.dtype not in (None, tensor.element):
         raise Refusal(f"`{trees.label(path)}` must be {known}, but is {tensor.type}")
     return concrete(adapt(tensor, known.dtype)).value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -154,8 +154,13 @@ class Definition:
             )
         return kinds == {True}
 
-    def split_keywords(self, keywords: Mapping[str, Any]) -> tuple[Definition, ExportOptions]:
-        """The keywords of an export, as bindings and as options."""
+    def split_keywords(
+        self, keywords: Mapping[str, Any], further_options: Collection[str] = ()
+    ) -> tuple[Definition, ExportOptions]:
+        """The keywords of an export, as bindings and as options.
+
+        ``further_options`` are those that the caller has taken out, for the message of an error.
+        """
         bindings: dict[str, Any] = {}
         options = dict(self.keywords)
         for name, value in keywords.items():
@@ -170,7 +175,7 @@ class Definition:
                 raise ConversionError(
                     f"`{name}` is {both if is_option else neither}\n{self.place}\n"
                     "  Bind parameters with .specialize(...).\n"
-                    f"  The options are {', '.join(ExportOptions.names())}."
+                    f"  The options are {', '.join([*further_options, *ExportOptions.names()])}."
                 )
             (bindings if is_parameter else options)[name] = value
         return self.bound_to((), bindings) if bindings else self, ExportOptions.of(options)
@@ -194,8 +199,11 @@ class Definition:
         """The arguments of a call, by name."""
         return bind(self.signature, self.name, args, kwargs)
 
-    def run(self, arguments: dict[str, Any]) -> Any:
-        """Run the function's Python on these arguments, the bound ones and the defaults."""
+    def run(self, arguments: dict[str, Any], retyped: Collection[str] = ()) -> Any:
+        """Run the function's Python on these arguments, the bound ones and the defaults.
+
+        The annotations of the names in ``retyped`` are not checked.
+        """
         tracer = active_engine()
         if isinstance(tracer, Tracer):
             tracer.weight_names.learn(self.bound)
@@ -206,9 +214,8 @@ class Definition:
         }
         call = inspect.BoundArguments(self.body.signature, known | arguments)
         call.apply_defaults()
-        return with_declared_dtypes(
-            self.body.expand(*call.args, **call.kwargs), self.declared.get("return")
-        )
+        result = self.body.without_annotations(retyped).expand(*call.args, **call.kwargs)
+        return with_declared_dtypes(result, self.declared.get("return"))
 
     def describe(self, model: ir.Model) -> None:
         """Write on the finished export what the script says of itself."""

@@ -12,6 +12,7 @@ from onnxscript_ext.builder.finish import finish_function
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import ConversionError, Refusal
 from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.interop.onnxscript import with_their_methods
 from onnxscript_ext.language.interop.torch import TORCH_OPSET, record_call
 from onnxscript_ext.language.scripts.calls import argument
 from onnxscript_ext.language.scripts.entry import convert
@@ -91,7 +92,7 @@ def _finished(
     )
     function.doc_string = script.body.__doc__
     function.meta["opset_version"] = script.opset.version
-    return function, outputs.nesting
+    return with_their_methods(function, script.signature.parameters), outputs.nesting
 
 
 def name_by_contents(function: ir.Function) -> str:

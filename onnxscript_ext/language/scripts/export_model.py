@@ -134,7 +134,9 @@ def _trace(tracer: Tracer, script: Definition, options: ExportOptions, is_kept: 
                 f"Give it a default, or bind it with .specialize({name}=...).",
             )
     declared = _declared_inputs(script, options)
-    outputs = collect_outputs(tracer, script, script.run(add_inputs(tracer, declared)))
+    retyped = [name for name, known in declared.items() if known != script.declared.get(name)]
+    retyped += ["return"] if options.output_types else []
+    outputs = collect_outputs(tracer, script, script.run(add_inputs(tracer, declared), retyped))
     for value in tracer.builder.root.inputs:
         if innermost(tracer.builder.inferencer.type_of(value)).dtype is None:
             raise Refusal(

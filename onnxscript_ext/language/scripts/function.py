@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, overload
 
@@ -104,6 +105,14 @@ class Function(Decorated):
     def annotations(self) -> dict[str, Any]:
         read = {name: read_annotation(hint) for name, hint in self.hints.items()}
         return {name: annotation for name, annotation in read.items() if annotation is not None}
+
+    def without_annotations(self, names: Collection[str]) -> Function:
+        """The function, but not checking these parameters, or its result for "return"."""
+        if not names:
+            return self
+        other = copy.copy(self)
+        other.annotations = {k: known for k, known in self.annotations.items() if k not in names}
+        return other
 
     def _reachable(self) -> list[tuple[str, Any]]:
         """What the function's free names and defaults hold, each with its name if it has one."""

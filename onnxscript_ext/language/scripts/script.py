@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -11,11 +12,11 @@ import textwrap
 import weakref
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import onnx
 import onnx_ir as ir
-from onnxscript import values
+from onnxscript import OpBuilder, values
 
 from onnxscript_ext import trees
 from onnxscript_ext.control.entry import run_eagerly
@@ -24,7 +25,12 @@ from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.tensors import embedded, tensor_slots
-from onnxscript_ext.language.interop.onnxscript import onnxscript_asks, signature_of
+from onnxscript_ext.language.interop.onnxscript import (
+    as_opset,
+    onnxscript_asks,
+    signature_of,
+    with_their_methods,
+)
 from onnxscript_ext.language.scripts.beside_model import BesideModel
 from onnxscript_ext.language.scripts.calls import call_script
 from onnxscript_ext.language.scripts.compiled import Compiled
@@ -36,6 +42,13 @@ from onnxscript_ext.language.scripts.export_function import (
 )
 from onnxscript_ext.language.scripts.export_model import Exported, ExportOptions, export_model
 from onnxscript_ext.language.scripts.function import Function
+from onnxscript_ext.language.scripts.keywords import (
+    compile_keywords,
+    export_keywords,
+    takes,
+    takes_after_path,
+)
+from onnxscript_ext.runtime.settings import Settings
 from onnxscript_ext.tensors.engines import active_engine
 
 _NAMED: weakref.WeakValueDictionary[str, Script] = weakref.WeakValueDictionary()
@@ -65,6 +78,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         """
         return Script(self._definition.bound_to(args, kwargs))
 
+    @takes(export_keywords)
     def to_model_proto(self, /, **keywords: Any) -> onnx.ModelProto:
         """The model, typed and shaped throughout.
 
@@ -77,18 +91,34 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
             replace(embedded(tensor))
         return to_proto(model)
 
+    @takes(export_keywords)
     def to_ir(self, /, **keywords: Any) -> ir.Model:
         """`to_model_proto` as an ``onnx_ir.Model``, which may be larger than 2 GB."""
         return self._export(keywords, is_kept=True).model
 
+    @takes_after_path(export_keywords)
     def save(self, path: str | os.PathLike[str], /, **keywords: Any) -> None:
         """Write the model. Near 2 GB, its weights go to a file beside it."""
         saving.save(self._export(keywords).model, path)
 
-    def compile(self, /, **keywords: Any) -> Callable[..., Any]:
-        """A callable that runs the whole exported model in one onnxruntime session."""
-        exported = self._export(keywords)  # Each time: a weight may have changed since.
-        self._compiled = Compiled.of(exported, self._definition.signature, self._compiled)
+    @takes(compile_keywords)
+    def compile(self, /, **keywords: Any) -> Compiled:
+        """A callable that runs the whole exported model in one onnxruntime session.
+
+        It takes the keywords of `to_model_proto`, and three more. Each of those gives way to a
+        parameter of the script that has its name.
+
+        Args:
+            threads: How many threads a run may use. By default onnxruntime chooses.
+            providers: onnxruntime's execution providers, best first. By default the CPU's.
+            session_options: An ``onnxruntime.SessionOptions``, which is used as it is.
+        """
+        signature = self._definition.signature
+        names = [f.name for f in dataclasses.fields(Settings) if f.name not in signature.parameters]
+        settings = Settings(**{name: keywords.pop(name) for name in names if name in keywords})
+        # Each time: a weight may have changed since.
+        exported = export_model(*self._definition.split_keywords(keywords, names))
+        self._compiled = Compiled.of(exported, signature, settings, self._compiled)
         return self._compiled
 
     def to_function_proto(self) -> onnx.FunctionProto:
@@ -137,12 +167,13 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
     # What onnxscript and torch.onnx read
 
     @property
-    def function_ir(self) -> ir.Function:  # type: ignore[override]
+    def function_ir(self) -> Any:  # type: ignore[override]
+        """The script as an ``onnx_ir.Function``, with the methods that onnxscript adds."""
         function = self._definition.generic[0]
         if not (self._definition.is_specialised or self._is_from_factory):
             return function
         if self._renamed is None or self._renamed[0] is not function:
-            copy = function.clone()
+            copy = with_their_methods(function.clone(), self.__signature__.parameters)
             copy.meta["opset_version"] = self.opset.version
             # Graphs that call the script hold its name, so that outlasts a change of weights.
             copy.name = self._renamed[1].name if self._renamed else self._take_name(copy)
@@ -212,10 +243,12 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
     def __signature__(self) -> inspect.Signature:
         return self._definition.signature
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "__annotations__":
-            return self._definition.hints
-        raise AttributeError(f"a script has no attribute `{name}`")
+    if not TYPE_CHECKING:  # A checker would take any name for an attribute.
+
+        def __getattr__(self, name):
+            if name == "__annotations__":
+                return self._definition.hints
+            raise AttributeError(f"a script has no attribute `{name}`")
 
 
 @overload
@@ -223,7 +256,7 @@ def script(function: Callable[..., Any], /) -> Script: ...
 @overload
 def script(
     opset: values.Opset | None = None,
-    default_opset: values.Opset | None = None,
+    default_opset: values.Opset | OpBuilder | None = None,
     **model_fields: Any,
 ) -> Callable[[Callable[..., Any]], Script]: ...
 def script(opset: Any = None, default_opset: Any = None, **model_fields: Any) -> Any:
@@ -237,6 +270,7 @@ def script(opset: Any = None, default_opset: Any = None, **model_fields: Any) ->
     """
     if callable(opset) and not isinstance(opset, values.Opset):
         return script(None, default_opset, **model_fields)(opset)
+    default_opset = as_opset(default_opset)
     for given in (opset, default_opset):
         if given is not None and not isinstance(given, values.Opset):
             raise ConversionError(f"`script` takes opsets, such as opset21, but is given {given!r}")

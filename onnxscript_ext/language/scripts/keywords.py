@@ -73,8 +73,7 @@ def takes_after_path(
 
 def _with_keywords(method: Any, keywords: Callable[..., None]) -> Any:
     own = inspect.signature(method)
-    parameters = [*own.parameters.values()][:-1] + [
-        *inspect.signature(keywords).parameters.values()
-    ]
+    *leading, _ = own.parameters.values()
+    parameters = [*leading, *inspect.signature(keywords).parameters.values()]
     method.__signature__ = own.replace(parameters=parameters)
     return method

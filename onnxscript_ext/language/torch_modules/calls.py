@@ -150,10 +150,11 @@ class _Exports:
     state: Snapshot | None = None
     checksums: list[int] = field(default_factory=list)
 
-    def remember_state(self, module: Any) -> None:
+    def remember_state(self, module: Any) -> Snapshot:
         # Not the module itself, which must be free to die.
         self.state = Snapshot([type(module), vars(module)], large=LargeArrays(0, hashes_all=False))
         self.checksums = [checksum(array) for _, array in self.state.arrays]
+        return self.state
 
     def is_current(self) -> bool:
         if self.state is None:
@@ -178,12 +179,13 @@ def _exported(module: Any, use: Any) -> _Export | Refusal:
     key = repr(use)  # As text, 1 differs from 1.0 and from True.
     found = known.by_use.get(key)
     if found is None:
+        state = known.remember_state(module)
         try:
             made = export_module(module, use)
             found = _Export(from_onnx(made.model), made.nesting, made.size_tests)
         except Refusal as refusal:
             found = refusal.with_traceback(None)
+        state.undo()  # torch replaces some of the module's dicts with copies.
         if all(isinstance(leaf, _VALUES) for leaf in trees.flat(use)):
             known.by_use[key] = found
-        known.remember_state(module)
     return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import io
+import itertools
 import logging
 import os
 import sys
@@ -165,23 +166,22 @@ def _refuse_state(module: Any, changed: list[str]) -> None:
 
 
 def _size_tests(tensors: list[Any]) -> list[str]:
-    """The places outside torch at which it has had to assume something of an open size."""
+    """The lines outside torch whose Python went by a comparison of an open size.
+
+    torch notes the answer as an assertion, which torch.onnx then leaves out of the model.
+    """
     torch: Any = sys.modules["torch"]
     sizes = (size for tensor in tensors for size in tensor.shape if isinstance(size, torch.SymInt))
-    guards = next((size.node.shape_env.guards for size in sizes), ())
-    frames = (guard.sloc.framework_loc for guard in guards)
+    groups = next((size.node.shape_env.deferred_runtime_asserts.values() for size in sizes), ())
     own = os.path.dirname(torch.__file__) + os.sep
     places = (
-        f"{frame.filename}:{frame.lineno}"
-        for frame in frames
-        if not getattr(frame, "filename", own).startswith(own) and _is_python_on_sizes(frame)
+        f"{caller.filename}:{caller.lineno}"
+        for assumed in itertools.chain.from_iterable(groups)
+        for caller, called in itertools.pairwise(assumed.stack.summary())
+        if called.name == "__bool__" and not caller.filename.startswith(own)
+        if not (caller.line or "").startswith("assert ")  # A mere check chooses nothing.
     )
     return list(dict.fromkeys(places))
-
-
-def _is_python_on_sizes(frame: Any) -> bool:
-    """Whether the line may choose by a size. One that only checks it cannot change a result."""
-    return not (frame.line or "").startswith("assert ")
 
 
 def _first_cause(error: BaseException) -> BaseException:

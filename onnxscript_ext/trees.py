@@ -1,11 +1,13 @@
-"""Walking and rebuilding nestings of tuples, named tuples, lists, dicts and registered types."""
+"""Walking and rebuilding nestings of tuples, named tuples, lists, dicts and dataclasses."""
 
 from __future__ import annotations
 
 import collections
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from onnxscript_ext.errors import TypeMismatch
@@ -38,6 +40,23 @@ def register(
     _REGISTERED[container] = _Container(children, rebuild)
 
 
+def is_record(value: Any) -> bool:
+    """Whether this is an instance of a user's dataclass. One that can be called is a function."""
+    kind = type(value)
+    if not dataclasses.is_dataclass(kind) or callable(value):
+        return False
+    return kind.__module__.partition(".")[0] not in ("onnxscript_ext", "onnxscript", "onnx_ir")
+
+
+def _attributes(value: Any) -> list[tuple[Any, Any]]:
+    """An object's slots and all else that it holds, which a copy must not leave behind."""
+    members = (member for kind in type(value).__mro__ for member in vars(kind).values())
+    slots = [m.__name__ for m in members if isinstance(m, MemberDescriptorType)]
+    held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    held |= vars(value) if has_attribute_dict(value) else {}
+    return [(Field(name), part) for name, part in held.items()]
+
+
 def children(tree: Any) -> list[tuple[Any, Any]] | None:
     """The keys and parts of a container, or None for a leaf."""
     if type(tree) in _REGISTERED:
@@ -46,7 +65,9 @@ def children(tree: Any) -> list[tuple[Any, Any]] | None:
         return list(tree.items())
     if isinstance(tree, tuple) and hasattr(tree, "_fields"):
         return list(zip(map(Field, tree._fields), tree, strict=True))
-    return list(enumerate(tree)) if isinstance(tree, list | tuple) else None
+    if isinstance(tree, list | tuple):
+        return list(enumerate(tree))
+    return _attributes(tree) if is_record(tree) else None
 
 
 def rebuilt(tree: Any, parts: list[Any]) -> Any:
@@ -54,9 +75,14 @@ def rebuilt(tree: Any, parts: list[Any]) -> Any:
     if type(tree) in _REGISTERED:
         return _REGISTERED[type(tree)].rebuild(tree, parts)
     if isinstance(tree, dict):
-        copy = tree.copy()
-        copy.update(zip(tree, parts, strict=True))
-        return copy
+        made = tree.copy()
+        made.update(zip(tree, parts, strict=True))
+        return made
+    if is_record(tree):
+        record = copy.copy(tree)  # Not its constructor, which may compute or check.
+        for (name, _), part in zip(_attributes(tree), parts, strict=True):
+            object.__setattr__(record, str(name), part)
+        return record
     if isinstance(tree, list):
         return parts
     return tree._make(parts) if hasattr(tree, "_fields") else tuple(parts)
@@ -78,8 +104,8 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each list and dict, with the keys that lead to it."""
-    if isinstance(tree, list | dict):
+    """Each list, dict and dataclass, with the keys that lead to it."""
+    if isinstance(tree, list | dict) or is_record(tree):
         yield path, tree
     if isinstance(tree, list):
         tree = list.copy(tree)  # A script's list must not count this look as a read.
@@ -174,7 +200,7 @@ def same_nesting(a: Any, b: Any) -> bool:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         fields = {getattr(side, "_fields", None) for side in (a, b)} - {None}
         return len(a) == len(b) and len(fields) < 2
-    if type(a) is not type(b) or type(a) not in _REGISTERED:
+    if type(a) is not type(b) or not (type(a) in _REGISTERED or is_record(a)):
         return False
     return dict(children(a) or ()).keys() == dict(children(b) or ()).keys()
 
@@ -232,6 +258,8 @@ def outline(value: Any) -> str:
         return f"a dict with the keys {list(value)}"
     if isinstance(value, list | tuple):
         return f"a {'list' if isinstance(value, list) else type(value).__name__} of {len(value)}"
+    if is_record(value):
+        return f"a {type(value).__name__}"
     if callable(value):
         return f"the function `{getattr(value, '__name__', type(value).__name__)}`"
     return f"an array of shape {value.shape}" if hasattr(value, "shape") else f"{value!r:.60}"

@@ -19,6 +19,7 @@ from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.tensors.operands import operand, settle_dtype
+from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import integer
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Tensor
@@ -28,8 +29,9 @@ from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Tensor
 def scan(
     step: Any,
     init: Any,
-    xs: Any,
+    xs: Any = None,
     *,
+    length: Any = None,
     axis: int = 0,
     reverse: bool = False,
     lengths: Any = None,
@@ -38,7 +40,7 @@ def scan(
     """Carry a state through the slices of ``xs``, as one Scan. Returns ``(state, ys)``.
 
     It does what this does, where ``state``, ``xs`` and ``y`` may each be any nesting of tuples,
-    lists, dicts and named tuples, or None::
+    lists, dicts, named tuples and dataclasses, or None::
 
         state, ys = init, []
         for x in xs:
@@ -50,6 +52,7 @@ def scan(
         step: A function from ``(state, x)`` to ``(state, y)``. The state keeps its type.
         init: The first state. A number or a smaller shape is broadcast to what ``step`` returns.
         xs: The tensors to slice, all of one length along ``axis``.
+        length: The number of steps, if ``xs`` is None. Otherwise it must be that of ``xs``.
         axis: The time axis, of ``xs`` and of ``ys``.
         reverse: Go from the last slice to the first. ``ys`` stays in the order of ``xs``.
         lengths: One length for each sample, along the first axis of the state and of ``y``.
@@ -64,6 +67,8 @@ def scan(
         for path, leaf in trees.leaves(xs, (body.parameters[1],))
         if leaf is not None
     ]
+    if length is not None:
+        inputs.append(("step", _step_numbers(length), layout))
     if lengths is not None:
         active = active_steps(lengths, inputs[0][1] if inputs else None)
         inputs.append(("active", active, layout))
@@ -73,7 +78,10 @@ def scan(
                 f"`{name}` in `xs` is a scalar", "A list there is a nesting; use np.array."
             )
     if not inputs:
-        raise Refusal("`scan` has no tensor in `xs` to take its steps from", "Use `while_loop`.")
+        raise Refusal(
+            "`scan` has no tensor in `xs` to take its steps from",
+            "Give the number of steps as `length=`, or use `while_loop`.",
+        )
 
     def advance(state: State, slices: list[Tensor]) -> tuple[State, Any]:
         result = body.function(state["state"], trees.with_present(xs, slices))
@@ -99,6 +107,14 @@ def scan(
     )
     final, ys = bare.run({"state": init})
     return final["state"], trees.map_leaves(lambda y: y if y is None else move_axis(y, 0, axis), ys)
+
+
+def _step_numbers(length: Any) -> Tensor:
+    """An input for a Scan to count its steps by. The Scan checks it against the other inputs."""
+    count = integer(length, "`length`")
+    if isinstance(count, int) and count < 0:
+        raise Refusal(f"`length` cannot be negative, but is {count}")
+    return apply("Range", 0, count, 1)
 
 
 def _python(value: Any, name: str, kind: type) -> Any:
@@ -145,7 +161,7 @@ def cond(predicate: Any, then: Any, otherwise: Any, *operands: Any) -> Any:
 def stack(values: Iterable[Any], axis: int = 0) -> Any:
     """Join tensors of one shape along a new axis, like ``np.stack``.
 
-    It is also the way to read a list that a loop over tensors appended to.
+    The list may be one that a loop over tensors appended to.
     """
     stacked = stack_list(values, _python(axis, "axis", int))
     return stacked if stacked.kind in ARRAY_KINDS else settle_dtype(stacked)

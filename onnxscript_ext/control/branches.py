@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +14,27 @@ from onnxscript_ext.builder.lookup import depends_on_constants_alone
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.stand_ins import Missing, any_like, no_rows, with_dtype_of
 from onnxscript_ext.effects.aliases import Aliases
-from onnxscript_ext.effects.collected import StackedItems, TrackedList
-from onnxscript_ext.effects.stacking import stack_items
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.edits import (
+    Contents,
+    Edit,
+    check_grows,
+    check_not_passed_on,
+    put_contents,
+)
+from onnxscript_ext.effects.runs import (
+    FromLists,
+    StackedItems,
+    has_run,
+    nesting_of,
+    rows_of,
+    stack_items,
+)
 from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
+from onnxscript_ext.tensors.maybe_none import MaybeNone, Optional, split
 from onnxscript_ext.tensors.operands import (
     BOOL,
     NUMERIC,
@@ -34,6 +50,9 @@ from onnxscript_ext.tensors.views import as_view
 
 Later = Callable[[], Any]
 """Gives a merged value, once the If exists."""
+
+RETURNED = ("the returned value",)
+"""The path of a function's result. None there is taken for a `return` that was forgotten."""
 
 # On scalars these cannot fail and cost less than an If, so they may run on both paths.
 _HARMLESS = {
@@ -51,6 +70,8 @@ class Branches:
         self._escapes = escapes
         self._scopes: list[Scope] = []
         self._appended: list[Appended] = []
+        self._edits: list[dict[int, Edit]] = []
+        self._copies: dict[int, Any] = {}
         self._pairs: list[tuple[Tensor, Tensor]] = []
         self._merged: list[Tensor] = []
 
@@ -61,6 +82,7 @@ class Branches:
         watching = self._watch.over(repeats=False, escapes=self._escapes)
         with builder.inside(self._scopes[-1]), watching as appended:
             result = arm()
+            self._edits.append({id(edit.owner): edit for edit in self._watch.take_edits()})
         self._appended.append(appended)
         return result
 
@@ -68,8 +90,13 @@ class Branches:
         """The value that is ``a`` or ``b``, as the condition has it."""
         if a is b or (_is_plain(a) and type(a) is type(b) and repr(a) == repr(b)):
             return lambda: a
+        for side, edits, appended in zip((a, b), self._edits, self._appended, strict=True):
+            names = {id(rows): str(path[0]) for rows, _ in appended}
+            check_not_passed_on(names | {key: edit.name for key, edit in edits.items()}, [side])
         if a is Missing.UNSET or b is Missing.UNSET:
             return self._merge_with_unset(path, a, b)
+        if self._is_optional(a, b) and path != RETURNED:
+            return self._merge_optional(path, a, b)
         if (parts := trees.matched(a, b)) is not None:
             merged = [self.merge((*path, key), part, other) for key, part, other in parts]
             return lambda: self._noted(trees.rebuilt(a, [later() for later in merged]), a, b)
@@ -82,10 +109,16 @@ class Branches:
         return self._merge_tensors(path, operand(a), operand(b))
 
     def finish(self) -> None:
-        """Emit the If, and append to lists what the arms did."""
+        """Emit the If, and do to containers what the arms did."""
+        edited = self._edits[0] | self._edits[1]
         lists = {id(rows): rows for appended in self._appended for rows, _ in appended}
-        additions = [(rows, self._merge_appended(rows)) for rows in lists.values()]
+        additions = [
+            (rows, self._merge_appended(rows)) for key, rows in lists.items() if key not in edited
+        ]
+        changes = [(edit.owner, self._merge_edited(edit)) for edit in edited.values()]
         self._merged = self._emit()
+        for owner, contents in changes:
+            put_contents(owner, contents())
         for rows, later in additions:
             rows.replace(rows.raw() + later())
 
@@ -96,11 +129,13 @@ class Branches:
         """
         aliases = self._tracer.state(Aliases)
         shared = [old for old in originals if self._watch.is_shared(old) or old in aliases]
+        twins = [self._copies.setdefault(id(old), copy) for old in originals]
+        shared += [twin for twin in twins if twin is not copy]
         if shared:
             aliases.freeze((copy, *shared), self._tracer.here())
         return copy
 
-    def _within(self, arm: int, make: Callable[..., Tensor], *args: Any) -> Tensor:
+    def _within(self, arm: int, make: Callable[..., Any], *args: Any) -> Any:
         with self._tracer.builder.inside(self._scopes[arm]):
             return make(*args)
 
@@ -109,13 +144,29 @@ class Branches:
         known = a if unset else b
 
         def merge_leaf(leaf: Any) -> Later:
-            if not isinstance(leaf, Traced) or leaf.scope.is_open:
+            parts = split(leaf)
+            if all(not isinstance(part, Traced) or part.scope.is_open for part in parts):
                 return lambda: leaf
+            if isinstance(leaf, MaybeNone):
+                return self._merge_optional(path, *((leaf, None) if unset else (None, leaf)))
             other = self._within(unset, any_like, self._tracer, leaf)
             return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
 
         merged = [merge_leaf(leaf) for leaf in trees.flat(known)]
         return lambda: trees.refilled(known, (later() for later in merged))
+
+    def _is_optional(self, a: Any, b: Any) -> bool:
+        """Whether these are tensors or numbers, and one of them is or may be None."""
+        return (
+            not self._escapes
+            and all(side is None or isinstance(side, NUMERIC) for side in (a, b))
+            and any(side is None or isinstance(side, MaybeNone) for side in (a, b))
+        )
+
+    def _merge_optional(self, path: trees.Path, a: Any, b: Any) -> Later:
+        parts = (Optional(False, Missing.UNSET) if side is None else split(side) for side in (a, b))
+        merged = self.merge(path, *parts)
+        return lambda: merged().joined()
 
     def _merge_tensors(self, path: trees.Path, a: Tensor, b: Tensor) -> Later:
         kind = max(a.kind, b.kind)
@@ -151,21 +202,48 @@ class Branches:
     def _merge_appended(self, rows: TrackedList) -> Callable[[], list[Any]]:
         if self._escapes:
             return lambda: [StackedItems(None)]
-        a, b = (next((new for r, new in arm if r is rows), []) for arm in self._appended)
-        runs = [item for item in (*a, *b) if isinstance(item, StackedItems)]
-        path = ("an item that is appended",)
-        if len(a) == len(b) and not runs:
+        a, b = (self._added(arm, rows) for arm in (0, 1))
+        return self._merge_items(("an item that is appended",), a, b, are_read=False)
+
+    def _added(self, arm: int, rows: Any) -> list[Any]:
+        return next((new for owner, new in self._appended[arm] if owner is rows), [])
+
+    def _merge_edited(self, edit: Edit) -> Callable[[], Contents]:
+        owner, key = edit.owner, id(edit.owner)
+        a, b = (
+            edits[key].after
+            if key in edits
+            else edit.before | dict(enumerate(self._added(arm, owner), len(edit.before)))
+            for arm, edits in enumerate(self._edits)
+        )
+        if list(a) == list(b) and not has_run([*a.values(), *b.values()]):
+            merged = {k: self.merge((edit.name, k), a[k], b[k]) for k in a}
+            return lambda: {k: later() for k, later in merged.items()}
+        check_grows(edit.name, owner)
+        items = self._merge_items((edit.name,), [*a.values()], [*b.values()], are_read=True)
+        return lambda: dict(enumerate(items()))
+
+    def _merge_items(
+        self, path: trees.Path, a: list[Any], b: list[Any], *, are_read: bool
+    ) -> Callable[[], list[Any]]:
+        if len(a) == len(b) and not has_run(a + b):
             items = [self.merge(path, x, y) for x, y in zip(a, b, strict=True)]
             return lambda: [later() for later in items]
-        stacks = {
-            arm: self._within(arm, stack_items, new, 0) for arm, new in enumerate((a, b)) if new
-        }
+        filled = {arm: new for arm, new in enumerate((a, b)) if new}
+        as_rows = functools.partial(rows_of, are_read=are_read)
+        stacks = {arm: self._within(arm, as_rows, new) for arm, new in filled.items()}
+        if len(set(map(nesting_of, stacks.values()))) > 1:
+            stacks = {
+                arm: FromLists(self._within(arm, stack_items, new, 0))
+                for arm, new in filled.items()
+            }
+        empty = functools.partial(no_rows, self._tracer)
         like = next(iter(stacks.values()))
         first, second = (
-            stacks[arm] if arm in stacks else self._within(arm, no_rows, self._tracer, like)
+            stacks[arm] if arm in stacks else self._within(arm, trees.map_leaves, empty, like)
             for arm in (0, 1)
         )
-        merged = self._merge_tensors(path, first, second)
+        merged = self.merge(path, first, second)
         return lambda: [StackedItems(merged())]
 
     def _emit(self) -> list[Tensor]:

@@ -7,9 +7,11 @@ from typing import Any
 
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.branches import Branches
+from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.tensors import arithmetic
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.maybe_none import MaybeNone
 from onnxscript_ext.tensors.operands import BOOL, cast
 from onnxscript_ext.tensors.sizes import scalar
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
@@ -21,6 +23,10 @@ Arm = Callable[[], Any]
 
 def truth(value: Any) -> bool | Tensor:
     """A Python bool, or a BOOL scalar if the value is a tensor."""
+    if isinstance(value, TrackedList) and value.has_run:
+        return truth(value.length() > 0)
+    if isinstance(value, MaybeNone):
+        return truth(both(value.is_set, lambda: truth(value.held)))
     if not isinstance(value, Tensor):
         return bool(value)
     return cast(scalar(value, "a condition"), BOOL).of_kind(value.kind)
@@ -66,4 +72,6 @@ def either(left: Any, right: Arm) -> Any:
 
 def negate(value: Any) -> Any:
     """``not value``. As in onnxscript, a tensor is negated element by element."""
+    if isinstance(value, TrackedList | MaybeNone):
+        value = truth(value)
     return arithmetic.unary("not", value) if isinstance(value, Tensor) else not value

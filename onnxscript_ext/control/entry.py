@@ -74,7 +74,7 @@ def run_eagerly(
     try:
         with warning_afterwards(), running(Eager()), FRONTEND.routing(), warning_of_swallowed():
             given = trees.flat((args, kwargs))
-            inner_args, inner_kwargs = trees.refilled((args, kwargs), map(_as_tensor, given))
+            inner_args, inner_kwargs = _as_tensors((args, kwargs))
             result = _as_arrays(function(*inner_args, **inner_kwargs))
     except Refusal as error:
         caller = sys._getframe(2)
@@ -97,7 +97,11 @@ def works_eagerly(function: Callable[P, T]) -> Callable[P, T]:
     return enter
 
 
-def _as_tensor(value: Any) -> Any:
+def _as_tensors(value: Any) -> Any:
+    """The arguments with tensors for arrays. A dataclass stays itself, as it may hold weights."""
+    parts = None if trees.is_record(value) else trees.children(value)
+    if parts is not None:
+        return trees.rebuilt(value, [_as_tensors(part) for _, part in parts])
     value = FRONTEND.unwrap(value)
     return settle_dtype(value) if isinstance(value, np.ndarray | np.generic) else value
 

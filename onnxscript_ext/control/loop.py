@@ -12,7 +12,7 @@ from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.conditions import truth
 from onnxscript_ext.control.loop_node import Body, emit, loop_inputs
 from onnxscript_ext.control.loop_state import LoopState, State, check_unchanged, enters_and_leaves
-from onnxscript_ext.effects.stacking import stack_items
+from onnxscript_ext.effects.runs import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.tensors.eager import engine

@@ -262,18 +262,19 @@ class LoopState:
             enters_and_leaves(label, str(slot.start.type), str(result.type)),
             *(
                 f"`{label}` became {after.name} at {line}"
-                for line in self._where_it_changed(result)
+                for line in self._where_it_changed(result, lambda known: innermost(known).dtype)
             ),
             f"Start from a {after.name} state."
             if loses_fractions
             else f"Cast it back, or start from a {after.name} state.",
         )
 
-    def _where_it_changed(self, result: Tensor) -> list[str]:
+    def _where_it_changed(self, result: Tensor, aspect: Callable[[Type], Any]) -> list[str]:
+        """The line at which a value on the way to the result first had this aspect of its type."""
         type_of = self.tracer.builder.inferencer.type_of
         node = result.ir_value.producer() if isinstance(result, Traced) else None
         while node is not None:
-            alike = (v for v in node.inputs if v and innermost(type_of(v)).dtype == result.element)
+            alike = (v for v in node.inputs if v and aspect(type_of(v)) == aspect(result.type))
             sources = [p for v in alike if (p := v.producer()) and p.op_type != "Constant"]
             if not sources:
                 return [describe(origin_of(node))]
@@ -352,7 +353,8 @@ def check_unchanged(path: trees.Path, before: Any, after: Any) -> None:
         raise Refusal(
             enters_and_leaves(trees.label(path), trees.outline(before), trees.outline(after)),
             "Only tensors and numbers can change in a loop, alone or in tuples, lists, dicts "
-            "and named tuples.",
+            "and dataclasses.",
+            *(["Start it as zeros, with a flag that says whether it is set."] * (before is None)),
         )
 
 

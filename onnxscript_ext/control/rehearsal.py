@@ -20,8 +20,8 @@ from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.dims.algebra import Dim, substitute
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.open_watches import OpenWatches
+from onnxscript_ext.effects.runs import has_run, stack_items
 from onnxscript_ext.effects.snapshots import Snapshot, read_cell
-from onnxscript_ext.effects.stacking import stack_items
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
@@ -110,10 +110,15 @@ def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellT
         tracer = Tracer(plan, sys._getframe(), rehearsal=True)
         try:
             with running(tracer):
-                with Watch(tracer, roots, own).over(repeats=False) as appended:
+                watch = Watch(tracer, roots, own)
+                with watch.over(repeats=False) as appended:
                     # Only the blocks themselves are under a tensor.
                     tracer.state(OpenWatches)[-1] = ()
                     result = trace()
+                    edits = [(e.owner, list(e.after.values())) for e in watch.take_edits()]
+                appended += [
+                    (r, new) for r, new in edits if isinstance(r, TrackedList) and has_run(new)
+                ]
                 stacks = [(rows, stack_items(items, 0)) for rows, items in appended]
         except Restart:
             continue

@@ -13,7 +13,7 @@ from onnxscript_ext.control.loop_node import Body, emit, row_input
 from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan_state import ScanState, fitted
 from onnxscript_ext.control.stand_ins import no_rows
-from onnxscript_ext.effects.stacking import stack_items
+from onnxscript_ext.effects.runs import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.loops import Traversal, scan_attributes

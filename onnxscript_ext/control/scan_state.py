@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ from onnxscript_ext.control.rehearsal import actual_dims
 from onnxscript_ext.dims.algebra import equal
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.graphs.walk import bodies
-from onnxscript_ext.shapes.types import Dims, TensorType
+from onnxscript_ext.shapes.types import Dims, TensorType, as_tensor
 from onnxscript_ext.tensors.operands import NUMERIC, adapt_like, is_float, operand, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_shape
@@ -76,13 +77,24 @@ class ScanState(LoopState):
             if wider is not None and may_grow:
                 return self._expand(slot, wider)
             if wider is not None:
-                raise _changes_shape(slot.path, slot.start, wider)
+                raise self._reshaped(slot, wider)
             return not (may_grow and is_number and self._broadcasts) or self._expand(slot, result)
         if may_grow and _is_smaller(start, end):
             return self._expand(slot, result)
         if len(start) != len(end) or any(map(_differ, start, end)):
-            raise _changes_shape(slot.path, slot.start, result)
+            raise self._reshaped(slot, result)
         return True
+
+    def _reshaped(self, slot: Slot, result: Tensor) -> TypeMismatch:
+        """The error for a step that changes the state's shape, with the line that did."""
+        error = _changes_shape(slot.path, slot.start, result)
+        same_rank = len(slot.start.dims or ()) == len(result.dims or ())
+        aspect = operator.attrgetter("shape" if same_rank else "rank")
+        lines = self._where_it_changed(result, lambda known: aspect(as_tensor(known)))
+        error.advice[:0] = [
+            f"`{trees.label(slot.path)}` became {result.type} at {x}" for x in lines
+        ]
+        return error
 
     def _in_one_arm(self, result: Tensor, start: Dims) -> Tensor | None:
         """If the rank is unknown because only some paths broadcast the state, what they make it."""

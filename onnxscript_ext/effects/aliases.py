@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
+from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames, lines_of
 from onnxscript_ext.tensors.locations import describe
@@ -36,7 +37,7 @@ class Aliases:
         """Record that these containers may be one object, so that a change to one is checked."""
         group: set[int] = set()
         for container in containers:
-            if isinstance(container, list | dict):
+            if isinstance(container, list | dict) or trees.is_record(container):
                 new = _Frozen(container, _items(container), origin, {id(container)})
                 group |= self._frozen.setdefault(id(container), new).group
         for key in group & self._frozen.keys():
@@ -61,7 +62,7 @@ class Aliases:
 
 
 def refusal(container: Any, origin: Frames) -> Refusal:
-    what = "list" if isinstance(container, list) else "dict"
+    what = "list" if isinstance(container, list) else type(container).__name__
     return Refusal(
         f"a {what} is changed, but a tensor decided which variables share it",
         f"That is at {describe(lines_of(origin))}.",
@@ -75,6 +76,5 @@ def identical(a: list[Any], b: list[Any]) -> bool:
 
 
 def _items(container: Any) -> list[Any]:
-    return (
-        list.copy(container) if isinstance(container, list) else [*container, *container.values()]
-    )
+    keys = list(container) if isinstance(container, dict) else []
+    return [*keys, *(part for _, part in trees.held_by(container) or ())]

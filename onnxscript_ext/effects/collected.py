@@ -1,45 +1,46 @@
-"""The lists of a script, which tensor control flow may append to."""
+"""The lists of a script, whose length may come to be known only at run time.
+
+Such a list holds runs of items in tensors, and its methods compute on those.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from onnxscript_ext import trees
 from onnxscript_ext.effects.open_watches import OpenWatches
+from onnxscript_ext.effects.runs import ESCAPED, StackedItems, has_run, rows_of
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.known import check_unrolling, python_length
+from onnxscript_ext.tensors.operands import NUMERIC, operand, unify
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
+from onnxscript_ext.tensors.sizes import Number, integer, length_of
+from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
-
-
-@dataclass(frozen=True, eq=False)
-class StackedItems:
-    """A run of items whose number is known only at run time, as one tensor.
-
-    ``rows`` is None for items that a graph's body appended, which have escaped from it.
-    ``site`` is the loop over a Python range that could be unrolled to get the items themselves.
-    """
-
-    rows: Tensor | None
-    site: Hashable | None = None
-
-
-ESCAPED = (
-    "this list was filled inside a graph's body, so its values have escaped from it",
-    "Return them from the body as outputs.",
-)
+from onnxscript_ext.tensors.views import as_view
 
 
 class TrackedList(list[Any]):
-    """A list that refuses to be read while it holds a `StackedItems`, and notes when it is read."""
+    """A list that may hold `StackedItems`, and that notes when it is read."""
 
     has_run = False
     last_read: Frames | None = None
     when_empty: Tensor | None = None
     """In eager mode, what `stack` gives if no step appended anything."""
+    ragged_origins: frozenset[Hashable] = frozenset()
+    """The `origin` of each list in which a loop gave this one items that may differ in shape."""
+
+    def __init__(self, *items: Any) -> None:
+        super().__init__()
+        tracer = active_engine()
+        self.origin = tracer.site() if isinstance(tracer, Tracer) else None
+        """Where it was made, by which a conversion that starts again knows it."""
+        self.extend(*items or ((),))
 
     def raw(self) -> list[Any]:
         """The items, runs included."""
@@ -48,69 +49,204 @@ class TrackedList(list[Any]):
     def replace(self, items: list[Any]) -> None:
         """Make these the items."""
         list.__setitem__(self, slice(None), items)
-        self.has_run = any(isinstance(item, StackedItems) for item in items)
+        self.has_run = has_run(items)
 
     def add_run(self, run: StackedItems) -> None:
         self.append(run)
         self.has_run = True
 
+    def extend(self, items: Any) -> None:
+        if isinstance(items, TrackedList):
+            items.note_read()
+            self.has_run |= items.has_run
+            self.ragged_origins |= items.ragged_origins
+            self.when_empty = self.when_empty if items.when_empty is None else items.when_empty
+            items = items.raw()
+        list.extend(self, items)
+
+    def copy(self) -> TrackedList:
+        return TrackedList(self)
+
+    def __iadd__(self, items: Any) -> Any:  # type: ignore[misc]
+        self.extend(items)
+        return self
+
     def __add__(self, other: Any) -> Any:
-        return _joined(self, other)
+        return self.copy().__iadd__(other) if isinstance(other, list) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return _joined(other, self)
+        return TrackedList(other).__iadd__(self) if isinstance(other, list) else NotImplemented
 
     def note_read(self) -> None:
         tracer = active_engine()
         if isinstance(tracer, Tracer) and tracer.state(OpenWatches):
             self.last_read = tracer.here()
 
-    def _refuse(self) -> None:
+    def rows(self) -> Any:
+        """The items as tensors, to be read back from there."""
+        self._begin_read()
+        return rows_of(self.raw(), are_read=True)
+
+    def length(self) -> Number:
+        """``len(self)``, which only the run may know."""
+        if not self.has_run:
+            return len(self)
+        return length_of(trees.flat(self.rows())[0])
+
+    def _begin_read(self) -> None:
+        """Note a read. If unrolling a loop would make this a list of Python's, that is done."""
+        self.note_read()
         runs = [item for item in self.raw() if isinstance(item, StackedItems)]
         if any(run.rows is None for run in runs):
             raise Refusal(*ESCAPED)
         tracer = active_engine()
-        if isinstance(tracer, Tracer) and all(run.site for run in runs):
+        if isinstance(tracer, Tracer) and runs and all(run.site for run in runs):
             tracer.unroll(runs[0].site)
-        raise Refusal(
-            "the length of this list is known only at run time, so only `stack` can read it",
-            "Write stack(the_list) and index, reverse or measure that tensor.",
-        )
 
 
-def _joined(left: Any, right: Any) -> Any:
-    if not isinstance(left, list) or not isinstance(right, list):
-        return NotImplemented
-    result = TrackedList()
-    result.replace(list.copy(left) + list.copy(right))
-    for side in (left, right):
-        if isinstance(side, TrackedList):
-            side.note_read()
-            result.when_empty = result.when_empty if side.when_empty is None else side.when_empty
-    return result
+def _part(rows: Any, index: Any) -> Any:
+    return trees.map_leaves(lambda column: column[index], rows)
+
+
+def _like(items: TrackedList, raw: list[Any]) -> TrackedList:
+    made = TrackedList()
+    made.replace(raw)
+    made.when_empty = items.when_empty
+    return made
+
+
+def _is_python_item(items: TrackedList, index: Any) -> bool:
+    """Whether the index reaches an item from its end of the list, with no run in between."""
+    if not isinstance(index, int):
+        return False
+    return not has_run(items.raw()[: index + 1] if index >= 0 else items.raw()[index:])
+
+
+def _get(items: TrackedList, index: Any) -> Any:
+    if isinstance(index, slice):
+        return _like(items, [StackedItems(_part(items.rows(), index))])
+    if _is_python_item(items, index):
+        return list.__getitem__(items, index)
+    held = trees.flat([x.rows if isinstance(x, StackedItems) else x for x in items.raw()])
+    item = _part(items.rows(), integer(index, "the index of a list"))
+    return trees.map_leaves(lambda leaf: as_view(leaf, *held), item)
+
+
+def _set(items: TrackedList, index: Any, value: Any) -> None:
+    if isinstance(index, slice):
+        raise _unsupported("assigning to a slice")
+    if _is_python_item(items, index):
+        list.__setitem__(items, index, value)
+        return
+    rows, position = items.rows(), integer(index, "the index of a list")
+    new = rows_of([StackedItems(_part(rows, slice(0))), value], are_read=True)
+
+    def changed(column: Tensor, row: Tensor) -> Tensor:
+        (column, row), kind = unify([column, row])
+        where = apply("Unsqueeze", operand(position).of_kind(Kind.TENSOR), [0, 1])
+        return apply("ScatterND", column, where, row).of_kind(kind)
+
+    columns = map(changed, trees.flat(rows), trees.flat(new))
+    items.replace([StackedItems(trees.refilled(rows, columns))])
+
+
+def _pop(items: TrackedList, index: Any = -1) -> Any:
+    if _is_python_item(items, index):
+        return list.pop(items, index)
+    rows, position = items.rows(), integer(index, "the index of a list")
+    if isinstance(position, int):
+        before, after = [slice(position)] * (position != 0), [slice(position + 1, None)]
+        kept = before + after * (position != -1)
+    else:
+        position = position + (position < 0) * items.length()
+        kept = [slice(position), slice(position + 1, None)]
+    items.replace([StackedItems(_part(rows, part)) for part in kept])
+    return _part(rows, position)
+
+
+def _insert(items: TrackedList, index: Any, value: Any) -> None:
+    rows, position = items.rows(), integer(index, "the index of a list")
+    before, after = (StackedItems(_part(rows, s)) for s in (slice(position), slice(position, None)))
+    items.replace([before, value, after])
+
+
+def _iterate(items: TrackedList) -> Iterator[Any]:
+    length = python_length(items.length())
+    check_unrolling(length)
+    return map(functools.partial(_part, items.rows()), range(length))
+
+
+def _unsupported(what: str) -> Refusal:
+    return Refusal(
+        f"the length of this list is known only at run time, and {what} needs it at conversion",
+        "Write np.stack(the_list), and compute on that tensor.",
+    )
+
+
+_BACKWARDS = slice(None, None, -1)
+_ON_ROWS: dict[str, Callable[..., Any]] = {
+    "__delitem__": _pop,
+    "__getitem__": _get,
+    "__iter__": _iterate,
+    "__len__": lambda items: python_length(items.length()),
+    "__reversed__": lambda items: _iterate(_get(items, _BACKWARDS)),
+    "__setitem__": _set,
+    "clear": lambda items: items.replace([]),
+    "insert": _insert,
+    "pop": _pop,
+    "reverse": lambda items: items.replace(_get(items, _BACKWARDS).raw()),
+}
+_INDEXED = ("__delitem__", "__getitem__", "__setitem__", "insert", "pop")
+_PYTHON_ONLY = """
+    __contains__ __eq__ __ge__ __gt__ __imul__ __le__ __lt__ __mul__ __ne__ __rmul__
+    count index remove sort
+"""
+
+
+def _needs_rows(items: TrackedList, index: Any) -> bool:
+    """Whether the index is one that only the run gives, however the loops around are unrolled."""
+    tracer = active_engine()
+    bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
+    if not isinstance(tracer, Tracer):
+        return False
+    unknown = [b for b in bounds if isinstance(b, Traced) and tracer.known(b) is None]
+    if not unknown or not items.raw() or tracer.state(RunTimeNumbers).attempts:
+        return False
+    for bound in unknown:
+        if bound.kind is not Kind.TENSOR:
+            unroll_maker_of(tracer, bound.ir_value)
+    return all(isinstance(leaf, NUMERIC) for leaf in trees.flat(items.raw()))
 
 
 def _guarded(name: str) -> Callable[..., Any]:
     method = getattr(list, name)
 
     def read(self: TrackedList, *args: Any, **kwargs: Any) -> Any:
-        if self.has_run:
-            self._refuse()
+        if self.has_run or (name in _INDEXED and args and _needs_rows(self, args[0])):
+            self._begin_read()
+            if name not in _ON_ROWS:
+                raise _unsupported(f"`{name}`")
+            return _ON_ROWS[name](self, *args, **kwargs)
         self.note_read()
-        return method(self, *args, **kwargs)
+        result = method(self, *args, **kwargs)
+        is_new = "mul" in name or (name == "__getitem__" and isinstance(args[0], slice))
+        return _like(self, result) if is_new and type(result) is list else result
 
     return read
 
 
-_READS = """
-    __contains__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __imul__ __iter__ __le__ __len__
-    __lt__ __mul__ __ne__ __reversed__ __rmul__ __setitem__
-    clear copy count index insert pop remove reverse sort
-"""
-for _name in _READS.split():
+for _name in (*_ON_ROWS, *_PYTHON_ONLY.split()):
     setattr(TrackedList, _name, _guarded(_name))
+
+
+def _children(items: TrackedList) -> Iterator[tuple[int, Any]]:
+    if items.has_run:
+        items._begin_read()
+        raise _unsupported("passing it on as a nesting of values")
+    return enumerate(items)
+
 
 # Outside any script, a copy is an ordinary list.
 trees.register(
-    TrackedList, enumerate, lambda _, parts: TrackedList(parts) if active_engine() else parts
+    TrackedList, _children, lambda _, parts: TrackedList(parts) if active_engine() else parts
 )

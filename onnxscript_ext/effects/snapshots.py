@@ -83,10 +83,17 @@ class Snapshot(SavedState):
                 if saved.is_changed():
                     saved.write(saved.items)
             for _, items, before in part.lists:
-                if isinstance(items, TrackedList):
-                    items.replace(before)
-                elif foreign_lists and not identical(items, before):
-                    items[:] = before
+                if foreign_lists or isinstance(items, TrackedList):
+                    _refill(items, before)
+
+    def undo_one(self, owner: Any) -> None:
+        """Put one list, dict or object back."""
+        for saved in self._saved:
+            if saved.owner is owner:
+                saved.write(saved.items)
+        for _, items, before in self.lists:
+            if items is owner:
+                _refill(items, before)
 
     def drop_cached_tensors(self) -> None:
         """Empty each `cached_property` that holds a tensor of a conversion."""
@@ -130,6 +137,13 @@ class Snapshot(SavedState):
             else:
                 self._offered = None
         return self._outside is not None
+
+
+def _refill(items: list[Any], before: list[Any]) -> None:
+    if isinstance(items, TrackedList):
+        items.replace(before)
+    elif not identical(items, before):
+        items[:] = before
 
 
 def holds_traced(values: list[Any]) -> bool:

@@ -1,28 +1,71 @@
-"""Stacking a script's list, which may hold runs of items that a loop appended."""
+"""Stacking or joining a script's list, which may hold runs of items that a loop appended."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from onnxscript_ext.effects.collected import ESCAPED, StackedItems, TrackedList
-from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.operands import stacked
-from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.runs import Joined, StackedItems, stack_items
+from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.operands import operand, stacked
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.stacking import move_axis
+from onnxscript_ext.tensors.tensor import Kind, Tensor
+from onnxscript_ext.tensors.tracer import Restart, Tracer
 
 
 def stack_list(values: Any, axis: int) -> Tensor:
     """The items of any iterable along a new axis, with the kind that they have in common."""
+    return stack_items(_items(values), axis)
+
+
+def join_list(values: TrackedList, axis: int) -> Tensor:
+    """The items joined along one of their axes, in which they may differ.
+
+    A loop stacks what it appends. If that may be ragged, the conversion starts again, and then
+    the loop joins it.
+    """
+    tracer = active_engine()
+    if isinstance(tracer, Tracer) and not tracer.is_rehearsal:
+        joined = tracer.plan.joined
+        if fresh := values.ragged_origins - joined.keys():
+            joined.update(dict.fromkeys(fresh, axis))
+            raise Restart
+        if any(joined[origin] != axis for origin in values.ragged_origins):
+            raise Refusal("items that may differ in shape are joined along two different axes")
+    pieces = [_piece(item, axis) for item in _items(values)]
+    return move_axis(stacked(pieces, 0, range(len(pieces))), 0, axis)
+
+
+def as_joined(items: list[Any], axis: int) -> list[Any]:
+    """Items that are to be joined along this axis, as runs that keep no bounds between them."""
+    return [StackedItems(Joined(_piece(item, axis))) for item in items]
+
+
+def _items(values: Any) -> list[Any]:
     if not isinstance(values, TrackedList):
-        return stack_items(list(values), axis)
+        return list(values)
     values.note_read()
     if not values.raw() and values.when_empty is not None:
-        return stack_items([StackedItems(values.when_empty)], axis)
-    return stack_items(values.raw(), axis)
+        return [StackedItems(values.when_empty)]
+    return values.raw()
 
 
-def stack_items(items: list[Any], axis: int) -> Tensor:
-    """Stack items, and runs of them, along a new axis."""
-    runs = {at: item.rows for at, item in enumerate(items) if isinstance(item, StackedItems)}
-    if any(rows is None for rows in runs.values()):
-        raise Refusal(*ESCAPED)
-    return stacked([runs.get(at, item) for at, item in enumerate(items)], axis, runs)
+def _piece(item: Any, axis: int) -> Tensor:
+    """An item, or a run of them joined, with the axis of the join first."""
+    is_run = isinstance(item, StackedItems)
+    if is_run and isinstance(item.rows, Joined):
+        return operand(item.rows.tensor)
+    tensor = stack_items([item], 0) if is_run else operand(item)
+    if tensor.dims is None:
+        raise Refusal("joining a list that a loop filled needs the rank of its items")
+    rank = len(tensor.dims) - is_run
+    if not -rank <= axis < rank:
+        raise TypeMismatch(f"items of rank {rank} cannot be joined along the axis {axis}")
+    if not is_run:
+        return move_axis(tensor, axis % rank, 0)
+    rows = move_axis(tensor, axis % rank + 1, 1)
+    shape = [math.prod(rows.shape[:2]), *rows.shape[2:]]
+    return apply("Reshape", rows.of_kind(Kind.TENSOR), shape, allowzero=1).of_kind(rows.kind)

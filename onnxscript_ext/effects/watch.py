@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.effects.aliases import Aliases
-from onnxscript_ext.effects.collected import StackedItems, TrackedList
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.edits import Edit, check_not_passed_on, contents_of, is_editable
 from onnxscript_ext.effects.open_watches import OpenWatches
+from onnxscript_ext.effects.runs import StackedItems
 from onnxscript_ext.effects.snapshots import Outside, Snapshot
+from onnxscript_ext.effects.stacking import as_joined
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.graphs.source_lines import lines_of
 from onnxscript_ext.tensors.locations import describe
@@ -25,27 +28,33 @@ Appended = list[tuple[TrackedList, list[Any]]]
 
 
 class Watch(Snapshot):
-    """Hands over what a block appended to lists, refuses any other change, and undoes both."""
+    """Hands over what a block did to the script's containers, refuses other changes, undoes all."""
 
     def __init__(self, tracer: Tracer, roots: Iterable[Any], own: Iterable[CellType] = ()) -> None:
         super().__init__(roots, own)
         self._tracer = tracer
+        self.escapes = False
+        self._reads: dict[int, Any] | None = None
 
     @contextlib.contextmanager
     def over(self, *, repeats: bool, escapes: bool = False) -> Iterator[Appended]:
         """Watch one trace. What it appended is in the list that this gives, once it has ended.
 
-        If the block ``repeats``, it may not read a list that it fills. If what it appends
-        ``escapes`` anyway, lists that no script made are left to it, as for a log.
+        Other changes are refused, unless `take_edits` has taken them. If the block ``repeats``,
+        to read a list that it fills is such a change. If what it appends ``escapes`` anyway,
+        lists that no script made are left to it, as for a log.
         """
         appended: Appended = []
         reads = {id(items): getattr(items, "last_read", None) for _, items, _ in self.lists}
+        self._reads, self.escapes = reads if repeats and not escapes else None, escapes
         parts: list[Snapshot] = []
         self._tracer.state(OpenWatches).append(self)
         try:
             yield appended
             parts = self.parts()
-            appended += _appended(parts, reads if repeats and not escapes else None, escapes)
+            for items, added in _appended(parts, self._reads, escapes):
+                axis = None if escapes else self._tracer.plan.joined.get(items.origin)
+                appended.append((items, added if axis is None else as_joined(added, axis)))
         except Exception as error:
             if not isinstance(error, Error | NameError) and not was_traced_anyway(error):
                 error.add_note(_TRACED_ANYWAY)
@@ -53,6 +62,34 @@ class Watch(Snapshot):
         finally:
             self._tracer.state(OpenWatches).pop()
             self.undo(foreign_lists=not escapes, parts=parts)
+
+    def take_edits(self, whole_lists: Iterable[Any] = ()) -> list[Edit]:
+        """At the end of a trace, undo and return its changes to the script's own containers.
+
+        Mere appends are left to `over`, but for those to ``whole_lists``.
+        """
+        whole, edits, taken = set(map(id, whole_lists)), [], []
+        names: dict[int, str] = {}
+        for name, owner, added in self.own_changes():
+            if self.escapes or not is_editable(self._tracer, owner):
+                continue
+            is_read = (
+                self._reads is not None
+                and isinstance(owner, TrackedList)
+                and (owner.last_read is not self._reads[id(owner)])
+            )
+            names[id(owner)] = name.split("`")[1] if "`" in name else "a container"
+            if isinstance(owner, list) and added and not is_read and id(owner) not in whole:
+                taken += added
+            elif "global variable" not in name:
+                after = contents_of(owner)
+                self.undo_one(owner)
+                edits.append(Edit(names[id(owner)], owner, contents_of(owner), after))
+                taken += [
+                    item for key, item in after.items() if item is not edits[-1].before.get(key)
+                ]
+        check_not_passed_on(names, taken)
+        return edits
 
 
 def _appended(parts: list[Snapshot], reads: dict[int, Any] | None, escapes: bool) -> Appended:
@@ -93,7 +130,9 @@ def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
     what = "list" if isinstance(value, list) else type(value).__name__
     tracer.state(Aliases).check_change(value, lambda: Snapshot(tracer.variables()))
     is_shared = isinstance(value, type | ModuleType)
-    if not appends and any(is_shared or value in watch for watch in tracer.state(OpenWatches)):
+    watches = [watch for watch in tracer.state(OpenWatches) if is_shared or value in watch]
+    escapes = any(isinstance(watch, Watch) and watch.escapes for watch in watches)
+    if not appends and watches and (escapes or not is_editable(tracer, value)):
         raise Refusal(f"this {what} from outside is changed under tensor control flow", _ADVICE)
     if isinstance(value, np.ndarray) and tracer.builder.weights.overlaps(value):
         raise Refusal("this array is changed after the model has used it", "Change a copy.")

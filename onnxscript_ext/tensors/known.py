@@ -18,7 +18,7 @@ MAX_UNROLL = 100_000
 """Steps of one loop that Python itself runs at conversion."""
 
 _REWRITTEN_ONLY = (
-    "A comprehension's `if`, `match`, a generator, a library and a function without source "
+    "`match`, a generator function, a library and a function without source "
     "cannot branch or loop on a tensor. Use an `if` or `for` statement, `cond` or `scan`."
 )
 _MAKE_IT_KNOWN = "Use an operator that takes it as a tensor, or make it known at conversion."
@@ -89,7 +89,7 @@ def number_if_known(tensor: Tensor) -> Any:
 
 def check_not_optional(value: Any) -> None:
     """Refuse an optional, when Python is about to test what kind of thing the value is."""
-    if isinstance(value, Traced) and isinstance(value.type, OptionalType):
+    if isinstance(value, Traced) and (value.may_be_none or isinstance(value.type, OptionalType)):
         raise Refusal("only the run shows whether this optional is None", "Test it with `is None`.")
 
 

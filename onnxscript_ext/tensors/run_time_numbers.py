@@ -25,6 +25,8 @@ class RunTimeNumbers:
         """Counts what works on Python's numbers, but may not on those of a Loop."""
         self.maybe_whole = 0
         """Counts the floats beside integers that could be whole constants in an unrolled loop."""
+        self.attempts = 0
+        """How many of the loops that are being traced could be unrolled instead."""
         self.divided: dict[ir.Value, str] = {}
         """The results of a `/` or `%` between numbers, which on tensors could be another."""
 

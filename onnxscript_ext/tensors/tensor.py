@@ -178,6 +178,7 @@ class Traced(Tensor):
     """A value of the model that is being built."""
 
     __slots__ = ("_type", "ir_value", "scope")
+    may_be_none = False
 
     def __init__(self, value: ir.Value, known: Type, scope: Scope, kind: Kind = Kind.TENSOR):
         self.ir_value = value
@@ -192,6 +193,10 @@ class Traced(Tensor):
 
     def of_kind(self, kind: Kind) -> Tensor:
         return self if kind is self.kind else Traced(self.ir_value, self._type, self.scope, kind)
+
+    def for_use(self) -> Tensor:
+        """What a node reads. Only for a value that may be None is that another."""
+        return self
 
 
 class Concrete(Tensor):

@@ -60,6 +60,8 @@ class Plan:
     """Whether calls of scripts name them as they are, without a variant for each use."""
     unrolled: set[Hashable] = field(default_factory=set)
     """Loops over Python ranges that must be unrolled."""
+    joined: dict[Hashable, int] = field(default_factory=dict)
+    """Where lists are made whose items loops must join and not stack, each with the axis."""
     large_arrays: LargeArrays = field(default_factory=LargeArrays)
 
 
@@ -102,7 +104,7 @@ class Tracer(Engine):
         self.functions = LocalFunctions(self.builder)
         self.weight_names = WeightNames()
         self._entry = entry
-        self._rehearsal = rehearsal
+        self.is_rehearsal = rehearsal
 
     def version_for(self, domain: str, version: int | None) -> int:
         used = self.builder.opsets.setdefault(domain, version or self.plan.opset)
@@ -186,6 +188,8 @@ class Tracer(Engine):
         if isinstance(tensor, Concrete):
             return self._store(tensor)
         assert isinstance(tensor, Traced)
+        if tensor.may_be_none:
+            return self.value_of(tensor.for_use())
         scope = tensor.scope
         if scope is self.builder.scope or scope in self.builder.scope.outwards():
             return tensor.ir_value
@@ -199,7 +203,7 @@ class Tracer(Engine):
 
     def unroll(self, site: Hashable) -> None:
         """Start again with this loop unrolled."""
-        if not self._rehearsal and site not in self.plan.unrolled:
+        if not self.is_rehearsal and site not in self.plan.unrolled:
             self.plan.unrolled.add(site)
             raise Restart
 
@@ -221,7 +225,7 @@ class Tracer(Engine):
             tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1 and tensor.value.size
         )
         is_literal = tensor.source is not None and not isinstance(tensor.source, np.ndarray)
-        return self._rehearsal and tensor.kind is Kind.TENSOR and not (is_shape or is_literal)
+        return self.is_rehearsal and tensor.kind is Kind.TENSOR and not (is_shape or is_literal)
 
     def _store(self, tensor: Concrete) -> ir.Value:
         source, array = tensor.source, tensor.value

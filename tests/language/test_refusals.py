@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import types
 from typing import Optional
 
 import numpy as np
@@ -149,7 +148,7 @@ def test_a_generator_branches_on_a_tensor():
     def fn(x: FLOAT):
         return next(magnitudes(x))
 
-    with refused("a generator, .* cannot branch"):
+    with refused("a generator function, .* cannot branch"):
         fn.to_model_proto()
 
 
@@ -257,20 +256,6 @@ def test_a_shape_mismatch_is_also_a_shape_error():
         fn.to_model_proto()
 
 
-def stores_an_item(X, c, n):
-    state = {"h": X}
-    for _ in range(n):
-        state["h"] = state["h"] + 1  # <- here
-    return state["h"]
-
-
-def stores_an_attribute(X, c, n):
-    state = types.SimpleNamespace(h=X)
-    if c:
-        state.h = X + 1  # <- here
-    return state.h
-
-
 def changes_through_a_helper(X, c, n):
     counts = collections.Counter()
     for _ in range(n):  # <- here
@@ -290,13 +275,6 @@ def assigns_a_nonlocal(X, c, n):
     return X * count
 
 
-def pops_a_list(X, c, n):
-    items = [X, X + 1]
-    if c:
-        items.pop()  # <- here
-    return items[-1]
-
-
 def draws_in_a_loop(X, c, n):
     rng = np.random.default_rng(0)
     for _ in range(n):  # <- here
@@ -309,27 +287,6 @@ def advances_an_iterator(X, c, n):
     for _ in range(n):
         X = X * next(scales)  # <- here
     return X
-
-
-def measures_a_filled_list(X, c, n):
-    ys = []
-    for _ in range(n):
-        ys.append(X)
-    return X * len(ys)  # <- here
-
-
-def reverses_a_filled_list(X, c, n):
-    ys = []
-    for i in range(n):
-        ys.append(X * i)
-    return stack(ys[::-1])  # <- here
-
-
-def reads_the_list_it_fills(X, c, n):
-    ys = [X]
-    for _ in range(n):
-        ys.append(ys[-1] + 1)  # <- here
-    return stack(ys)
 
 
 def changes_a_tensor(X, c, n):
@@ -347,12 +304,6 @@ def cuts_a_quotient(X, c, n):
 
 def mixes_dtypes(X, c, n):
     return X + n.astype(np.float64)  # <- here
-
-
-def indexes_a_list(X, c, n):
-    for i in range(n):
-        X = X * [2, 3][i]  # <- here
-    return X
 
 
 def looks_up_an_index(X, c, n):
@@ -469,21 +420,14 @@ def never_ends(X, c, n):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (stores_an_item, "dict from outside is changed"),
-        (stores_an_attribute, "from outside is changed"),
-        (changes_through_a_helper, "`counts` is changed"),
+        (changes_through_a_helper, "`counts` gains or loses a key"),
         (assigns_a_nonlocal, "`count` is changed"),
-        (pops_a_list, "list from outside is changed"),
         (draws_in_a_loop, "random generator"),
         (advances_an_iterator, "iterator from outside is changed"),
-        (measures_a_filled_list, "only `stack` can read it"),
-        (reverses_a_filled_list, "only `stack` can read it"),
-        (reads_the_list_it_fills, "`ys` is read in the loop"),
         (changes_a_tensor, "cannot be changed in place"),
         (cuts_a_fraction, "0.5 would be changed"),
         (cuts_a_quotient, "would be cut to INT64"),
         (mixes_dtypes, r"FLOAT\[3\] and DOUBLE"),
-        (indexes_a_list, "a Python index"),
         (looks_up_an_index, "a key"),
         (pairs_index_tensors, "two index tensors"),
         (moves_index_axes, "two steps"),

@@ -48,9 +48,17 @@ _PYTHON_TYPES: dict[Any, Any] = {BOOL: False, INT64: 0}
 def _len(value: Any) -> Any:
     if isinstance(value, iterables.RunTimeIterable):
         return iterables.clamped_length(value)
+    if isinstance(value, TrackedList):
+        return value.length()
     if isinstance(value, RunTimeShape):
         return length_of(value.sizes)
     return length_of(value) if isinstance(value, Tensor) else len(value)
+
+
+def _rows_if_run(items: Any) -> Any:
+    """A list whose length only the run gives as a tensor, if its items are no tuples."""
+    rows = items.rows() if isinstance(items, TrackedList) and items.has_run else None
+    return rows if isinstance(rows, Tensor) else items
 
 
 def _on_scalar(
@@ -90,6 +98,7 @@ def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Ca
     """``min`` or ``max``, which keep the first of equals, and the first if either is NaN."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        args = (_rows_if_run(args[0]),) if len(args) == 1 else args
         if (
             len(args) == 1
             and not kwargs
@@ -134,6 +143,7 @@ def _short_circuit(python: Callable[..., Any], join: Callable[..., Any]) -> Call
     """``any`` or ``all``. With a tensor among the items, all of them are computed."""
 
     def call(items: Any) -> Any:
+        items = _rows_if_run(items)
         if isinstance(items, Tensor) and items.dims is not None and len(items.dims) == 1:
             hits = cast(items, BOOL) if python is any else ~cast(items, BOOL)
             count = as_number(apply("ReduceSum", cast(hits, INT64), keepdims=0))
@@ -234,7 +244,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.int: _on_scalar(int, lambda x: cast(x, INT64)),
     builtins.isinstance: _isinstance,
     builtins.len: _len,
-    builtins.list: TrackedList,
+    builtins.list: iterables.as_list,
     builtins.map: _calling(map),
     builtins.max: _extreme(max, operator.gt),
     builtins.min: _extreme(min, operator.lt),

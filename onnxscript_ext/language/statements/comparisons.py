@@ -7,10 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from onnxscript_ext import trees
 from onnxscript_ext.control.conditions import choose, either, negate, truth
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.statements import lookups
 from onnxscript_ext.shapes.types import OptionalType
-from onnxscript_ext.tensors.operands import BOOL
+from onnxscript_ext.tensors.maybe_none import MaybeNone
+from onnxscript_ext.tensors.operands import BOOL, INT64, NUMERIC, cast, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import as_number
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, DType, Tensor
@@ -33,6 +37,8 @@ def identical(a: Any, b: Any) -> Any:
     """``a is b``. A truth value that is known only at run time is True or False all the same."""
     if a is None or b is None:
         other = b if a is None else a
+        if isinstance(other, MaybeNone):
+            return as_number(~other.is_set)
         if isinstance(other, Tensor) and isinstance(other.type, OptionalType):
             return as_number(~apply("OptionalHasElement", other))
         return a is b
@@ -46,6 +52,8 @@ def identical(a: Any, b: Any) -> Any:
 
 def contains(item: Any, items: Any) -> Any:
     """``item in items``, where a scalar tensor may be on either side."""
+    if isinstance(items, TrackedList) and items.has_run:
+        return _among_rows(item, items.rows())
     if isinstance(items, lookups.HASHED) and not isinstance(item, Tensor):
         if lookups.key_in(items, item) in items:
             return True
@@ -58,6 +66,20 @@ def contains(item: Any, items: Any) -> Any:
     for other in items:
         found = either(found, functools.partial(_matches, item, other))
     return found
+
+
+def _among_rows(item: Any, rows: Any) -> Any:
+    columns, parts = trees.flat(rows), trees.flat(item)
+    are_scalars = all(len(column.dims or ()) == 1 for column in columns) and all(
+        isinstance(part, NUMERIC) and operand(part).dims == () for part in parts
+    )
+    if not are_scalars or [*dict(trees.leaves(rows))] != [*dict(trees.leaves(item))]:
+        raise Refusal(
+            "`in` finds only numbers, or tuples of them, in a list whose length the run gives",
+            "Compare with np.stack(the_list), and reduce the result.",
+        )
+    hits = functools.reduce(operator.and_, map(operator.eq, columns, parts))
+    return as_number(apply("ReduceSum", cast(hits, INT64), keepdims=0)) > 0
 
 
 def _matches(item: Any, other: Any) -> Any:

@@ -13,17 +13,21 @@ import numpy as np
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.control import conditions
-from onnxscript_ext.control.api import stack
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.interop.onnxscript import operator_of
-from onnxscript_ext.language.statements import comparisons, handlers, helpers, lookups
+from onnxscript_ext.language.statements import (
+    comparisons,
+    comprehensions,
+    handlers,
+    helpers,
+    lookups,
+)
 from onnxscript_ext.language.statements.if_statement import run_if
 from onnxscript_ext.language.statements.loop_statements import (
-    run_comprehension,
     run_for,
     run_helpers_for,
     run_helpers_while,
@@ -60,21 +64,6 @@ def owner_of(owner: Any, name: str) -> Any:
     """What to read the attribute from, so that a property of the user's runs converted."""
     getter = helpers.property_getter(owner, name)
     return owner if getter is None else SimpleNamespace(**{name: getter(owner)})
-
-
-def consumer(function: Any) -> Any:
-    """What to call with the two halves of a generator expression, and any other arguments.
-
-    A function that reads all the items at once gets a list, which a loop of the model can fill.
-    """
-    readers = (TrackedList, stack, *map(callee, (sum, np.stack, np.sum)))
-
-    def call(iterable: Any, generate: Any, /, *args: Any, **kwargs: Any) -> Any:
-        reads_all = any(function is reader for reader in readers)
-        items = run_comprehension(iterable, generate) if reads_all else generate(iterable)
-        return function(items, *args, **kwargs)
-
-    return call
 
 
 def runs(function: Any) -> bool:
@@ -164,8 +153,8 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "chain": comparisons.chain,
         "changed": updates.changed,
         "choose": conditions.choose,
-        "comprehension": run_comprehension,
-        "consumer": consumer,
+        "comprehension": comprehensions.run_comprehension,
+        "consumer": comprehensions.consumer,
         "fatal": functools.partial(handlers.fatal, in_helper),
         "for": run_helpers_for if in_helper else run_for,
         "global": (lambda: None) if in_helper else _refuse_global,
@@ -174,6 +163,7 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "in": comparisons.contains,
         "indexed": lookups.indexed,
         "is": comparisons.identical,
+        "kept": comprehensions.kept,
         "list": TrackedList,
         "matched": matched,
         "method": functools.partial(method, updates),

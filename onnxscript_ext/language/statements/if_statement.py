@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onnxscript_ext.control import rehearsal
-from onnxscript_ext.control.branches import Branches, Later
+from onnxscript_ext.control.branches import RETURNED, Branches, Later
 from onnxscript_ext.control.conditions import Arm, decided
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.watch import Watch
@@ -102,7 +102,9 @@ def _merge(
             f"`{name}` is set in only one branch of a tensor condition",
             "Set it before the `if`, or in both branches.",
         )
-    path = ("the returned value" if name == RESULT else name,)
+    path = RETURNED if name == RESULT else (name,)
+    if returned[0] != returned[1] and any(value is None for value in values):
+        values[returned.index(True)] = Missing.UNSET
     try:
         return branches.merge(path, *values)
     except Refusal:

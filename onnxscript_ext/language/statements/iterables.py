@@ -10,11 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext import trees
+from onnxscript_ext.effects.aliases import identical
+from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.runs import StackedItems
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.known import python_length
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.sizes import Number, integer, larger, length_of, smaller
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
@@ -28,6 +33,8 @@ class Column:
     step: Number
     size: Number = None
     """The tensor's length."""
+    source: tuple[TrackedList, list[Any]] | None = None
+    """The list that the tensor was made from, with what it held then."""
 
     def position(self, index: Number) -> Number:
         offset = index if _is(self.step, 1) else index * self.step
@@ -81,8 +88,19 @@ class RunTimeIterable:
 
     def reversed(self) -> RunTimeIterable:
         last = self.length - 1
-        columns = (Column(c.tensor, c.position(last), -c.step, c.size) for c in self.columns)
+        columns = (
+            dataclasses.replace(c, first=c.position(last), step=-c.step) for c in self.columns
+        )
         return RunTimeIterable(self.length, tuple(columns), self.build)
+
+    def check_unchanged(self) -> None:
+        """Refuse a change to a list whose items these are, which Python's loop would see."""
+        for items, held in filter(None, (column.source for column in self.columns)):
+            if not identical(items.raw(), held):
+                raise Refusal(
+                    "a list is changed by the loop that goes over it",
+                    "Loop over a copy, or over range(len(the_list)), or use `while`.",
+                )
 
     def __len__(self) -> int:
         return python_length(self.length)
@@ -116,6 +134,8 @@ class RunTimeIterator:
 
 def is_run_time(iterable: Any) -> bool:
     """Whether a loop over this is a loop of the model."""
+    if isinstance(iterable, TrackedList):
+        return iterable.has_run
     return isinstance(_whole(iterable), Tensor | RunTimeIterable) and not is_counting(iterable)
 
 
@@ -158,7 +178,12 @@ def is_for_python(iterable: Any) -> bool:
 def known_length(iterable: Any) -> int | None:
     """The number of steps of a loop over tensors, if Python could count them now."""
     whole = _whole(iterable)
-    length = whole.length if isinstance(whole, RunTimeIterable) else length_of(whole)
+    if isinstance(whole, range):
+        return len(whole)
+    if isinstance(whole, TrackedList):
+        length = whole.length()
+    else:
+        length = whole.length if isinstance(whole, RunTimeIterable) else length_of(whole)
     known = engine().known(length) if isinstance(length, Tensor) else length
     return None if known is None else max(int(known), 0)
 
@@ -172,7 +197,29 @@ def as_walk(iterable: Any) -> RunTimeIterable | None:
         tensor = operand(iterable)
         length = length_of(tensor)
         return RunTimeIterable(length, (Column(tensor, 0, 1, length),))
+    if isinstance(iterable, TrackedList) and iterable.has_run:
+        rows, source = iterable.rows(), (iterable, iterable.raw())
+        length = length_of(trees.flat(rows)[0])
+        columns = tuple(Column(tensor, 0, 1, length, source) for tensor in trees.flat(rows))
+        return RunTimeIterable(length, columns, functools.partial(trees.refilled, rows))
     return iterable if isinstance(iterable, RunTimeIterable) else None
+
+
+def as_list(*iterables: Any) -> TrackedList:
+    """``list``."""
+    whole = _whole(iterables[0]) if len(iterables) == 1 else None
+    has_rows = isinstance(whole, RunTimeIterable) or (isinstance(whole, Tensor) and whole.dims)
+    is_walked = (
+        has_rows and not engine().state(RunTimeNumbers).attempts and known_length(whole) is None
+    )
+    walk = as_walk(iterables[0]) if is_walked else None
+    if walk is None:
+        return TrackedList(*iterables)
+    length = clamped_length(walk)
+    columns = (c.scanned(length)[::-1] if c.backwards else c.scanned(length) for c in walk.columns)
+    items = TrackedList()
+    items.add_run(StackedItems(walk.build(columns)))
+    return items
 
 
 def walk_range(*args: Any) -> RunTimeIterable | range:
@@ -191,7 +238,8 @@ def walk_zip(*iterables: Any, strict: bool = False) -> Any:
     """``zip``."""
     iterators = [id(iterable) for iterable in iterables if isinstance(iterable, RunTimeIterator)]
     can_walk = all(
-        isinstance(_whole(i), Tensor | RunTimeIterable | range | np.ndarray) for i in iterables
+        is_run_time(i) or isinstance(_whole(i), RunTimeIterable | range | np.ndarray)
+        for i in iterables
     )
     is_python = bool(iterables) and not strict and all(map(is_counting, iterables))
     should_walk = is_python or (can_walk and any(map(is_run_time, iterables)))
@@ -228,7 +276,9 @@ def walk_reversed(iterable: Any) -> Any:
     """``reversed``."""
     if isinstance(iterable, range):
         return RunTimeIterator(iterable[::-1])
-    walk = as_walk(iterable) if isinstance(iterable, Tensor | RunTimeIterable) else None
+    walk = (
+        as_walk(iterable) if isinstance(iterable, Tensor | RunTimeIterable | TrackedList) else None
+    )
     return reversed(iterable) if walk is None else RunTimeIterator(walk.reversed())
 
 

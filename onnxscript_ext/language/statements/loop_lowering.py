@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscript_ext import trees
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.loop_node import Body, count_input, emit, loop_inputs, row_input
 from onnxscript_ext.control.loop_state import LoopState, State
 from onnxscript_ext.control.stand_ins import no_rows
-from onnxscript_ext.effects.collected import StackedItems
-from onnxscript_ext.effects.stacking import stack_items
+from onnxscript_ext.effects.runs import StackedItems, as_row, rows_of
 from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.language.statements.iterables import Column, RunTimeIterable
@@ -26,6 +26,7 @@ from onnxscript_ext.shapes.types import SequenceType, TensorType
 from onnxscript_ext.tensors.operands import INT64, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
+from onnxscript_ext.tensors.sizes import compute_size
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import ANY_ROW, as_view
@@ -76,20 +77,31 @@ class Loop:
             if not useful or (is_counted and inexact) or may_change_dtype:
                 raise BetterUnrolled
 
-        for _, items in appended:
+        nestings = []
+        for owner, items in appended:
+            is_one = _is_one_row(items)
             with self.tracer.builder.inside(scope):
-                rows = operand(items[0]) if _is_one_row(items) else stack_items(items, 0)
-            if _is_one_row(items):
-                body.stacked.append(rows)
-            else:
-                body.extra.append(self._collector(scope, rows))
+                nestings.append(as_row(items[0]) if is_one else rows_of(items))
+            for rows in trees.flat(nestings[-1]):
+                if is_one:
+                    body.stacked.append(rows)
+                else:
+                    body.extra.append(self._collector(scope, rows))
+                if not all(map(self._is_fixed, (rows.dims or ())[not is_one :])):
+                    owner.ragged_origins |= {owner.origin}
         finals, stacks = self._run(carried, scope, body)
         count = len(carried.slots)
-        self._append(appended, stacks, finals[count:], body)
+        self._append(appended, nestings, stacks, finals[count:])
         if self.site is not None:
             made = (final.ir_value for final in finals if isinstance(final, Traced))
             numbers.range_loops.update(dict.fromkeys(made, self.site))
         return carried.rebuilt(finals[:count])
+
+    def _is_fixed(self, size: Any) -> bool:
+        """Whether a size in the body is the same at every step, as one from outside it is."""
+        builder = self.tracer.builder
+        with builder.inside(builder.new_scope()):  # Its nodes are thrown away.
+            return compute_size(self.tracer, size) is not None
 
     def _trial(self, carried: LoopState, state: State) -> tuple[State, tuple[Body, Appended]]:
         body, item = Body(), None
@@ -153,16 +165,16 @@ class Loop:
         return result
 
     def _append(
-        self, appended: Appended, stacks: list[Tensor], collected: list[Tensor], body: Body
+        self, appended: Appended, nestings: list[Any], stacks: list[Tensor], collected: list[Tensor]
     ) -> None:
-        one_each, several = iter(stacks), zip(collected, body.extra, strict=True)
-        for rows, items in appended:
-            if _is_one_row(items):
-                run = next(one_each)
-            else:
-                sequence, (_, inner, _) = next(several)
-                run = apply("ConcatFromSequence", sequence, axis=0).of_kind(inner.kind)
-            rows.add_run(StackedItems(run, self.site))
+        one_each, sequences = iter(stacks), iter(collected)
+
+        def joined(rows: Tensor) -> Tensor:
+            return apply("ConcatFromSequence", next(sequences), axis=0).of_kind(rows.kind)
+
+        for (owner, items), nesting in zip(appended, nestings, strict=True):
+            columns = one_each if _is_one_row(items) else map(joined, trees.flat(nesting))
+            owner.add_run(StackedItems(trees.refilled(nesting, columns), self.site))
 
 
 def _is_one_row(items: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""The `for` and `while` statements, and list comprehensions.
+"""The `for` and `while` statements.
 
 A loop over Python values is Python's to run, and a loop over tensors is the model's. In between,
 `range(1000)` and `while True` are tried as one Loop, and unrolled if that cannot be.
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,12 @@ from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects import aliases, swallowed
 from onnxscript_ext.effects.aliases import Aliases
-from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.effects.watch import Watch, check_change
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
+from onnxscript_ext.language.statements.carried import CarriedItems, CarriedNones, MoreState
 from onnxscript_ext.language.statements.if_statement import trace_if
 from onnxscript_ext.language.statements.iterables import (
     RunTimeIterable,
@@ -55,8 +55,6 @@ from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.views import as_view
-
-Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:
@@ -121,6 +119,9 @@ def run_while(test: Block, body: Block, summary: Any) -> None:
 
 def run_helpers_for(iterable: Any, body: Block, summary: Any) -> None:
     """`run_for` in an undecorated helper."""
+    if is_counting(iterable) and known_length(iterable) == 0 and has_empty_list((body,)):
+        run_for(iterable, body, summary)  # For the shape of an empty stack.
+        return
     if is_run_time(iterable):
         steps = known_length(iterable)
         # With no step to show them, eager mode must learn the types that a model would give.
@@ -145,28 +146,17 @@ def run_helpers_while(test: Block, body: Block, summary: Any) -> None:
         statement.trace(None, condition)
     elif on_tensor and not isinstance(engine(), Tracer):
         statement.learn_empty_stacks(None)
+    elif on_tensor and has_empty_list((body,)):
+        statement.attempt(None, 0, on_tensor=True)  # For the shape of an empty stack.
 
 
-def run_comprehension(iterable: Any, compute: Comprehension) -> TrackedList:
-    """``[... for item in iterable]``, which is a loop of the model only if it must be."""
-    walk = as_walk(iterable) if is_run_time(iterable) else None
-    if walk is None or (isinstance(walk.length, int) and walk.length > 0):
-        return TrackedList(compute(iterable if walk is None else walk))
-    rows = TrackedList()
-    statement = _Statement(_appender(rows, compute), None, VariableRoles())
+def run_appending(walk: RunTimeIterable, append: Block) -> None:
+    """Trace a loop that only appends to a list. In eager mode, learn the shape of an empty one."""
+    statement = _Statement(append, None, VariableRoles())
     if isinstance(engine(), Tracer):
         statement.trace(walk, True)
     else:
         statement.learn_empty_stacks(walk)
-    return rows
-
-
-def _appender(rows: TrackedList, compute: Comprehension) -> Block:
-    def append(item: Any) -> None:
-        rows.extend(compute([item]))
-
-    append.__module__ = compute.__module__  # So that a watch looks into it, as into the user's.
-    return append
 
 
 class _Statement:
@@ -213,7 +203,8 @@ class _Statement:
             return False
         before = self._variables.read()
         rewind = Snapshot(self._blocks, self._variables.cells.values()).rewind
-        noted = len(swallowed.noted())
+        noted, numbers = len(swallowed.noted()), tracer.state(RunTimeNumbers)
+        numbers.attempts += not on_tensor
         try:
             self.trace(walk, walk is not None or steps > 0, site, on_tensor=on_tensor)
         except Exception as error:
@@ -223,6 +214,8 @@ class _Statement:
             del swallowed.noted()[noted:]
             rewind()  # A first step may have run on its own.
             return False
+        finally:
+            numbers.attempts -= not on_tensor
         return True
 
     def trace(
@@ -269,17 +262,63 @@ class _Statement:
         can_peel: bool,
         on_tensor: bool,
     ) -> None:
+        """Trace the loop, again each time that a trial shows more for it to carry."""
+        before = self._variables.read()
+        items, nones = CarriedItems(tracer, self.roles.assigned), CarriedNones(tracer)
+        while True:
+            try:
+                return self._trace_carrying(
+                    tracer,
+                    walk,
+                    condition,
+                    site,
+                    items,
+                    nones,
+                    can_peel=can_peel,
+                    on_tensor=on_tensor,
+                )
+            except MoreState:
+                self._variables.write(before)
+                if items.whole_lists and site is not None and not on_tensor:
+                    raise BetterUnrolled from None
+
+    def _trace_carrying(
+        self,
+        tracer: Tracer,
+        walk: RunTimeIterable | None,
+        condition: Any,
+        site: Hashable | None,
+        items: CarriedItems,
+        nones: CarriedNones,
+        *,
+        can_peel: bool,
+        on_tensor: bool,
+    ) -> None:
         roles, variables = self.roles, self._variables
         watch = Watch(tracer, self._blocks, variables.cells.values())
         if site is not None and watch.has_iterator and not on_tensor:
             raise BetterUnrolled
         ends_early = roles.flag is not None or walk is None
-        step = functools.partial(self._step, variables.read())
+        start = variables.read() | items.read()
+
+        def step(inner: State, item: Any) -> tuple[State, Any]:
+            inner = nones.joined(inner)
+            after, going = self._step(start, inner, item, items)
+            if walk is not None:
+                walk.check_unchanged()
+            held = [start[name] for name in after]
+            after |= items.take(watch, [*held, *after.values()])
+            if can_peel and certain and any(inner[n] is None is not after[n] for n in inner):
+                raise FirstStepDiffers
+            nones.learn(inner, after)
+            return nones.split(after), going
+
         loop = Loop(tracer, step, watch, walk, condition, ends_early, None if on_tensor else site)
         certain = conditions.decided(conditions.truth(loop.starts())) is True
         state = {
             name: value
-            for name, value in variables.read(roles.live).items()
+            for name, value in start.items()
+            if name in roles.live or name not in roles.assigned
             if value is not Missing.UNBOUND or (certain and name in roles.after_loop)
         }
         why = "is set inside a loop over tensors, and has no value from before that loop"
@@ -289,19 +328,24 @@ class _Statement:
                 Refusal(f"`{name}` {why}", advice),
                 tracer.here(),
             )
-        variables.write(loop.trace(state, can_peel=can_peel and certain))
+        final = nones.joined(loop.trace(nones.split(state), can_peel=can_peel and certain))
+        variables.write(final)
+        items.write(final)
         copies, is_changed, last = self._last_step
         is_kept = is_changed or any(
             part in copies or part in tracer.state(Aliases) for _, part in trees.mutables(last)
         )
         shared = variables.freeze_shared(
-            tracer, [last, state] if is_kept or not certain else [last]
+            tracer, [last, state] if is_kept or not certain else [last], final
         )
         if shared and is_changed:
             raise aliases.refusal(shared[0], tracer.here())
 
-    def _step(self, start: State, state: State, item: Any) -> tuple[State, Any]:
+    def _step(
+        self, start: State, state: State, item: Any, items: CarriedItems
+    ) -> tuple[State, Any]:
         self._variables.write(state)
+        items.write(state)
         for name, value in state.items():
             if isinstance(start[name], Tensor | np.ndarray):
                 as_view(value, start[name])  # In the first step, it is that very array.
@@ -316,10 +360,10 @@ class _Statement:
         tracer.state(RunTimeNumbers).python_only += any(
             refusal.catcher for refusal in swallowed.noted()[noted:]
         )
-        after = self._variables.read(state)
-        for name, value in state.items():
+        after = self._variables.read(name for name in state if name in self.roles.assigned)
+        for name in after:
             # The next step rebinds the result in the same way.
-            if rebound := tracer.state(ReboundValues).get(id(value)):
+            if rebound := tracer.state(ReboundValues).get(id(state[name])):
                 warn_if_seen(after[name], rebound[1], name)
         self._last_step = copies, not copies.is_unchanged(), after
         return after, going

@@ -8,9 +8,10 @@ from types import CodeType
 
 import onnx_ir as ir
 
+from onnxscript_ext import trees
 from onnxscript_ext.control.loop_node import Body
 from onnxscript_ext.control.loop_state import FirstStepDiffers, LoopState
-from onnxscript_ext.effects.collected import StackedItems
+from onnxscript_ext.effects.runs import StackedItems
 from onnxscript_ext.effects.watch import Appended
 from onnxscript_ext.errors import Error, LimitReached
 from onnxscript_ext.graphs.walk import bodies, reads
@@ -25,6 +26,7 @@ _ACT_FOR_THE_USER = {
     "control.api", "control.conditions", "control.entry", "control.graph_attributes",
     "control.tracing", "effects.collected", "language.scripts.function",
     "language.statements.builtins", "language.statements.comparisons",
+    "language.statements.comprehensions",
     "language.statements.helpers", "language.statements.hooks", "language.statements.lookups",
     "language.statements.updates", "language.translation", "numpy_api.creation",
     "tensors.methods", "tensors.tensor",
@@ -66,7 +68,10 @@ def has_tensor_work(carried: LoopState, appended: Appended) -> bool:
     """Whether the loop carries or collects anything but Python's own values."""
     slots = carried.slots.values()
     items = [
-        item.rows if isinstance(item, StackedItems) else item for _, new in appended for item in new
+        part
+        for _, new in appended
+        for item in new
+        for part in (trees.flat(item.rows) if isinstance(item, StackedItems) else [item])
     ]
     results = [*(slot.start for slot in slots), *items]
     return any(isinstance(slot.given, Traced) for slot in slots) or any(

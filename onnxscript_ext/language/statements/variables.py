@@ -57,13 +57,15 @@ class Variables:
             if not name.startswith(PREFIX):
                 named(values.get(name), name)
 
-    def freeze_shared(self, tracer: Tracer, sources: Iterable[dict[str, Any]]) -> list[Any]:
-        """The variables now hold copies of the containers in one of ``sources``.
+    def freeze_shared(
+        self, tracer: Tracer, sources: Iterable[dict[str, Any]], items: dict[str, Any] | None = None
+    ) -> list[Any]:
+        """The variables and ``items`` now hold copies of the containers in one of ``sources``.
 
         Freeze the originals that can still be reached or occur twice, which this returns, and
         their copies.
         """
-        now = _containers(self.read())
+        now = _containers(self.read() | (items or {}))
         originals = [
             (now[path], original, count[id(original)])
             for found in map(_containers, sources)

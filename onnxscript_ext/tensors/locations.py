@@ -128,11 +128,6 @@ def located(
     return kind("\n".join([*message, *(f"  {note}" for note in notes)]))
 
 
-def is_from_ufunc(error: TypeError) -> bool:
-    """Whether NumPy raised this because one of its element-wise functions got a tensor."""
-    return "__array_ufunc__" in str(error)
-
-
 def _as_refusal(error: Exception, unbound: Unbound) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -144,8 +139,6 @@ def _as_refusal(error: Exception, unbound: Unbound) -> Refusal:
         return Refusal("out of memory", *filter(None, [str(error)]))
     if isinstance(error, RecursionError):
         return Refusal("the calls are nested deeper than Python allows", "Write it as a loop.")
-    if isinstance(error, TypeError) and is_from_ufunc(error):
-        return Refusal("a NumPy function is given a tensor", "Use an operator, such as op.Tanh.")
     if isinstance(error, errors.Error):
         return (TypeMismatch if isinstance(error, errors.ShapeError) else Refusal)(str(error))
     return Refusal(traceback.format_exception_only(type(error), error)[0].strip())

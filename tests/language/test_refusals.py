@@ -354,11 +354,11 @@ def adds_a_function(X, c, n):
 
 
 def calls_a_method(X, c, n):
-    return X.sum()  # <- here
+    return X.tobytes()  # <- here
 
 
 def calls_numpy(X, c, n):
-    return np.tanh(X)  # <- here
+    return np.linalg.eigvals(X)  # <- here
 
 
 def changes_what_a_tensor_chose(X, c, n):
@@ -437,8 +437,8 @@ def never_ends(X, c, n):
         (reads_a_loop_variable, "Set it before the loop"),
         (calls_a_tensor, "is called"),
         (adds_a_function, "where a tensor is needed"),
-        (calls_a_method, "no attribute `sum`"),
-        (calls_numpy, "NumPy function"),
+        (calls_a_method, "no attribute `tobytes`"),
+        (calls_numpy, "np.linalg.eigvals"),
         (changes_what_a_tensor_chose, "which variables share it"),
         (suppresses_under_a_tensor, "whether or not it would run"),
         (advances_through_a_helper, "iterator `take` is changed"),
@@ -495,7 +495,7 @@ def test_a_scalar_tensor_as_a_key():
         fn.to_model_proto()
 
 
-@pytest.mark.parametrize("compute", [np.tanh, lambda X: X.sum()])
+@pytest.mark.parametrize("compute", [np.spacing, lambda X: X.tobytes()])
 def test_a_handler_cannot_hide_what_only_an_array_can_do(compute):
     @script
     def fn(X: FLOAT["N"]):
@@ -504,7 +504,7 @@ def test_a_handler_cannot_hide_what_only_an_array_can_do(compute):
         except Exception:
             return X
 
-    with refused("NumPy function|no attribute"):
+    with refused("no translation|no attribute"):
         fn.to_model_proto()
 
 

@@ -10,7 +10,7 @@ from onnxscript import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT8
 from onnxscript import opset21 as op
 from onnxscript.onnx_types import tensor_type_registry
 
-from onnxscript_ext import ConversionError, ModelWarning, script, stack
+from onnxscript_ext import ModelWarning, script, stack
 from onnxscript_ext.tensors.tensor import element_of
 from tests.support.arrays import f32, i64
 from tests.support.comparing import assert_same
@@ -200,19 +200,6 @@ def test_a_ufunc_is_numpys_also_where_not_rewritten(name):
         return helper(i64([9, 9, 9]), K), helper(K, 3), helper(f32([-4, 5, 1]), X)
 
     check(typed(function, K, X), examples(function, (K, X)))
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["np.tanh(X)", "np.add(np.ones(3), X)", "np.sum(X)", "np.mod(X, 2, out=np.ones(3))"],
-)
-def test_other_ufuncs_are_refused(text):
-    helper = not_rewritten(f"lambda X: {text}")
-    fn = typed(lambda X: helper(X), X)
-    with pytest.raises(ConversionError, match="NumPy function"):
-        fn.to_model_proto()
-    with pytest.raises(TypeError, match="does not support"):
-        fn(X)
 
 
 def test_astype():

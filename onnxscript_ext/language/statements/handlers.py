@@ -14,7 +14,6 @@ from onnxscript_ext.effects.watch import was_traced_anyway
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.language.statements.variables import UnboundVariables
 from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.locations import is_from_ufunc
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import Tracer
@@ -39,7 +38,7 @@ def _is_refusal(error: BaseException) -> bool:
     """Whether the error arose only because a tensor is not an array or a number."""
     if isinstance(error, AttributeError) and isinstance(error.obj, Tensor):
         return any(hasattr(kind, error.name or "") for kind in (np.ndarray, int, float, list))
-    return isinstance(error, Error) or (isinstance(error, TypeError) and is_from_ufunc(error))
+    return isinstance(error, Error)
 
 
 def fatal(in_helper: bool) -> Any:

@@ -18,6 +18,7 @@ from onnxscript_ext.language.scripts.function import Function, graph
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.language.statements import builtins, helpers
 from onnxscript_ext.language.torch_modules.calls import ModuleFunction, module_of
+from onnxscript_ext.numpy_api import overload_of
 from onnxscript_ext.tensors.operators import Operator
 
 
@@ -34,7 +35,8 @@ def _translate(function: Any) -> Any:
         return as_callee(function)
     if (module := module_of(function)) is not None:
         return ModuleFunction(module)
-    return builtins.BY_ID.get(id(function)) or helpers.converted(_counterpart(function))
+    overload = builtins.BY_ID.get(id(function)) or overload_of(function)
+    return overload or helpers.converted(_counterpart(function))
 
 
 def _counterpart(function: Any) -> Any:

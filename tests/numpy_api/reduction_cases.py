@@ -30,7 +30,10 @@ CASES = [
         f"np.{name}.reduce(x, axis, keepdims=keepdims), np.{name}.accumulate(x, axis), "
         f"np.{name}.outer(u, x){'  # integers' * (name in _JUMPING)}"
         for name in BINARY.split()
+        if name != "arctan2"
     ),
+    # Over more than two items, NumPy's vector code for this one reads a stale partial result.
+    "np.arctan2.reduce(a[:2]), np.arctan2.accumulate(a[:2]), np.arctan2.outer(u, x)",
     "x.argmax(), x.argmin(axis), x.cumsum(axis), x.cumprod(axis)",
     "np.sum(x, axes, np.float64), x.mean(axes, np.float32), x.cumsum(dtype=np.float32)",
     "x.sum(axes, dtype=x.dtype), x.prod(axes, dtype=x.dtype), x.cumsum(dtype=x.dtype)",
@@ -45,7 +48,8 @@ CASES = [
     "np.cumulative_prod(x, axis=axis, include_initial=keepdims)",
     "np.diff(x, axis=axis), np.diff(x, 2), np.diff(x, prepend=0), np.diff(x, 1, axis, append=y)",
     "np.ediff1d(x), np.ediff1d(x, to_begin=s, to_end=u)",
-    "np.trapezoid(x, axis=axis), np.trapezoid(a, u), np.trapezoid(x, y), np.trapezoid(u, dx=0.5)  # floats",
+    "np.trapezoid(x, axis=axis), np.trapezoid(a, u), np.trapezoid(x, y)  # floats",
+    "np.trapezoid(u, dx=0.5)",
     "np.gradient(t), np.gradient(a, 0.5, axis=-1)  # long",
     "np.gradient(a, np.cumsum(abs(u) + 1), axis=1)  # long finite floats wide",
     "np.unwrap(x * 3, axis=axis), np.unwrap(u, period=2.5)  # floats wide",

@@ -22,7 +22,7 @@ from rich.text import Text
 
 import onnxscript_ext
 from onnxscript_ext import reports
-from onnxscript_ext.cli import scripts, views
+from onnxscript_ext.cli import advice, preparing, scripts, timing, views
 from onnxscript_ext.cli.options import parse_inputs, parse_sizes, read_feeds
 from onnxscript_ext.cli.terminal import emit, plain, show, working
 from onnxscript_ext.dims.assumptions import parse_assumptions
@@ -74,10 +74,21 @@ class Job:
                 raise Error(f"--bind is for a script, named as FILE.py:NAME, and not for {target}")
             else:
                 self.model = load(target)
+        self.as_given = self.model
         fed = [value for value in self.model.graph.inputs if value.const_value is None]
         ranks = {v.name or "": None if v.shape is None else len(v.shape) for v in fed}
         self.inputs = parse_inputs(inputs or (), ranks) or None
         _check_feeds(self.feeds or {}, self.model.graph)
+
+    def prepare(self, *, freeze_weights: bool, strip_metadata: bool) -> None:
+        """Change the model as these options ask. ``as_given`` stays as it was."""
+        if freeze_weights or strip_metadata:
+            self.model = working_copy(self.model)
+        if freeze_weights:
+            preparing.freeze_weights(self.model)
+            _check_feeds(self.feeds or {}, self.model.graph)
+        if strip_metadata:
+            preparing.strip_metadata(self.model)
 
     @functools.cached_property
     def premises(self) -> dict[str, Any]:
@@ -191,16 +202,25 @@ def optimize(
             job.model, **job.premises, **how, typical=sizes, report=notes
         )
 
-    _rewrite(job, "Optimising", run, check=check, verbose=verbose)
+    _rewrite(job, "Optimising", run, typical=sizes, check=check, verbose=verbose)
 
 
 def _rewrite(
-    job: Job, task: str, run: Callable[[Report], ir.Model], *, check: bool, verbose: bool
+    job: Job,
+    task: str,
+    run: Callable[[Report], ir.Model],
+    *,
+    typical: Mapping[str, int] | None = None,
+    check: bool,
+    verbose: bool,
 ) -> None:
     notes: Report = []
     with working(task):
         result = run(notes)
-    lines: list[RenderableType] = [views.comparison(job.model, result), Text()]
+        hints = list(advice.hints(job.model, result, job.premises))
+    headlines = [plain(line, "bold yellow") for line in advice.loops_left_alone(notes)]
+    lines: list[RenderableType] = [*headlines, Text()] if headlines else []
+    lines += [views.comparison(job.model, result), Text()]
     if verbose:
         lines += map(plain, notes)
     else:
@@ -212,6 +232,9 @@ def _rewrite(
         with working("Running both models"):
             gap = onnxscript_ext.verify(job.model, result, job.feeds, **job.premises)
         lines.append(_agreement(gap))
+        with working("Timing both models"):
+            lines += timing.timings(job.as_given, result, job.feeds, job.premises, typical or {})
+    lines += (plain(hint, "cyan") for hint in hints)
     lines.append(_save(result, job.output) if job.output else Text("Nothing is written without -o"))
     show(*lines)
 

@@ -4,11 +4,30 @@ Each imports what it needs when it runs, so that ``--help`` loads neither NumPy 
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+
+class _Commands(TyperGroup):
+    """The commands, with no ``<bool>`` after a flag in their help: a flag takes no value."""
+
+    def get_params(self, ctx: Any) -> Any:
+        for command in self.commands.values():
+            _blank_flags(command.get_params(ctx))
+        return _blank_flags(super().get_params(ctx))
+
+
+def _blank_flags(parameters: Any) -> Any:
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Export ONNX models from scripts. Infer, simplify, optimise, verify and inspect models.",
     epilog="Example: onnxscript-ext profile model.onnx --set T=100",
     no_args_is_help=True,
@@ -61,7 +80,13 @@ Assume = Annotated[
     typer.Option("--assume", metavar="FACT", help='A fact about symbols, as in "H % 32 == 0".'),
 ]
 Check = Annotated[
-    bool, typer.Option("--check", help="Run both models, and write nothing if they differ.")
+    bool, typer.Option("--check", help="Run and time both models. Write nothing if they differ.")
+]
+FreezeWeights = Annotated[
+    bool, typer.Option("--freeze-weights", help="Make constants of weights that are also inputs.")
+]
+StripMetadata = Annotated[
+    bool, typer.Option("--strip-metadata", help="Remove the exporter's notes, with their paths.")
 ]
 Feeds = Annotated[
     Path | None,
@@ -167,6 +192,8 @@ def simplify(
     sizes: Sizes = None,
     assume: Assume = None,
     bind: Bind = None,
+    freeze_weights: FreezeWeights = False,
+    strip_metadata: StripMetadata = False,
     check: Check = False,
     feeds: Feeds = None,
     verbose: Verbose = False,
@@ -175,6 +202,7 @@ def simplify(
     from onnxscript_ext.cli import actions
 
     job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
+    job.prepare(freeze_weights=freeze_weights, strip_metadata=strip_metadata)
     actions.simplify(job, check=check, verbose=verbose)
 
 
@@ -196,6 +224,8 @@ def optimize(
     sizes: Sizes = None,
     assume: Assume = None,
     bind: Bind = None,
+    freeze_weights: FreezeWeights = False,
+    strip_metadata: StripMetadata = False,
     check: Check = False,
     feeds: Feeds = None,
     verbose: Verbose = False,
@@ -204,6 +234,7 @@ def optimize(
     from onnxscript_ext.cli import actions
 
     job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
+    job.prepare(freeze_weights=freeze_weights, strip_metadata=strip_metadata)
     actions.optimize(job, typical, tune=tune, native=not no_native, check=check, verbose=verbose)
 
 

@@ -19,6 +19,7 @@ from onnxscript_ext.graphs.tensors import tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.reports.drawing.nesting import named_bodies
 from onnxscript_ext.reports.text import counted, format_number, operator_of
+from onnxscript_ext.runtime.speed import Speed
 from onnxscript_ext.shapes.analysis import ShapeAnalysis
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims, map_dims
@@ -110,6 +111,18 @@ def comparison(before: ir.Model, after: ir.Model) -> Table:
     table.add_section()
     add([("All nodes", old.total(), new.total())], "bold")
     add([("Bytes of weights", _weight_bytes(before), _weight_bytes(after))], "bold")
+    return table
+
+
+def times(before: Speed, after: Speed) -> Table:
+    """How long a run and a load take, before and after."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Time")
+    for head in ("Before", "After", "Speed-up"):
+        table.add_column(head, justify="right")
+    for label, old, new in zip(("Run", "Load"), before, after, strict=True):
+        ratio = Text(f"{old / new:.2f}x", "green" if new <= old else "yellow")
+        table.add_row(label, f"{1e3 * old:,.3f} ms", f"{1e3 * new:,.3f} ms", ratio)
     return table
 
 

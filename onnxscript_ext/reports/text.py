@@ -24,6 +24,11 @@ def counted(number: object, noun: str) -> str:
     return f"{format_number(number)} {noun}{'' if number == 1 else 's'}"
 
 
+def trip_count(trips: object) -> str:
+    """Write how often a loop runs, as in ``T trips``. An unknown count is the symbol ``trips``."""
+    return f"trip count: {printable(trips)}" if "trips" in str(trips) else counted(trips, "trip")
+
+
 def format_number(number: object) -> str:
     """Write a number in groups of three digits, or a formula as it is."""
     return f"{number:,}" if isinstance(number, int) else printable(number)

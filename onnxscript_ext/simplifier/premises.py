@@ -94,18 +94,17 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
     assume = for_each_named_size(assume, bearers)
     facts = parse_assumptions(assume)[0]
     types = [map_dims(type_, facts.simplify) for type_ in _untied(values, types, shared)]
-    return Premises(
-        types, assume, shared, list(map(_tie, sorted(brought))), claimed - shared.keys()
-    )
+    return Premises(types, assume, shared, list(map(tie, sorted(brought))), claimed - shared.keys())
 
 
 def declared_ties(model: ir.Model) -> list[str]:
     """Assumptions that make each name in the shapes of the inputs stand for one size."""
     names = {name for value in model.graph.inputs for name in symbols_in(declared_type(value))}
-    return list(map(_tie, sorted(names)))
+    return list(map(tie, sorted(names)))
 
 
-def _tie(name: str) -> str:
+def tie(name: str) -> str:
+    """The assumption that all axes of this name have one size."""
     return f"{symbol(name)} == {symbol(name)}"
 
 

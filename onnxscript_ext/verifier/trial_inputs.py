@@ -87,6 +87,17 @@ class TrialInputs:
         if not found:
             raise Error("found no sizes that satisfy the assumptions; give the inputs' shapes")
 
+    def of_sizes(self, given: Sizes, usual: int) -> Iterator[Feeds]:
+        """One set of inputs, if these sizes are allowed. Its integers are 1, so nothing is masked.
+
+        A symbol that is not given is 1 on a first axis, and else ``usual``.
+        """
+        sizes = dict.fromkeys(_symbols(self._shapes, slice(None)), usual)
+        sizes |= dict.fromkeys(_symbols(self._shapes, slice(1)), 1) | dict(given)
+        concrete = _concrete(self._shapes, sizes, self._facts)
+        if concrete is not None and all(math.prod(s) <= _MAX_ELEMENTS for s in concrete.values()):
+            yield random_feeds(self._graph, concrete, integers=range(1, 2))
+
     def with_unequal_sizes(self, sizes: Sizes) -> Iterator[tuple[Feeds, str]]:
         """Inputs near ``sizes`` in which one symbol has two sizes, each with that symbol."""
         for symbol, group in itertools.islice(self._splits(), _MAX_SPLITS):

@@ -75,6 +75,27 @@ def test_state_and_captures_are_told_apart():
 
 
 @needs_graphviz
+def test_state_that_never_changes_is_drawn_as_a_capture():
+    model = parse("""(float[4] h, float[4] gain, int64 n) => (y, z) {
+        y, kept = Loop(n, "", h, gain) <body = b (int64 i, bool c, s, g) => (go, new, same) {
+            go = Identity(c)  new = Mul(s, g)  same = Identity(g) }>
+        z = Neg(kept) }""")
+    picture = Picture(draw(model))
+    assert picture.frames["Loop trip count: trips"] == {"trip i", "s", "Mul", "next s"}
+    assert picture.edges["gain", "Mul"]["style"] == "dashed"
+    assert "style" not in picture.edges["gain", "Neg"]
+
+
+@needs_graphviz
+def test_the_operands_of_a_slice_are_labelled():
+    model = parse("""(float[4,4] x, int64[1] n) => (y) <int64[1] one = {1}> {
+        y = Slice(x, one, n, one) }""")
+    picture = Picture(draw(model))
+    assert ["Slice", "starts=[1]", "axes=[1]"] in picture.lines.values()
+    assert picture.label("n", "Slice") == ["ends INT64[1]"]
+
+
+@needs_graphviz
 @pytest.mark.parametrize(("depth", "frames", "folded"), [(0, 0, 4), (1, 1, 2), (2, 4, 0)])
 def test_folding(depth, frames, folded):
     drawn = draw(parse(NESTED), depth=depth)

@@ -7,6 +7,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state
 
 from onnxscript_ext import Error, ModelWarning, analyze_shapes, optimize, simplify
 from onnxscript_ext.operators import schemas
+from onnxscript_ext.shapes import proofs
 from onnxscript_ext.shapes.op import RULES
 from onnxscript_ext.shapes.rules.microsoft_signatures import SIGNATURES
 from tests.support.arrays import floats
@@ -66,6 +67,7 @@ def test_a_version_that_no_rule_knows_is_left_alone(monkeypatch):
     model = parse("(float[2,3] x) => (float[2,3] y) { t = Transpose (x)  y = Transpose (t) }")
     assert "Transpose" not in operator_counts(simplify(model))
     monkeypatch.setattr(schemas, "NEWEST_STUDIED_OPSET", 20)
+    monkeypatch.setattr(proofs, "_is_studied_at", proofs._is_studied_at.__wrapped__)  # Uncached.
     assert operator_counts(simplify(model)) == {"Transpose": 2}
 
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.loops import LoopView, ScannedInput, StackedOutput, view_loop
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import (
     all_nodes,
@@ -24,7 +25,7 @@ from onnxscript_ext.graphs.walk import (
 )
 from onnxscript_ext.reports.drawing.nesting import Group, Nesting, named_bodies
 from onnxscript_ext.reports.subject import Shapes
-from onnxscript_ext.reports.text import counted, operator_of, shortened
+from onnxscript_ext.reports.text import counted, operator_of, shortened, trip_count
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 
 _WIDTH = 44  # Characters of a name or a shape.
@@ -32,6 +33,12 @@ _MAX_DETAILS = 6  # Lines of weights and attributes in one box.
 _MAX_ELEMENTS = 4  # A constant of more shows its shape, not its contents.
 _FONT = "Helvetica,Arial,sans-serif"
 _GREY, _CAPTURE = "#57606a", "#8250df"
+_OPERAND_NAMES = {
+    "Clip": ("", "min", "max"),
+    "Range": ("start", "limit", "delta"),
+    "Slice": ("", "starts", "ends", "axes", "steps"),
+}
+"""For the operators whose operands look alike."""
 
 
 class _Look(NamedTuple):
@@ -98,6 +105,10 @@ class _Diagram:
         self._homes: dict[ir.Value, str] = {}
         self._uses: dict[tuple[ir.Value, str], bool] = {}
         """Each value with a box that reads it, and whether that is a capture."""
+        self._roles: dict[tuple[ir.Value, str], str] = {}
+        """What the value is to the box, such as ``starts``."""
+        self._fixed: dict[ir.Value, ir.Value] = {}
+        """The value that a state which never changes is drawn as."""
         self._links: list[tuple[str, str, dict[str, str]]] = []
         self._hidden: set[ir.Node] = set()
         self._legend: dict[str, str] = {}
@@ -130,13 +141,14 @@ class _Diagram:
         self, canvas: graphviz.Digraph, tail: str, head: str, value: ir.Value, captured: bool
     ) -> None:
         known = self._shapes.readable_type(value)
-        label = str(known)
+        label = "" if known == UNKNOWN else str(known)
         if label.startswith("FLOAT["):
             label = label.removeprefix("FLOAT")
             self._legend["a shape with no element type is FLOAT"] = _GREY
+        label = f"{self._roles.get((value, head), '')} {label}".strip()
         text = _text(f" {label}", colour=_CAPTURE if captured else "")
         look = {"color": _CAPTURE, "style": "dashed"} if captured else {}
-        canvas.edge(tail, head, "" if known == UNKNOWN else f"<{text}>", **look)
+        canvas.edge(tail, head, f"<{text}>" if label else "", **look)
 
     def _box(
         self,
@@ -146,13 +158,17 @@ class _Diagram:
         inputs: Iterable[ir.Value | None] = (),
         graph: ir.Graph | None = None,
         details: Sequence[str] = (),
+        roles: Sequence[str] = (),
     ) -> str:
         """A box in ``graph`` that reads ``inputs``. Those that are constants are written in it."""
         name = f"n{next(self._ids)}"
         lines = []
-        for value in dict.fromkeys(filter(None, inputs)):
+        for operand, role in dict.fromkeys(itertools.zip_longest(inputs, roles)):
+            if operand is None:
+                continue
+            value, prefix = self._fixed.get(operand, operand), f"{role}=" if role else ""
             if value in self._formulas:
-                lines.append(_text(self._formulas[value]))
+                lines.append(_text(prefix + self._formulas[value]))
                 continue
             tensor = constant_of(value)
             is_literal = tensor is not None and tensor.size <= _MAX_ELEMENTS and is_readable(tensor)
@@ -161,10 +177,11 @@ class _Diagram:
                 self._legend["purple: captured from an outer graph"] = _CAPTURE
             if tensor is None:
                 self._uses[value, name] = captured
+                self._roles[value, name] = f"{self._roles.get((value, name), '')} {role or ''}"
             else:
                 weight = f"{shortened(value.name, _WIDTH // 2)} {_literal(tensor.shape.numpy())}"
                 text = _literal(tensor.numpy().tolist()) if is_literal else weight
-                lines.append(_text(text, colour=_CAPTURE if captured else ""))
+                lines.append(_text(prefix + text, colour=_CAPTURE if captured else ""))
         lines += map(_text, details)
         if len(lines) > _MAX_DETAILS:
             lines[_MAX_DETAILS - 1 :] = [_text(f"and {len(lines) - _MAX_DETAILS + 1} more")]
@@ -206,7 +223,7 @@ class _Diagram:
                 self._homes.update(dict.fromkeys(node.outputs, self._operator(canvas, node)))
             return
         trips = self._shapes.trips(node)
-        note = "" if trips is None else counted(trips, "trip")
+        note = "" if trips is None else trip_count(trips)
         if level >= self._depth:
             self._fold(canvas, operator_of(node), [node], note)
             return
@@ -222,7 +239,8 @@ class _Diagram:
         details = [text for text in map(_attribute, node.attributes.values()) if text]
         if (failure := self._shapes.failure) is not None and failure.node is node:
             look, details = _FAILING, textwrap.wrap(failure.reason, _WIDTH)
-        return self._box(canvas, look, operator_of(node), node.inputs, node.graph, details)
+        roles = _OPERAND_NAMES.get(operator_of(node), ())
+        return self._box(canvas, look, operator_of(node), node.inputs, node.graph, details, roles)
 
     def _fold(
         self, canvas: graphviz.Digraph, title: str, nodes: list[ir.Node], note: str = ""
@@ -235,19 +253,25 @@ class _Diagram:
         name = self._box(canvas, _FOLDED, title, details=[detail])
         for node in nodes:
             self._homes.update(dict.fromkeys(node.outputs, name))
-            for value in reads(node):
-                captured = value not in node.inputs or value.graph is not node.graph
+            for operand in reads(node):
+                value = self._fixed.get(operand, operand)
+                captured = operand not in node.inputs or value.graph is not node.graph
                 self._uses.setdefault((value, name), captured)
 
     def _loop(self, frame: graphviz.Digraph, loop: LoopView, level: int) -> None:
         outside, body, control = loop.node.graph, loop.body, loop.control
+        for state in loop.states:
+            if original(state.updated) is state.inner:
+                self._returned(state.updated)
+                first_value = self._fixed.get(state.initial, state.initial)
+                self._fixed.update({state.inner: first_value, state.final: first_value})
         if control is not None:
             limits = control.trips, control.condition
             box = self._box(frame, _PER_TRIP, f"trip {control.counter.name}", limits, outside)
             self._homes.update({control.counter: box, control.inner_condition: box})
             if (going := self._returned(control.updated_condition)) is not control.inner_condition:
                 self._box(frame, _PER_TRIP, "go on?", [going], body)
-        for state in loop.states:
+        for state in (state for state in loop.states if state.inner not in self._fixed):
             self._legend["orange: state, carried to the next trip"] = _STATE.line
             name = state.inner.name
             first = self._homes[state.inner] = self._box(
@@ -269,8 +293,8 @@ class _Diagram:
             self._homes[kept.outer] = self._box(
                 frame, _PER_TRIP, title, inner, body, _along("stacked", kept)
             )
-        _align(frame, [self._homes[value] for value in body.inputs])
-        _align(frame, [self._homes[value] for value in loop.node.outputs])
+        _align(frame, [self._homes[v] for v in body.inputs if v not in self._fixed])
+        _align(frame, [self._homes[v] for v in loop.node.outputs if v not in self._fixed])
         self._members(frame, self._nesting.members(body), level)
 
     def _node_with_bodies(self, frame: graphviz.Digraph, node: ir.Node, level: int) -> None:
@@ -287,6 +311,7 @@ class _Diagram:
                 self._links.append((head, self._homes[value], {}))
             for value, result in zip(body.outputs, results, strict=False):
                 source = self._returned(value)
+                source = self._fixed.get(source, source)
                 is_drawn = constant_of(source) is None and source not in self._formulas
                 if source.graph is body and is_drawn:
                     self._uses[source, result] = False

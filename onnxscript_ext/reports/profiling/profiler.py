@@ -23,7 +23,7 @@ from onnxscript_ext.reports.profiling.sums import Repeat, add_all, over_trips, r
 from onnxscript_ext.reports.profiling.tally import Share, Tally
 from onnxscript_ext.reports.profiling.totals import Profile
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
-from onnxscript_ext.reports.text import counted, operator_of
+from onnxscript_ext.reports.text import operator_of, trip_count
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.shapes.types import MAX_CONTENTS, TensorType, Type, dims_of
@@ -181,7 +181,7 @@ class _Counter:
         if not inner_rows or rule_for(node) is None:
             counts |= {"macs": macs, "activation_bytes": written}
         trips = self._shapes.trips(node)
-        remark = "shape" if is_shape else "" if trips is None else counted(trips, "trip")
+        remark = "shape" if is_shape else "" if trips is None else trip_count(trips)
         row = NodeCost(
             **counts,
             seconds=None if self._seconds is None else self._seconds.get(node),

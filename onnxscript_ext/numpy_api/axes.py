@@ -31,6 +31,8 @@ def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """An axis, several, or None for all, counted from the front and in the order given."""
     if axis is None:
         return tuple(range(rank))
+    if rank == 0 and isinstance(axis, int) and axis in (0, -1):
+        return ()  # NumPy's reductions allow these for a scalar.
     given = axis if isinstance(axis, tuple | list | range) else (axis,)
     axes = tuple(normal_axis(item, rank) for item in given)
     if len(set(axes)) < len(axes):

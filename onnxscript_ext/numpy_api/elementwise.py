@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.control.api import while_loop
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, filled_like, widening_half
@@ -83,12 +84,21 @@ def _power(base: Tensor, exponent: Tensor) -> Any:
     known = engine().known(exponent)
     if known is not None and np.any(known < 0):
         raise Refusal("integers cannot be raised to negative powers", "Use np.float_power.")
-    if known is not None and known.ndim == 0 and 1 <= known <= 4:
-        return functools.reduce(operator.mul, [base] * int(known))
-    # Pow goes through float64, which holds the square root of any result that fits.
-    base, exponent = cast(base, INT64), cast(exponent, INT64)
-    root = kernel("Pow", base, kernel("Div", exponent, 2))
-    return root * root * kernel("Where", exponent % 2 == 1, base, 1)
+    # Square and multiply, because onnxruntime's Pow rounds integers to float64.
+    if known is not None and known.ndim == 0:
+        result = base if known else filled_like(base, 1)
+        for bit in f"{int(known):b}"[1:]:
+            result = result * result * base if bit == "1" else result * result
+        return result
+
+    def next_bit(state: Any) -> Any:
+        result, square, rest = state
+        return result * kernel("Where", rest % 2 == 1, square, 1), square * square, rest // 2
+
+    def has_bits(state: Any) -> Any:
+        return kernel("ReduceSum", cast(state[2] > 0, INT64), keepdims=0) > 0
+
+    return while_loop(has_bits, next_bit, (base * 0 + exponent * 0 + 1, base, exponent))[0]
 
 
 @translates(np.maximum)

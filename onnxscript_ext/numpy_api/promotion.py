@@ -28,7 +28,7 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import stack_tensors
-from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, element_of
+from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
 
 
 def as_operand(value: Any) -> Tensor:
@@ -36,8 +36,7 @@ def as_operand(value: Any) -> Tensor:
     if isinstance(value, TrackedList) and value.has_run:
         value = stack_list(value, 0)
     elif isinstance(value, list | tuple) and not all(isinstance(v, int | float) for v in value):
-        items = [as_operand(item) for item in value]
-        value = with_result_kind(stack_tensors(promote(*items), 0, ()), items)
+        value = _stacked([as_operand(item) for item in value])
     tensor = operand(value)
     if tensor.element is None:
         raise Refusal(
@@ -45,6 +44,21 @@ def as_operand(value: Any) -> Tensor:
             "Give the script's inputs types.",
         )
     return tensor
+
+
+def _stacked(items: list[Tensor]) -> Tensor:
+    """A list as one tensor. Here NumPy gives Python's numbers 64 bits, like arrays of their own.
+
+    Floats that are wide only for that reason adapt, as those of a captured array do.
+    """
+    element = widest = promoted_element(items)
+    if any(item.kind in PYTHON_KINDS for item in items):
+        widest = common_dtype(item.of_kind(Kind.ARRAY) for item in items)
+    stack = stack_tensors([converted(item, widest) for item in items], 0)
+    if widest != element and is_float(element):
+        return stack.of_kind(Kind.FRACTION)
+    result: Tensor = with_result_kind(stack, items)
+    return result
 
 
 def as_array(value: Any, dtype: Any = None) -> Tensor:

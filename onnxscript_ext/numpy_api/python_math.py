@@ -16,7 +16,7 @@ from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import if_any_tensor
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float
+from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float, is_integer, operand
 from onnxscript_ext.tensors.run_time_numbers import unroll_maker_of
 from onnxscript_ext.tensors.sizes import as_number, scalar
 from onnxscript_ext.tensors.tensor import Tensor, Traced
@@ -56,7 +56,7 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "hypot": lambda x, *rest: functools.reduce(np.hypot, rest, abs(x)),
     "isclose": _isclose,
     "ldexp": lambda x, exponent: np.ldexp(x, cast(exponent, INT64)),
-    "lgamma": special.log_gamma,
+    "lgamma": lambda x: kernel("Where", np.isinf(x), math.inf, special.log_gamma(x)),
     "log": _log,
     "remainder": _remainder,
     "ulp": _ulp,
@@ -64,7 +64,7 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
 
 
 def _argument(name: str, value: Any) -> Tensor:
-    return scalar(as_operand(value), f"the argument of `{name}`")
+    return scalar(operand(value), f"the argument of `{name}`")
 
 
 def _of_floats(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -124,17 +124,20 @@ def _prod(values: Any, /, *, start: Any = 1) -> Any:
     return start * np.multiply.reduce(values, dtype=None if values.dtype == bool else values.dtype)
 
 
-def _trunc(x: Any) -> Any:
-    return as_number(cast(_argument("trunc", x), INT64))
+def rounded(operator: str, x: Tensor) -> Tensor:
+    """The int64 that Ceil, Floor or Round makes of a number."""
+    return cast(x if is_integer(x.element) else kernel(operator, cast(x, DOUBLE)), INT64)
 
 
 MATH: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_of_floats, name) for name in _OF_FLOATS},
     **{name: functools.partial(_of_integers, name) for name in _OF_INTEGERS},
+    "ceil": lambda x: as_number(rounded("Ceil", _argument("ceil", x))),
     "dist": _dist,
+    "floor": lambda x: as_number(rounded("Floor", _argument("floor", x))),
     "fsum": _fsum,
     "prod": _prod,
-    "trunc": _trunc,
+    "trunc": lambda x: as_number(cast(_argument("trunc", x), INT64)),
 }
 
 for _name, _ours in MATH.items():

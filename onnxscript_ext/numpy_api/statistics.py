@@ -34,7 +34,7 @@ def _count(x: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is not True:
         mask = as_array(where, bool)
         return count_nonzero(mask & filled_like(x, True, BOOL), axis, keepdims=keepdims)
-    if axis is None:
+    if axis is None or x.dims == ():
         return count_of(x)
     sizes = [size_of(x, one) for one in (axis if isinstance(axis, tuple | list) else (axis,))]
     return math.prod(sizes[1:], start=sizes[0]) if sizes else 1

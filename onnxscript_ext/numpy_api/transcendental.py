@@ -11,10 +11,13 @@ import numpy as np
 from onnxscript_ext.numpy_api.double_kernels import log1p
 from onnxscript_ext.numpy_api.floats import copysign, signbit
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.numpy_api.promotion import as_floats, widening_half
-from onnxscript_ext.numpy_api.registry import implements
+from onnxscript_ext.numpy_api.registry import FUNCTIONS, if_any_tensor, implements
 from onnxscript_ext.numpy_api.ufuncs import translates
-from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.operands import DOUBLE, cast
+from onnxscript_ext.tensors.sizes import as_number
+from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Tensor
 
 for _ufunc, _operator in {
     np.exp: "Exp",
@@ -35,6 +38,15 @@ for _ufunc, _operator in {
 }.items():
     translates(_ufunc)(functools.partial(kernel, _operator))
 
+
+def _sqrt_of_size(value: Any, *args: Any, **kwargs: Any) -> Any:
+    """``np.sqrt(x.shape[-1])``, which stays a Python number."""
+    if isinstance(value, Tensor) and value.kind in PYTHON_KINDS and not args and not kwargs:
+        return as_number(kernel("Sqrt", cast(value, DOUBLE)))
+    return if_any_tensor(np.sqrt, FUNCTIONS[np.sqrt])(value, *args, **kwargs)
+
+
+OVERLOADS[np.sqrt] = _sqrt_of_size
 translates(np.log1p)(widening_half(log1p))
 translates(np.exp2)(lambda x: 2.0**x)
 

@@ -74,7 +74,6 @@ def _reduce(
     where: Any = True,
 ) -> Any:
     x = _in_own_dtype(ufunc, array, dtype)
-    axis = None if x.dims == () and axis in (0, -1) else axis
     if ufunc in (np.maximum, np.minimum):
         return _REDUCTIONS[ufunc](x, axis, keepdims=keepdims, initial=initial, where=where)
     start, combine = _start(ufunc, x), FUNCTIONS[ufunc]
@@ -84,7 +83,9 @@ def _reduce(
     if ufunc in _REDUCTIONS:
         total = as_array(_REDUCTIONS[ufunc](x, axis, keepdims=keepdims), x.dtype)
     elif start is None:
-        if len(axes) != 1:
+        if not axes:
+            return as_copy(x, x) if initial is None else combine(as_array(initial, x.dtype), x)
+        if len(axes) > 1:
             raise Refusal(f"{name_of(ufunc)} depends on the order, so it reduces just one axis")
         if initial is None:
             check_not_empty(x, axes, f"result of {name_of(ufunc)}.reduce")

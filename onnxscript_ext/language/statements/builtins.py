@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import itertools
-import math
 import operator
 import typing
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.language.statements import iterables
+from onnxscript_ext.numpy_api.python_math import rounded
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.known import check_not_optional, number_if_known
@@ -36,7 +36,7 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
-from onnxscript_ext.tensors.sizes import Shape, as_number, length_of, scalar
+from onnxscript_ext.tensors.sizes import as_number, length_of, scalar
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -72,26 +72,6 @@ def _on_scalar(
         return as_number(convert(scalar(args[0], f"the argument of `{python.__name__}`")))
 
     return call
-
-
-def _rounded(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: cast(x if is_integer(x.element) else apply(name, cast(x, DOUBLE)), INT64)
-
-
-def _in_double(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: apply(name, cast(x, DOUBLE))
-
-
-def _sqrt(value: Any, *args: Any, **kwargs: Any) -> Any:
-    """``np.sqrt(x.shape[-1])``."""
-    is_size = isinstance(value, Tensor) and value.kind in PYTHON_KINDS and not args and not kwargs
-    return as_number(_in_double("Sqrt")(value)) if is_size else np.sqrt(value, *args, **kwargs)
-
-
-def _prod(values: Any, *args: Any, **kwargs: Any) -> Any:
-    """``np.prod(x.shape[1:])``."""
-    is_shape = isinstance(values, Shape) and not args and not kwargs
-    return math.prod(values) if is_shape else np.prod(values, *args, **kwargs)
 
 
 def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -252,7 +232,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.print: _print,
     builtins.range: iterables.walk_range,
     builtins.reversed: iterables.walk_reversed,
-    builtins.round: _on_scalar(round, _rounded("Round")),
+    builtins.round: _on_scalar(round, functools.partial(rounded, "Round")),
     builtins.sum: _sum,
     builtins.type: _type,
     builtins.zip: iterables.walk_zip,
@@ -261,13 +241,6 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     itertools.starmap: _calling(itertools.starmap),
     np.isscalar: lambda value: np.isscalar(_as_python_sees(value)),
     **numpy_api.OVERLOADS,
-    math.ceil: _on_scalar(math.ceil, _rounded("Ceil")),
-    math.floor: _on_scalar(math.floor, _rounded("Floor")),
-    math.exp: _on_scalar(math.exp, _in_double("Exp")),
-    math.log: _on_scalar(math.log, _in_double("Log")),
-    math.sqrt: _on_scalar(math.sqrt, _in_double("Sqrt")),
-    np.prod: _prod,
-    np.sqrt: _sqrt,
 }
 
 BY_ID = {id(function): overload for function, overload in _OVERLOADS.items()}

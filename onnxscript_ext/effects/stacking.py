@@ -39,6 +39,20 @@ def join_list(values: TrackedList, axis: int) -> Tensor:
     return move_axis(stacked(pieces, 0, range(len(pieces))), 0, axis)
 
 
+def rank_of_items(values: TrackedList) -> int:
+    """The rank of the items of a list that holds some."""
+    first = values.raw()[0]
+    if isinstance(first, StackedItems) and isinstance(first.rows, Joined):
+        return _rank(first.rows.tensor)
+    return _rank(stack_items([first], 0)) - 1
+
+
+def _rank(tensor: Tensor) -> int:
+    if tensor.dims is None:
+        raise Refusal("joining a list that a loop filled needs the rank of its items")
+    return len(tensor.dims)
+
+
 def as_joined(items: list[Any], axis: int) -> list[Any]:
     """Items that are to be joined along this axis, as runs that keep no bounds between them."""
     return [StackedItems(Joined(_piece(item, axis))) for item in items]
@@ -59,9 +73,7 @@ def _piece(item: Any, axis: int) -> Tensor:
     if is_run and isinstance(item.rows, Joined):
         return operand(item.rows.tensor)
     tensor = stack_items([item], 0) if is_run else operand(item)
-    if tensor.dims is None:
-        raise Refusal("joining a list that a loop filled needs the rank of its items")
-    rank = len(tensor.dims) - is_run
+    rank = _rank(tensor) - is_run
     if not -rank <= axis < rank:
         raise TypeMismatch(f"items of rank {rank} cannot be joined along the axis {axis}")
     if not is_run:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.stacking import join_list, rank_of_items
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
@@ -45,6 +46,11 @@ def _join(arrays: Any, axis: Any, dtype: Any, new_axes: _NewAxes = lambda rank: 
     def axis_in(rank: int) -> int:
         return normal_axis(axis(rank) if callable(axis) else axis, rank)
 
+    if isinstance(arrays, TrackedList) and arrays.has_run:
+        rank = rank_of_items(arrays)
+        if not new_axes(rank):  # Otherwise the items lie across the join, and must be alike.
+            joined = join_list(arrays, axis_in(rank))
+            return as_copy(as_array(joined, dtype) if dtype is not None else joined, joined)
     if _is_stacked(arrays):
         rows = as_array(arrays, dtype)
         rows = unsqueeze(rows, [k + 1 for k in new_axes(known_rank(rows) - 1)])

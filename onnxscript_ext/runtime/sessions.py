@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import pickle
 import re
 import tempfile
 import threading
@@ -46,7 +47,7 @@ class Session:
 
     def __init__(
         self,
-        model: onnx.ModelProto | str | os.PathLike[str],
+        model: onnx.ModelProto | bytes | str | os.PathLike[str],
         *,
         threads: int | None = None,
         optimize: bool = True,
@@ -74,6 +75,9 @@ class Session:
             )
         except Exception as error:  # onnxruntime's exceptions share no other base.
             raise _failure("onnxruntime cannot load the model", error) from None
+        # onnxruntime keeps these bytes too, so they cost nothing.
+        self._source = source if isinstance(source, bytes) and session_options is None else None
+        self._settings = {"threads": threads, "optimize": optimize, "providers": providers}
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
         self.output_names: list[str] = [value.name for value in self._session.get_outputs()]
 
@@ -103,9 +107,17 @@ class Session:
             raise _failure("onnxruntime failed", error) from None
         return results
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._source is None:
+            raise pickle.PicklingError(
+                "a compiled model cannot be pickled if it has `session_options`, external weights "
+                "or over 1 GB of weights. Pickle the script, or `save` the model."
+            )
+        return functools.partial(Session, **self._settings), (self._source,)
+
     def close(self) -> None:
         """Free the model's memory and files now."""
-        del self._session
+        del self._session, self._source
 
     def end_profile(self) -> list[dict[str, Any]]:
         """Stop the profiler that ``profile_prefix`` started, and return its events."""
@@ -124,6 +136,7 @@ class LightSession(Session):
         super().__init__(model, threads=1, optimize=False, keeps_memory=False)
         # The Python wrapper repeats the native session's checks, in a sixth of a small run's time.
         self._session = getattr(self._session, "_sess", self._session)
+        self._source = None
 
 
 @functools.cache

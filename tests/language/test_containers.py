@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from onnxscript import FLOAT, INT64
+from onnxscript import opset18 as op
 
 from onnxscript_ext import Error, scan, script, stack, while_loop
 from tests.support.arrays import f32, i64
@@ -162,6 +163,36 @@ def test_a_list_as_a_work_stack():
         return count
 
     check_as_python(leaves, (i64(6),), (i64(0),))
+
+
+def test_ragged_pieces_are_joined():
+    @script
+    def fn(X: FLOAT["N", 3]):
+        pieces, columns, alike = [X[0, :2]], [], []
+        for x in X:
+            if x[0] > 0:
+                pieces.append(x[x > 0])
+            columns.append(X[:2, x > 0])
+            alike.append(x * 2)
+        return np.concatenate(pieces), np.hstack(columns), np.concatenate(alike), np.vstack(alike)
+
+    check_as_python(fn, (f32([[1, -2, 3], [-1, -1, -1], [4, 5, 6]]),), (f32([[-1, -1, -1]]),))
+
+
+def test_a_helper_stacks_what_a_loop_of_no_steps_gave():
+    def helper(x, steps):
+        rows, more = [], []
+        for _ in range(steps):
+            rows.append(x)
+        while op.Constant(value_int=steps):
+            more.append(x)
+        return stack(rows), stack(more)
+
+    @script
+    def fn(x: FLOAT[2]):
+        return helper(x, 0)
+
+    check(fn, [((f32([1, 2]),), [np.zeros((0, 2), np.float32)] * 2)])
 
 
 def test_using_none_makes_the_model_fail():

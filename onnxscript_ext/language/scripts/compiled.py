@@ -94,6 +94,17 @@ class Compiled:
             raise self._failures.explained(error) from None
         return trees.with_present(self._outputs, results)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The model itself is pickled, so that loading it needs neither script nor source."""
+        formals = self.__signature__.parameters.values()
+        bare = inspect.Signature([formal.replace(annotation=formal.empty) for formal in formals])
+        return vars(self) | {"__signature__": bare}
+
+    def __deepcopy__(self, memo: Any = None) -> Compiled:
+        return self  # Nothing in it can change.
+
+    __copy__ = __deepcopy__
+
     def _check_symbols(self, feeds: list[Any]) -> None:
         """Refuse feeds in which one symbol has two sizes.
 

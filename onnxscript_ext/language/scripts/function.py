@@ -6,6 +6,7 @@ import builtins
 import copy
 import functools
 import inspect
+import pickle
 import sys
 from collections.abc import Callable, Collection, Iterator
 from types import CellType, FrameType, FunctionType, MethodType
@@ -23,6 +24,7 @@ from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.compiler import Rewritten, compile_rewritten
 from onnxscript_ext.language.rewrite.names import HOOKS
 from onnxscript_ext.language.rewrite.source import find_source
+from onnxscript_ext.language.scripts.pickling import defined_as, imported, portable
 from onnxscript_ext.language.scripts.rebinding import warn_of_rebound
 from onnxscript_ext.language.statements.hooks import FOR_SCRIPTS
 from onnxscript_ext.tensors.engines import active_engine
@@ -184,6 +186,24 @@ class Function(Decorated):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        found = defined_as(self)
+        if found is self:
+            return self.__qualname__
+        if found is self.function:
+            return Function, (found, portable(self._default_opset))
+        if getattr(getattr(found, "_definition", None), "body", None) is self:
+            return imported, (self.__module__, f"{self.__qualname__}._definition.body")
+        raise pickle.PicklingError(
+            f"`{self.__qualname__}` is pickled by name, but its module has nothing of that name. "
+            "Define it at the top level of a module, or pickle the result of .compile()."
+        )
+
+    def __deepcopy__(self, memo: Any = None) -> Function:
+        return self  # As for any function.
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return f"<function {self.__qualname__} of onnxscript_ext>"

@@ -48,6 +48,7 @@ from onnxscript_ext.language.scripts.keywords import (
     takes,
     takes_after_path,
 )
+from onnxscript_ext.language.scripts.pickling import defined_as, portable
 from onnxscript_ext.runtime.settings import Settings
 from onnxscript_ext.tensors.engines import active_engine
 
@@ -142,6 +143,20 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         """
         is_method = next(iter(self._definition.signature.parameters), None) in ("self", "cls")
         return self.specialize(instance) if instance is not None and is_method else self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """The function goes by name, and what is bound to it by value."""
+        if defined_as(self) is self:
+            return self.__qualname__
+        held = self._definition
+        options = portable((held.opset, held.default_opset, held.keywords))
+        return object.__new__, (Script,), (held.body, *options, held.bound, portable(held.types))
+
+    def __setstate__(self, fields: tuple[Any, ...]) -> None:
+        Script.__init__(self, Definition(*fields))
+
+    def __copy__(self) -> Script:
+        return Script(self._definition)
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
         """In a notebook, the drawing of the model, if there is one yet."""

@@ -64,7 +64,7 @@ class Sweep:
         # Before opset 7 broadcasting had other rules, and onnxruntime runs no such model.
         if work.opset < 7 or not work.is_plain(node):
             return None
-        if is_barrier(node) and work.tensor_of(node.inputs[0]) is None:
+        if is_barrier(node) and (work.tensor_of(node.inputs[0]) is None or _is_dequantized(node)):
             return None
         if all(map(work.can_replace, node.outputs)):
             for rule in self._rules.get(node.op_type, self._general):
@@ -124,3 +124,8 @@ def _claims_too_much(output: ir.Value, owner: ir.Node | None, work: Workspace) -
     if proved is None or len(proved) != len(claimed.shape):
         return True
     return any(a is not None and a != b for a, b in zip(claimed.shape, proved, strict=True))
+
+
+def _is_dequantized(barrier: ir.Node) -> bool:
+    """Whether the barrier copies a quantised weight, the one constant that needs a barrier."""
+    return any(use.node.op_type == "DequantizeLinear" for use in barrier.outputs[0].uses())

@@ -37,6 +37,7 @@ _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (fusions.clip_after_relu, ["Clip"]),
     (fusions.reshaped_shape, ["Reshape", "Squeeze", "Unsqueeze"]),
     (fusions.expansion_to_nothing, ["Expand"]),
+    (fusions.dequantized_outer_weight, ["DequantizeLinear"]),
     (fusions.gather_of_range, ["Gather"]),
     (normalizations.near_layer_normalization, ["Div"]),
     (normalizations.normalization_of_sum, ["LayerNormalization"]),

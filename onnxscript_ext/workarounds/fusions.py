@@ -167,6 +167,24 @@ def reshaped_shape(site: Site) -> bool:
     return bool(makers) and site.separate(1)
 
 
+def dequantized_outer_weight(site: Site) -> bool:
+    """Give a body its own copy of a quantised weight of an outer graph that it multiplies by.
+
+    onnxruntime merges the product with the DequantizeLinear, and then looks for the weight only in
+    the body. It folds the copy when it loads the model, and so still merges the two.
+    """
+    node = site.node
+    if not any(
+        is_standard(use.node, "Gemm", "MatMul") and use.idx for use in node.outputs[0].uses()
+    ):
+        return False
+    homes = [{weight.graph for weight in site.sources.weights(value)} for value in node.inputs]
+    outer = [index for index, graphs in enumerate(homes) if graphs - {node.graph}]
+    for index in outer if homes[0] else ():
+        site.separate(index)
+    return bool(homes[0] and outer)
+
+
 def expansion_to_nothing(site: Site) -> bool:
     """Empty an axis with a Slice before an Expand takes it from 1 to 0.
 

@@ -92,7 +92,11 @@ class Site:
         """
         value = self.node.inputs[index]
         assert value is not None
-        if has_axes or self.type_of(value).rank:
+        known = self.type_of(value)
+        if known.dtype and known.dtype > ir.DataType.BFLOAT16:  # Concat lacks the newer dtypes.
+            order = {"perm": list(range(known.rank))} if known.rank else None
+            copy = self.emit("Transpose", value, like=value, attributes=order)
+        elif has_axes or known.rank:
             copy = self.emit("Concat", value, like=value, attributes={"axis": 0})
         else:
             rank = self.type_of(value).rank

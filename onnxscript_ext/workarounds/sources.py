@@ -81,6 +81,11 @@ class Sources:
         tensors = [tensor for tensor in map(constant_of, behind) if tensor is not None]
         return [t.numpy() for t in tensors if t.size <= MAX_CONTENTS and is_readable(t)]
 
+    def weights(self, value: ir.Value | None) -> list[ir.Value]:
+        """The initializers that the value may be."""
+        behind = self._behind(value, lambda node: node.inputs[: node.op_type == "Identity"])
+        return [found for found in behind if found.is_initializer()]
+
     def may_be(self, value: ir.Value | None, number: float) -> bool:
         """Whether the value may be a constant of one element, which is this number."""
         behind = self._behind(value, lambda node: node.inputs[: node.op_type in _COPIES])

@@ -171,6 +171,9 @@ def _trace_variant(
         if not outputs:
             return (result,)
         graph = builder.close(scope, script.name, scope.inputs, returned)
+        passed = map(builder.inferencer.tensor_of, builder.captures[graph])
+        if any(known.dtype and known.dtype > ir.DataType.BFLOAT16 for known in passed):
+            return None  # onnxruntime's functions take no INT4, nor the other newer dtypes.
     finally:
         tracer.state(AttributeParameters).call, builder.inferencer.attributes = saved
     tracer.version_for(script.domain, None if script.domain == "" else script.opset.version)

@@ -2,7 +2,7 @@
 
 import warnings
 
-from onnxscript import opset28
+from onnxscript import opset21
 
 from onnxscript_ext import ModelWarning, from_onnx, script
 from tests.simplifier.test_backend_nodes import agree, passes, variants
@@ -10,13 +10,14 @@ from tests.support.models import node_tests
 
 
 def at_a_later_opset(model):
-    """The export of a script that only calls the model, at onnxruntime's newest opset."""
+    """The export of a script that only calls the model, at opset 21 or later."""
 
-    @script(default_opset=opset28)
+    inner = from_onnx(model)
+
+    @script(default_opset=opset21)
     def outer():
         return inner()
 
-    inner = from_onnx(model)
     return outer.to_model_proto()
 
 

@@ -7,7 +7,7 @@ import pytest
 from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, Error, from_onnx, load, save, scan, script
+from onnxscript_ext import ConversionError, Error, from_onnx, load, save, scan, script, stack
 from tests.support.arrays import f32, floats, i64
 from tests.support.comparing import assert_same
 from tests.support.models import operators, parse, shapes_of
@@ -105,20 +105,27 @@ def test_control_flow_is_kept_as_it_is():
     assert operators(frozen, nested=False) == ["Neg", "Reshape", "Loop"]
 
 
-def test_contrib_operators_and_quantised_weights():
-    weight = np.arange(-50, 50, dtype=np.int8).reshape(2, 50)
+@pytest.mark.parametrize("dtype", [ir.DataType.INT8, ir.DataType.INT4])
+def test_contrib_operators_and_quantised_weights_in_a_loop(dtype):
     model = parse(
         """(float[B,2] x) => (float[B,50] y) {
             w = DequantizeLinear(q, scale)  p = MatMul(x, w)  y = com.microsoft.Gelu(p) }""",
-        13, q=weight, scale=f32(0.01),
-    )  # fmt: skip
+        q=(np.arange(100) % 13 - 6).reshape(2, 50).astype(dtype.numpy()),
+        scale=f32(0.1),
+    )
+
+    @script
+    def step(x):
+        return model(x)
 
     @script
     def outer(X: FLOAT["T", "B", 2]):
-        return scan(lambda _, x: (None, model(x)), None, X)[1]
+        return stack([step(x) for x in X])
 
-    check_compiled(outer, (X,), np.stack([runner(model)(x)[0] for x in X]), 1e-2)
-    assert onnx.TensorProto.INT8 in [t.data_type for t in outer.to_model_proto().graph.initializer]
+    want = np.stack([runner(model)(x)[0] for x in X])
+    for exported in outer.to_model_proto(), outer.to_model_proto(optimize=True):
+        assert_same(runner(exported)(X), want, 1e-2)  # A merged product rounds `x` to 8 bits.
+        assert dtype in [weight.data_type for weight in exported.graph.initializer]
 
 
 def test_cutting():

@@ -38,6 +38,7 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import EMPTY, Plan, Restart, Tracer
+from onnxscript_ext.tensors.views import as_view
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
 MAX_BYTES_COPIED_EAGERLY = 2**20  # Little, because every eager call may rehearse.
@@ -213,4 +214,4 @@ def _like_leaf(actual: Any, traced: Any) -> Any:
     element = wanted.element if kind is Kind.TENSOR else common_dtype((given, wanted))
     if (given.element, given.kind) == (element, kind):
         return actual
-    return number_if_known(adapt(given, element).of_kind(kind))
+    return as_view(number_if_known(adapt(given, element).of_kind(kind)), actual)

@@ -1,7 +1,8 @@
-"""NumPy's basic indexing, and one index tensor."""
+"""NumPy's indexing: integers, slices, new axes, index tensors and masks."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,28 @@ def subscript(tensor: Tensor, index: Any) -> Any:
     """``tensor[index]``."""
     if isinstance(tensor.type, SequenceType):
         return apply("SequenceAt", tensor, integer(index, "the index of a sequence"))
-    items = [_checked(item) for item in (index if isinstance(index, tuple) else (index,))]
-    _check_index_tensors(items)
-    items = _without_ellipsis(tensor, items)
+    items = index_items(index)
+    pick = _along_each_axis if is_separable(items) else _jointly
+    return number_if_known(pick(tensor.of_kind(Kind.TENSOR), items).of_kind(tensor.kind))
 
+
+def index_items(index: Any) -> list[Any]:
+    """The items of an index, each as None, ``...``, a slice, an int or a tensor."""
+    return [_checked(item) for item in (index if isinstance(index, tuple) else (index,))]
+
+
+def is_separable(items: list[Any]) -> bool:
+    """Whether each item works on one axis by itself, and leaves the axes in their order."""
+    arrays = [at for at, item in enumerate(items) if _is_array(item)]
+    if len(arrays) != 1:
+        return not arrays
+    stays = not _are_apart(items) or all(map(is_scalar, items[: arrays[0]]))
+    return stays and _axes_used(items[arrays[0]]) == 1
+
+
+def _along_each_axis(result: Tensor, items: list[Any]) -> Tensor:
+    items = without_ellipsis(result, items)
     # Scalars go first, so that the rest works on less. After `...` axes count from the end.
-    result = tensor.of_kind(Kind.TENSOR)
     slices: list[tuple[int, slice]] = []
     gathers: list[tuple[int, Tensor]] = []
     axis = 0
@@ -37,11 +54,11 @@ def subscript(tensor: Tensor, index: Any) -> Any:
         here = -1 - sum(other is not None for other in later) if from_end else axis
         if item is ...:
             from_end = True
-        elif _is_scalar(item):
-            _check_bounds(result, here, item)
+        elif is_scalar(item):
+            check_bounds(result, here, item)
             result = apply("Gather", result, item, axis=here)
         else:
-            final = -1 - sum(not _is_scalar(other) for other in later) if from_end else axis
+            final = -1 - sum(not is_scalar(other) for other in later) if from_end else axis
             if item is None:
                 result = apply("Unsqueeze", result, [here])
             elif isinstance(item, slice):
@@ -53,66 +70,113 @@ def subscript(tensor: Tensor, index: Any) -> Any:
     # In this order, the axes that a Gather adds or removes move none of those still to come.
     for axis, item in sorted(gathers, key=lambda pair: (pair[0] < 0, -abs(pair[0]))):
         result = _selected(result, axis, item)
-    return number_if_known(result.of_kind(tensor.kind))
+    return result
+
+
+def _jointly(tensor: Tensor, items: list[Any]) -> Tensor:
+    """Index by tensors that are broadcast together, and give one position on each of their axes."""
+    if tensor.dims is None or any(isinstance(i, Tensor) and i.dims is None for i in items):
+        raise Refusal(
+            "this index needs to know how many axes each tensor has",
+            'Give the script\'s inputs shapes, such as FLOAT["N", "M"].',
+        )
+    basic: list[Any] = []
+    arrays: list[tuple[int, Tensor]] = []
+    for item in without_ellipsis(tensor, items):
+        if _is_array(item):
+            axis = sum(not is_scalar(earlier) for earlier in basic)
+            arrays.append((axis, item if item.dims else apply("Unsqueeze", item, [0])))
+            basic += [slice(None)] * _axes_used(item) or [None]
+        else:
+            basic.append(item)
+    tensor = _along_each_axis(tensor, basic)
+    axes = [first + k for first, item in arrays for k in range(_axes_used(item))]
+    others = [axis for axis in range(len(tensor.dims or ())) if axis not in axes]
+    positions = _joined([_positions(tensor, axis, item) for axis, item in arrays])
+    picked = apply("GatherND", _permuted(tensor, axes + others), positions)
+    new, before = len(positions.dims or ()) - 1, 0 if _are_apart(items) else axes[0]
+    rest = range(new + before, new + len(others))
+    return _permuted(picked, [*range(new, new + before), *range(new), *rest])
+
+
+def _positions(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
+    """What an index picks, with the coordinates of each position along a last axis."""
+    if index.element != BOOL:
+        return apply("Unsqueeze", cast(index, INT64), [-1])
+    check_mask(tensor, axis, index)
+    return apply("Transpose", apply("NonZero", index))
+
+
+def _joined(columns: list[Tensor]) -> Tensor:
+    """Positions, broadcast along all axes but the last and joined along that."""
+    if len(columns) == 1:
+        return columns[0]
+    shapes = {(column.dims or ())[:-1] for column in columns}
+    if len(shapes) > 1 or any(None in shape for shape in shapes):
+        firsts = [c if (c.dims or ())[-1] == 1 else _sliced(c, [(-1, slice(1))]) for c in columns]
+        shape = apply("Shape", functools.reduce(functools.partial(apply, "Add"), firsts))
+        columns = [apply("Expand", column, shape) for column in columns]
+    return apply("Concat", *columns, axis=-1)
+
+
+def _permuted(tensor: Tensor, order: list[int]) -> Tensor:
+    return tensor if order == sorted(order) else apply("Transpose", tensor, perm=order)
 
 
 def _checked(item: Any) -> Any:
-    """An item of an index as None, ``...``, a slice, an int or a tensor."""
     if item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     tensor = operand(item)
-    is_mask = tensor.element == BOOL and tensor.dims is not None and len(tensor.dims) == 1
-    if is_float(tensor.element) or (tensor.element == BOOL and not is_mask):
+    if is_float(tensor.element):
         raise TypeMismatch(
-            f"an index must hold integers or be a mask for one axis, but is {tensor.type}",
-            "For a mask of the same shape as X, write op.Compress(X, op.Reshape(mask, [-1]))."
-            if tensor.element == BOOL
-            else "Compute it from integers, with // in place of /.",
+            f"an index must hold integers or be a mask, but is {tensor.type}",
+            "Compute it from integers, with // in place of /.",
         )
+    if tensor.element == BOOL and tensor.dims is None:
+        raise Refusal("the number of axes of this mask is not known", "Give the inputs shapes.")
     usable = tensor.element in (None, BOOL, INT64, ir.DataType.INT32)
     return settle_dtype(tensor) if usable else cast(tensor, INT64)
 
 
-def _is_scalar(item: Any) -> bool:
-    return isinstance(item, int) or (isinstance(item, Tensor) and item.dims == ())
+def is_scalar(item: Any) -> bool:
+    """Whether an item of an index is one integer."""
+    is_tensor = isinstance(item, Tensor)
+    return (item.dims == () and item.element != BOOL) if is_tensor else isinstance(item, int)
 
 
-def _check_index_tensors(items: list[Any]) -> None:
-    """Refuse where NumPy and onnxscript would lay the result out differently."""
-    arrays = [at for at, item in enumerate(items) if isinstance(item, Tensor) and item.dims]
-    if len(arrays) > 1:
-        raise Refusal(
-            "NumPy pairs up the elements of two index tensors, and onnxscript takes all pairs",
-            "For NumPy's X[I, J], write op.GatherND(X, stack([I, J], -1)).",
-            "For all pairs, write X[:, J][I].",
-        )
-    picks = [at for at, item in enumerate(items) if at in arrays or _is_scalar(item)]
-    apart = bool(arrays) and picks[-1] - picks[0] >= len(picks)
-    if apart and not all(map(_is_scalar, items[: arrays[0]])):
-        raise Refusal(
-            "with a slice between an integer and an index tensor, NumPy moves the tensor's axes "
-            "to the front, and onnxscript does not",
-            "Index in two steps: X[0][:, I] keeps the axes in their order.",
-            "For NumPy's order, move the axes of I to the front of that, with op.Transpose.",
-        )
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dims is not None and not is_scalar(item)
 
 
-def _without_ellipsis(tensor: Tensor, items: list[Any]) -> list[Any]:
+def _axes_used(item: Any) -> int:
+    if isinstance(item, Tensor) and item.element == BOOL:
+        return len(item.dims or ())
+    return int(item is not None and item is not ...)
+
+
+def _are_apart(items: list[Any]) -> bool:
+    """Whether something stands between the tensors and integers, so that their axes go first."""
+    picks = [at for at, item in enumerate(items) if _is_array(item) or is_scalar(item)]
+    return picks[-1] - picks[0] >= len(picks)
+
+
+def without_ellipsis(tensor: Tensor, items: list[Any]) -> list[Any]:
     """The items with ``...`` spelt out, if the rank allows."""
     dots = [at for at, item in enumerate(items) if item is ...]
     if len(dots) > 1:
         raise Refusal("an index can have only one `...`")
     if tensor.dims is None:
         return items
-    spare = len(tensor.dims) - sum(item is not None and item is not ... for item in items)
+    spare = len(tensor.dims) - sum(map(_axes_used, items))
     if spare < 0:
         raise TypeMismatch(f"too many indices for {tensor.type}")
     return [*items[: dots[0]], *[slice(None)] * spare, *items[dots[0] + 1 :]] if dots else items
 
 
-def _check_bounds(tensor: Tensor, axis: int, index: Any) -> None:
+def check_bounds(tensor: Tensor, axis: int, index: Any) -> None:
+    """Refuse an integer that is known to lie outside the axis."""
     size = tensor.dims[axis] if tensor.dims else None
     if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
         raise TypeMismatch(f"the index {index} is out of bounds for an axis of size {size}")
@@ -121,10 +185,15 @@ def _check_bounds(tensor: Tensor, axis: int, index: Any) -> None:
 def _selected(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
     if index.element != BOOL:
         return apply("Gather", tensor, index, axis=axis)
-    sizes = (tensor.dims[axis] if tensor.dims else None, index.dims and index.dims[0])
-    if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
-        raise TypeMismatch(f"a mask of {sizes[1]} elements is used on an axis of size {sizes[0]}")
+    check_mask(tensor, axis, index)
     return apply("Compress", tensor, index, axis=axis)
+
+
+def check_mask(tensor: Tensor, axis: int, mask: Tensor) -> None:
+    """Refuse a mask that is known not to fit the axes from this one on."""
+    for given, size in zip(mask.dims or (), (tensor.dims or ())[axis:], strict=False):
+        if isinstance(given, int) and isinstance(size, int) and given != size:
+            raise TypeMismatch(f"a mask of {given} elements is used on an axis of size {size}")
 
 
 def _sliced(tensor: Tensor, slices: list[tuple[int, slice]]) -> Tensor:

@@ -7,6 +7,7 @@ import sys
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxscript_ext.tensors.tensor import Concrete, Tensor, Traced
 
@@ -50,6 +51,31 @@ def as_rearranged_view(part: T, whole: Any) -> T:
     return part
 
 
+def as_any_part(part: T, *wholes: Any) -> T:
+    """Note that ``part`` may be any view of one of ``wholes``, or none, and return it."""
+    if isinstance(part, Tensor) and part.dims:
+        regions = [_all_of(region.whole) for whole in wholes for region in _regions(whole)]
+        found = {id(region.whole): region._replace(axes=()) for region in regions}
+        part.regions = list(found.values())
+    return part
+
+
+def as_changed(result: Tensor, original: Any) -> Tensor:
+    """The result of what NumPy does in place, which therefore has the memory of the original."""
+    twin = copy.copy(result)
+    twin.regions = _regions(original)
+    return twin
+
+
+def part_at(whole: Any, index: Any) -> Tensor:
+    """A stand-in for the memory that ``whole[index] = ...`` may change."""
+    items = index if isinstance(index, tuple) else (index,)
+    part = Concrete(np.zeros(0))
+    is_basic = not any(map(_makes_a_copy, items))
+    part.regions = [_narrowed(region, items) if is_basic else region for region in _regions(whole)]
+    return part
+
+
 def as_copy(result: Tensor, original: Tensor) -> Tensor:
     """The result of what copies in NumPy, even if it left the values as they were."""
     if result is not original:
@@ -77,7 +103,10 @@ def _all_of(whole: Any) -> Region:
 
 
 def _makes_a_copy(item: Any) -> bool:
-    return item.dims != () if isinstance(item, Tensor) else isinstance(item, list | np.ndarray)
+    if isinstance(item, Tensor):
+        return item.dims != () or item.element == ir.DataType.BOOL
+    is_array = isinstance(item, np.ndarray) and (item.ndim > 0 or item.dtype == bool)
+    return is_array or isinstance(item, list | tuple | range | bool | np.bool_)
 
 
 def _narrowed(region: Region, items: tuple[Any, ...]) -> Region:
@@ -91,11 +120,19 @@ def _narrowed(region: Region, items: tuple[Any, ...]) -> Region:
             axes, rest = axes + rest[:skipped], rest[skipped:]
         else:
             axis, cut = rest.pop(0) if rest else None, _known_slice(item)
+            if axis is not None and cut is not None and _needs_the_size(cut, region.whole, axis):
+                cut = None
             if axis is not None and cut is not None:
                 spans[axis] = spans[axis][cut]
             if isinstance(item, slice):
                 axes.append(None if cut is None else axis)
     return Region(region.whole, tuple(spans), (*axes, *rest))
+
+
+def _needs_the_size(cut: slice, whole: Any, axis: int) -> bool:
+    """Whether the slice counts from the end of an axis whose size only the run gives."""
+    from_end = any(bound is not None and bound < 0 for bound in (cut.start, cut.stop, cut.step))
+    return from_end and _all_of(whole).spans[axis].stop == sys.maxsize
 
 
 def _known_slice(item: Any) -> slice | None:

@@ -25,6 +25,15 @@ def read_later(frame: FrameType) -> set[str]:
     return read("".join(lines), frame.f_lineno)
 
 
+def read_after_store(frame: FrameType) -> set[str]:
+    """The names that the frame's function may read once it has assigned to an item.
+
+    The right side has been computed by then, and other targets may have their values already.
+    """
+    lines = linecache.getlines(frame.f_code.co_filename, frame.f_globals)
+    return _read_after_line("".join(lines), frame.f_lineno, is_storing=True)
+
+
 @functools.lru_cache(maxsize=1024)
 def _read_in_lambdas(text: str, line: int) -> set[str]:
     lambdas = [node for node in _functions_in(text) if isinstance(node, ast.Lambda)]
@@ -33,7 +42,7 @@ def _read_in_lambdas(text: str, line: int) -> set[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _read_after_line(text: str, line: int) -> set[str]:
+def _read_after_line(text: str, line: int, *, is_storing: bool = False) -> set[str]:
     functions = [
         f for f in _functions_in(text) if isinstance(f, ast.FunctionDef) and _spans(f, line)
     ]
@@ -42,7 +51,13 @@ def _read_after_line(text: str, line: int) -> set[str]:
     simple = [statement for statement in here if not blocks_of(statement)]
     if not simple:
         return {name for s in here if s.lineno == line for name in live_after[s]}
-    return {name for s in simple for name in live_after[s] | _read_beside_calls(s)}
+    more = _names_bound if is_storing else _read_beside_calls
+    return {name for s in simple for name in live_after[s] | more(s)}
+
+
+def _names_bound(statement: ast.stmt) -> set[str]:
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 @functools.lru_cache(maxsize=8)

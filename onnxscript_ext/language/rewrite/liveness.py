@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.language.rewrite.jumps import Flags
 from onnxscript_ext.language.rewrite.nodes import blocks_of
+from onnxscript_ext.language.rewrite.stores import bound_names, stored_roots
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NAMING = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_FUNCTIONS)
@@ -52,6 +53,8 @@ class VariableRoles(NamedTuple):
     """Assigned by `+=` alone."""
     for_closures: tuple[str, ...] = ()
     """Live only because a nested function might be called later."""
+    stored_to: tuple[str, ...] = ()
+    """Assigned only through their items, which gives a new value to none but an array."""
 
     def without(self, names: list[str]) -> VariableRoles:
         """The facts about the other variables."""
@@ -75,6 +78,7 @@ class Liveness:
         self.facts: dict[ast.stmt, VariableRoles] = {}
         self._flags = flags
         self._effects: dict[ast.stmt, Effects] = {}
+        self._rebindable = shared | bound_names(function)
         self._always = shared | _read_by_closures(function, keeps_no_argument)
         self._annotate(function.body, set(), set())
 
@@ -87,13 +91,18 @@ class Liveness:
                 inner_live = live if isinstance(statement, ast.If) else live | effects.reads
                 is_loop = isinstance(statement, ast.For | ast.While)
                 later = live if is_loop else after_loop
+                roots = stored_roots(statement)
+                stored = [n for n in roots if n in self._rebindable and n not in effects.assigns]
+                added = tuple(name for name, only_added in effects.assigns.items() if only_added)
+                effects = replace(effects, assigns=effects.assigns | dict.fromkeys(stored, False))
                 self.facts[statement] = VariableRoles(
                     tuple(effects.assigns),
                     self._among(effects, inner_live),
                     self._among(effects, later),
                     self._flags.get(statement),
-                    tuple(name for name, only_added in effects.assigns.items() if only_added),
+                    added,
                     tuple(name for name in self._among(effects, set()) if name not in inner_live),
+                    tuple(stored),
                 )
                 if is_loop and statement in self._flags:
                     inner_live = inner_live | {self._flags[statement]}

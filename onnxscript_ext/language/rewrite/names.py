@@ -10,3 +10,9 @@ UNRETURNED = PREFIX + "unreturned"
 
 HOOKS = PREFIX + "hooks"
 """The free variable through which rewritten code calls its hooks, and by which it is known."""
+
+GIVEN = PREFIX + "given"
+"""The arguments, by name, of the parameters that a function rebinds."""
+
+PENDING = PREFIX + "pending"
+"""Starts the name of a value that an assignment has yet to give to one of its targets."""

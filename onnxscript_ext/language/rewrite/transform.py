@@ -13,7 +13,7 @@ from onnxscript_ext.bytecode import ITEM, PREFIX
 from onnxscript_ext.language.rewrite.callees import Callees
 from onnxscript_ext.language.rewrite.jumps import leaves_finally, lower_jumps
 from onnxscript_ext.language.rewrite.liveness import Liveness, VariableRoles
-from onnxscript_ext.language.rewrite.names import HOOKS
+from onnxscript_ext.language.rewrite.names import GIVEN, HOOKS
 from onnxscript_ext.language.rewrite.nodes import (
     LOAD,
     STORE,
@@ -24,6 +24,12 @@ from onnxscript_ext.language.rewrite.nodes import (
     hook,
     load,
     statements_in,
+)
+from onnxscript_ext.language.rewrite.stores import (
+    bound_names,
+    changed_by,
+    one_at_a_time,
+    rebound_parameters,
 )
 
 _BOUND_TO_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
@@ -44,6 +50,8 @@ class RewriteOptions(NamedTuple):
     callees: Callees
     is_helper: bool
     may_yield: bool
+    variables: frozenset[str] = frozenset()
+    """The names that belong to the function, or to a rewritten one around it."""
 
 
 def rewrite_function(function: ast.FunctionDef, options: RewriteOptions) -> None:
@@ -52,10 +60,15 @@ def rewrite_function(function: ast.FunctionDef, options: RewriteOptions) -> None
     has_docstring = len(function.body) > 1 and ast.get_docstring(function, False) is not None
     opening = [function.body.pop(0)] if has_docstring else []
     opening.append(ast.Nonlocal([HOOKS], **where))
+    options = options._replace(variables=options.variables | bound_names(function))
+    given = rebound_parameters(function)
+    keys, values = [constant(n, where) for n in given], [load(n, where) for n in given]
+    noted = [assign(GIVEN, ast.Dict([*keys], [*values], **where), where)] if given else []
     if (options.may_yield and _is_generator(function)) or (
         options.is_helper and any(map(leaves_finally, statements))
     ):
-        function.body = opening + _ExpressionRewriter(function, options).block(function.body)
+        body = _ExpressionRewriter(function, options).block(function.body)
+        function.body = opening + noted + body
         return
     shared = [name for s in statements if isinstance(s, ast.Nonlocal) for name in s.names]
     outer = [name for s in statements if isinstance(s, ast.Global) for name in s.names]
@@ -74,7 +87,8 @@ def rewrite_function(function: ast.FunctionDef, options: RewriteOptions) -> None
         ast.AnnAssign(ast.Name(name, STORE, **where), constant(None, where), None, 1, **where)
         for name in local
     ]
-    function.body = opening + _Rewriter(function, options, facts, outer).block(function.body)
+    body = _Rewriter(function, options, facts, outer).block(function.body)
+    function.body = opening + noted + body
 
 
 def _is_generator(function: ast.FunctionDef) -> bool:
@@ -110,7 +124,13 @@ def _unpacked_names(target: ast.expr) -> list[str]:
 
 def _split(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
     """What a comprehension goes over, and the comprehension as a function of that."""
-    first = node.generators[0]
+    first, last, where = node.generators[0], node.generators[-1], at(node)
+    if last.ifs:  # A tensor may decide them, so they go with the item.
+        test = last.ifs.pop()
+        while last.ifs:
+            earlier = hook("truth", [last.ifs.pop()], where)
+            test = hook("and", [earlier, _later(hook("truth", [test], where))], where)
+        node.elt = hook("kept", [test, _later(node.elt)], where)
     iterable, first.iter = first.iter, load(ITEM, at(node))
     return [iterable, _later(node)]
 
@@ -267,6 +287,8 @@ class _Rewriter:
     # Assignments
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        if steps := one_at_a_time(node):
+            return self.block(steps)
         where, target = at(node), node.targets[0]
         node.targets = [self.visit(target) for target in node.targets]
         node.value = self.visit(node.value)
@@ -291,14 +313,13 @@ class _Rewriter:
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         where, target = at(node), node.target
         node.value = self.visit(node.value)
-        if not isinstance(target, ast.Name):
-            self.visit_parts(target)
-            target.value = hook("changed", [target.value], where)
         kind = constant(type(node.op).__name__, where)
         if isinstance(target, ast.Subscript):
-            update = hook("update_item", [kind, target.value, target.slice], where)
+            args = [kind, self._place(target.value), self.visit(target.slice)]
+            update = hook("update_item", args, where)
             return ast.Expr(ast.Call(update, [node.value], [], **where), **where)
         if isinstance(target, ast.Attribute):
+            target.value = hook("changed", [self.visit(target.value)], where)
             if target.attr.startswith("__"):  # Only Python knows how it mangles the name.
                 return node
             args = [kind, target.value, constant(target.attr, where)]
@@ -325,11 +346,26 @@ class _Rewriter:
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        if isinstance(node.ctx, ast.Store):
+            node.value, node.slice = self._place(node.value), self.visit(node.slice)
+            return node
         self.visit_parts(node)
-        if not isinstance(node.ctx, ast.Load):
+        if isinstance(node.ctx, ast.Del):
             node.value = hook("changed", [node.value], at(node))
         node.value = hook("indexed", [node.value], at(node))
         return node
+
+    def _place(self, node: ast.expr) -> ast.expr:
+        """Rewrite what is about to be changed, so that it also tells where it was found."""
+        where = at(node)
+        if isinstance(node, ast.Name) and node.id in self._options.variables:
+            return hook("variable_place", [_later(node), constant(node.id, where)], where)
+        if isinstance(node, ast.Subscript):
+            return ast.Subscript(self._place(node.value), self.visit(node.slice), LOAD, **where)
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
+            args = [self._place(node.value), constant(node.attr, where)]
+            return hook("attribute_place", args, where)
+        return hook("place", [self.visit(node)], where)
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
         return ast.Pass(**at(node))  # It is declared once, at the top.
@@ -340,11 +376,27 @@ class _Rewriter:
     # Calls, lists and definitions
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        if isinstance(node.value, ast.Call) and (changed := changed_by(node)):
+            node.value = self._changing_call(node.value, changed)
+            return node
         called = node.value.func if isinstance(node.value, ast.Call) else None
         node.value = self.visit(node.value)
         if not isinstance(called, ast.Name):
             return node
         return ast.If(hook("runs", [load(called.id, at(called))], at(node)), [node], [], **at(node))
+
+    def _changing_call(self, node: ast.Call, changed: ast.expr) -> ast.Call:
+        """Rewrite ``np.add.at(x, ...)`` or ``x.fill(...)``, so that it gets the place of ``x``."""
+        where, called = at(node), node.func
+        if isinstance(called, ast.Attribute) and changed is called.value:
+            args = [self._place(changed), constant(called.attr, where)]
+            node.func = hook("changing_method", args, where)
+        else:
+            node.func = hook("changing", [self.visit(called), self._place(changed)], where)
+            del node.args[0]
+        node.args = [self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         where, called = at(node), node.func

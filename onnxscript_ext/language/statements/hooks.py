@@ -25,6 +25,7 @@ from onnxscript_ext.language.statements import (
     handlers,
     helpers,
     lookups,
+    places,
 )
 from onnxscript_ext.language.statements.if_statement import run_if
 from onnxscript_ext.language.statements.loop_statements import (
@@ -149,9 +150,14 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "and": conditions.both,
         "annotated": (lambda value, _: value) if in_helper else annotated,
         "assertion": assertion,
+        "attribute_place": functools.partial(places.attribute_place, owner_of),
         "call": callee,
         "chain": comparisons.chain,
         "changed": updates.changed,
+        "changing": places.changing,
+        "changing_method": functools.partial(
+            places.changing_method, functools.partial(method, updates)
+        ),
         "choose": conditions.choose,
         "comprehension": comprehensions.run_comprehension,
         "consumer": comprehensions.consumer,
@@ -172,6 +178,7 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "or": conditions.either,
         "owner": owner_of,
         "pattern": _Pattern,
+        "place": functools.partial(places.Place, updates),
         "refuse": refuse,
         "revealing": handlers.revealing,
         "runs": runs,
@@ -181,7 +188,8 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "unset": Missing.UNSET,
         "update": updates.variable,
         "update_attribute": updates.attribute,
-        "update_item": updates.item,
+        "update_item": places.update_item,
+        "variable_place": functools.partial(places.variable_place, updates),
         "while": run_helpers_while if in_helper else run_while,
     }
     vars(module).update({PREFIX + name: hook for name, hook in hooks.items()})

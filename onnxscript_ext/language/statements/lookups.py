@@ -56,7 +56,7 @@ class _Items:
 
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
-        if isinstance(owner, np.ndarray) and _has_tensor(index):
+        if isinstance(owner, np.ndarray) and has_tensor(index):
             return as_view(subscript(operand(owner), index), owner, index=index)
         key = key_in(owner, index)
         read = special_method(owner, "__getitem__")
@@ -69,7 +69,7 @@ class _Items:
         del self._owner[key_in(self._owner, index)]
 
 
-def _has_tensor(index: Any) -> bool:
+def has_tensor(index: Any) -> bool:
     items = trees.flat(index)
     parts = (p for i in items for p in ((i.start, i.stop, i.step) if type(i) is slice else (i,)))
     return any(isinstance(part, Tensor) for part in parts)

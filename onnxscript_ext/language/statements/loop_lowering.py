@@ -11,11 +11,14 @@ from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.loop_node import Body, count_input, emit, loop_inputs, row_input
 from onnxscript_ext.control.loop_state import LoopState, State
+from onnxscript_ext.control.positions import Counted, LoopIndices
 from onnxscript_ext.control.stand_ins import no_rows
+from onnxscript_ext.control.tables import Tables, has_tables
 from onnxscript_ext.effects.runs import StackedItems, as_row, rows_of
 from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.language.statements.iterables import Column, RunTimeIterable
+from onnxscript_ext.language.statements.sharing import LoopedItems
 from onnxscript_ext.language.statements.unrolling import (
     BetterUnrolled,
     has_tensor_work,
@@ -69,7 +72,7 @@ class Loop:
             carried.needs_loop = True
         if self.site is not None:
             is_counted = self.walk is not None  # A `while` is Python's, unless a tensor can end it.
-            useful = (is_counted and has_tensor_work(carried, appended)) or tensor_can_end(
+            useful = (is_counted and has_tensor_work(carried, body, appended)) or tensor_can_end(
                 carried, body
             )
             inexact = numbers.python_only > python_only or may_outgrow(carried)
@@ -107,14 +110,23 @@ class Loop:
         body, item = Body(), None
         if self.walk is not None and carried.fits_scan():
             body.scanned = [self._scanned_input(column) for column in self.walk.columns]
-            item = self.walk.build(iter(body.scanned))
+            item = self._item(self.walk, body.scanned)
         else:
             body.control = loop_inputs(self.tracer)
             if self.walk is not None:
-                item = self.walk.at(body.control[0].of_kind(Kind.NUMBER))
+                counter = body.control[0].of_kind(Kind.NUMBER)
+                item = self._item(self.walk, [column.at(counter) for column in self.walk.columns])
         with self.watch.over(repeats=True) as appended:
             state, body.going = self.step(state, item)
         return state, (body, appended)
+
+    def _item(self, walk: RunTimeIterable, parts: list[Any]) -> Any:
+        """The item of a step, made of one part from each column."""
+        for column, part in zip(walk.columns, parts, strict=True):
+            if column.tensor is None and isinstance(column.step, int) and isinstance(part, Traced):
+                counted = Counted(column.first, column.step, walk.length)
+                self.tracer.state(LoopIndices)[part.ir_value] = counted
+        return walk.build(iter(parts))
 
     def _scanned_input(self, column: Column) -> Any:
         if column.tensor is not None:
@@ -138,7 +150,7 @@ class Loop:
     def _run(
         self, carried: LoopState, scope: Scope, body: Body
     ) -> tuple[list[Tensor], list[Tensor]]:
-        def run() -> tuple[list[Tensor], list[Tensor]]:
+        def add(carried: LoopState, body: Body) -> tuple[list[Tensor], list[Tensor]]:
             if body.control is None:
                 assert self.walk is not None
                 scanned = [column.scanned(self.walk.length) for column in self.walk.columns]
@@ -150,13 +162,20 @@ class Loop:
                 carried, scope, body, "step", [trips, operand(self.condition) if limited else None]
             )
 
+        def run() -> tuple[list[Tensor], list[Tensor]]:
+            if not has_tables(carried):
+                return add(carried, body)
+            length = None if self.walk is None or body.going is not True else self.walk.length
+            return Tables(carried, scope, body, length).emit(add)
+
         def skip() -> tuple[list[Tensor], list[Tensor]]:
             starts = [slot.start for slot in carried.slots.values()] + [s for s, _, _ in body.extra]
             empty = [no_rows(self.tracer, row, is_row=True) for row in body.stacked]
             return [start.of_kind(Kind.TENSOR) for start in starts], empty
 
         # A Scan fails on an empty axis. A Loop gives 0 for each size that is not a constant.
-        if body.control is not None:
+        # The rows of a table may be read only if a step would read them.
+        if body.control is not None and not has_tables(carried):
             is_typed = all(row.element and row.dims is not None for row in body.stacked)
             is_fixed = all(isinstance(size, int) for row in body.stacked for size in row.dims or ())
             if not is_typed or (is_fixed and self.starts() is not False):
@@ -174,6 +193,7 @@ class Loop:
 
         for (owner, items), nesting in zip(appended, nestings, strict=True):
             columns = one_each if _is_one_row(items) else map(joined, trees.flat(nesting))
+            self.tracer.state(LoopedItems).setdefault(id(owner), (owner, []))[1].extend(items)
             owner.add_run(StackedItems(trees.refilled(nesting, columns), self.site))
 
 

@@ -12,8 +12,6 @@ import itertools
 from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from onnxscript_ext import trees
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.loop_state import FirstStepDiffers, State
@@ -40,6 +38,12 @@ from onnxscript_ext.language.statements.iterables import (
     taken,
 )
 from onnxscript_ext.language.statements.loop_lowering import Loop
+from onnxscript_ext.language.statements.shared_state import (
+    Stores,
+    check_next_step,
+    share_after_loop,
+    share_first_step,
+)
 from onnxscript_ext.language.statements.sharing import looping_over
 from onnxscript_ext.language.statements.unrolling import BetterUnrolled, allows_unrolling
 from onnxscript_ext.language.statements.updates import ReboundValues, warn_if_seen
@@ -54,7 +58,6 @@ from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import Tracer, current_tracer
-from onnxscript_ext.tensors.views import as_view
 
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:
@@ -300,10 +303,15 @@ class _Statement:
             raise BetterUnrolled
         ends_early = roles.flag is not None or walk is None
         start = variables.read() | items.read()
+        last_step: list[State] = []
 
         def step(inner: State, item: Any) -> tuple[State, Any]:
             inner = nones.joined(inner)
-            after, going = self._step(start, inner, item, items)
+            share_first_step(inner, start)
+            stores = tracer.state(Stores)
+            earlier = len(stores)
+            after, going = self._step(inner, item, items)
+            check_next_step(stores[earlier:], inner, after | items.read())
             if walk is not None:
                 walk.check_unchanged()
             held = [start[name] for name in after]
@@ -311,6 +319,7 @@ class _Statement:
             if can_peel and certain and any(inner[n] is None is not after[n] for n in inner):
                 raise FirstStepDiffers
             nones.learn(inner, after)
+            last_step[:] = inner, after
             return nones.split(after), going
 
         loop = Loop(tracer, step, watch, walk, condition, ends_early, None if on_tensor else site)
@@ -329,6 +338,7 @@ class _Statement:
                 tracer.here(),
             )
         final = nones.joined(loop.trace(nones.split(state), can_peel=can_peel and certain))
+        share_after_loop(final, {} if certain else state, *last_step)
         variables.write(final)
         items.write(final)
         copies, is_changed, last = self._last_step
@@ -341,14 +351,9 @@ class _Statement:
         if shared and is_changed:
             raise aliases.refusal(shared[0], tracer.here())
 
-    def _step(
-        self, start: State, state: State, item: Any, items: CarriedItems
-    ) -> tuple[State, Any]:
+    def _step(self, state: State, item: Any, items: CarriedItems) -> tuple[State, Any]:
         self._variables.write(state)
         items.write(state)
-        for name, value in state.items():
-            if isinstance(start[name], Tensor | np.ndarray):
-                as_view(value, start[name])  # In the first step, it is that very array.
         tracer, noted = current_tracer(), len(swallowed.noted())
         copies = Snapshot(state.values())
         tracer.state(OpenWatches).append(copies)

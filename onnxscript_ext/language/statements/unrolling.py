@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import traceback
+from collections.abc import Sequence
 from types import CodeType
 
 import onnx_ir as ir
@@ -28,6 +29,7 @@ _ACT_FOR_THE_USER = {
     "language.statements.builtins", "language.statements.comparisons",
     "language.statements.comprehensions",
     "language.statements.helpers", "language.statements.hooks", "language.statements.lookups",
+    "language.statements.places",
     "language.statements.updates", "language.translation", "numpy_api.creation",
     "tensors.methods", "tensors.tensor",
 }  # fmt: skip
@@ -64,7 +66,7 @@ def _stands_for_a_builtin(code: CodeType) -> bool:
     return any(getattr(f, "__code__", None) is code for f in BY_ID.values())
 
 
-def has_tensor_work(carried: LoopState, appended: Appended) -> bool:
+def has_tensor_work(carried: LoopState, body: Body, appended: Appended) -> bool:
     """Whether the loop carries or collects anything but Python's own values."""
     slots = carried.slots.values()
     items = [
@@ -74,20 +76,27 @@ def has_tensor_work(carried: LoopState, appended: Appended) -> bool:
         for part in (trees.flat(item.rows) if isinstance(item, StackedItems) else [item])
     ]
     results = [*(slot.start for slot in slots), *items]
-    return any(isinstance(slot.given, Traced) for slot in slots) or any(
-        isinstance(result, Tensor) and result.kind is Kind.TENSOR for result in results
+    filled = [slot.result for slot in slots if slot.start.dims]
+    return (
+        any(isinstance(slot.given, Traced) for slot in slots)
+        or any(isinstance(result, Tensor) and result.kind is Kind.TENSOR for result in results)
+        or _needs_the_run(filled, carried, body)
     )
 
 
 def tensor_can_end(carried: LoopState, body: Body) -> bool:
     """Whether the condition depends on more than the loop's own Python numbers."""
+    return _needs_the_run([body.going], carried, body)
+
+
+def _needs_the_run(results: Sequence[object], carried: LoopState, body: Body) -> bool:
     own = {t.ir_value for t in body.control or ()}
     updates = {
         slot.inner.ir_value: slot.result
         for slot in carried.slots.values()
         if slot.inner is not None and not isinstance(slot.given, Traced)
     }
-    pending = [body.going.ir_value] if isinstance(body.going, Traced) else []
+    pending = [result.ir_value for result in results if isinstance(result, Traced)]
     seen = set(pending)
     while pending:
         value = pending.pop()

@@ -1,4 +1,4 @@
-"""Changes to Python's objects: `+=` and the like, and assignments to items and attributes."""
+"""Changes to Python's objects: `+=` and the like, and assignments to attributes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ import numpy as np
 from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.language.statements.lookups import indexed
 from onnxscript_ext.language.statements.sharing import RUNNING_LOOP, rewritten_frames, seen_by
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.cautions import warn
@@ -23,7 +22,7 @@ from onnxscript_ext.tensors.engines import Engine, active_engine
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
-_OPERATORS = {
+OPERATORS = {
     "Add": "add", "BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Div": "truediv",
     "FloorDiv": "floordiv", "LShift": "lshift", "MatMult": "matmul", "Mod": "mod", "Mult": "mul",
     "Pow": "pow", "RShift": "rshift", "Sub": "sub",
@@ -60,24 +59,18 @@ class Updates:
 
         Only a helper changes an array in place, and nothing changes a tensor.
         """
-        operation = _OPERATORS[kind]
+        operation = OPERATORS[kind]
         if isinstance(left, np.ndarray) and self.in_helper and not isinstance(right, Tensor):
             # The copy spares a refusal, and no one can tell.
-            is_copied = name and _is_in_use(left) and seen_by(left, name) is None
+            is_copied = name and is_in_use(left) and seen_by(left, name) is None
             left = left.copy() if is_copied else self.changed(left)
         elif isinstance(left, np.ndarray | Tensor) or (isinstance(left, list) and _is_array(right)):
-            if _is_mutable_in_numpy(left) and not isinstance(holder, np.ndarray | Tensor):
+            if _is_mutable_in_numpy(left):
                 _check_rebinding(left, name, holder)
             return getattr(operator, f"__{operation}__")(left, right)
         elif isinstance(left, list | dict | set):
             self.changed(left, appends=kind == "Add")
         return getattr(operator, f"__i{operation}__")(left, right)
-
-    def item(self, kind: str, owner: Any, key: Any) -> Callable[[Any], None]:
-        """``owner[key] += ...``, which reads the item before the right side runs."""
-        items = indexed(owner)
-        left = items[key]
-        return lambda x: operator.setitem(items, key, self.variable(kind, left, x, None, owner))
 
     def attribute(self, kind: str, owner: Any, name: str) -> Callable[[Any], None]:
         """``owner.name += ...``."""
@@ -85,7 +78,7 @@ class Updates:
         return lambda x: setattr(owner, name, self.variable(kind, left, x, None, owner))
 
 
-def _is_in_use(array: Any) -> bool:
+def is_in_use(array: Any) -> bool:
     """Whether the model holds the array, or it is from outside the running tensor control flow."""
     tracer = active_engine()
     return isinstance(tracer, Tracer) and (

@@ -6,6 +6,8 @@ import collections
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.control.stand_ins import Missing
@@ -16,7 +18,7 @@ from onnxscript_ext.effects.snapshots import Snapshot, read_cell, write_cell
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
-from onnxscript_ext.tensors.tensor import Traced
+from onnxscript_ext.tensors.tensor import Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
 
 Block = Any
@@ -93,9 +95,20 @@ def _containers(values: dict[str, Any]) -> dict[trees.Path, Any]:
 
 
 def without_lists(block: Block, roles: VariableRoles) -> VariableRoles:
-    """`ys += [y]` appends to a list, and gives the variable no other value."""
-    if not roles.added_to:
+    """The roles without the variables that get no other value, as they hold containers.
+
+    `ys += [y]` appends to a list, and `xs[k] = x` gives a new value only to an array's variable.
+    """
+    if not roles.added_to and not roles.stored_to:
         return roles
-    held = Variables(block, roles.added_to).read()
-    kept = [name for name in roles.assigned if not isinstance(held.get(name), TrackedList)]
-    return roles._replace(assigned=tuple(kept), live=tuple(n for n in roles.live if n in kept))
+    held = Variables(block, (*roles.added_to, *roles.stored_to)).read()
+    lists = [name for name in roles.added_to if isinstance(held[name], TrackedList)]
+    others = [name for name in roles.stored_to if not is_numeric_array(held[name])]
+    return roles.without([*lists, *others])
+
+
+def is_numeric_array(value: Any) -> bool:
+    """Whether this is a tensor, or an array that could become one."""
+    return isinstance(value, Tensor) or (
+        isinstance(value, np.ndarray) and value.dtype.kind not in "OV"
+    )

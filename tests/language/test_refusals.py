@@ -312,14 +312,6 @@ def looks_up_an_index(X, c, n):
     return X
 
 
-def pairs_index_tensors(X, c, n):
-    return X[None][[0, 0], [1, 2]]  # <- here
-
-
-def moves_index_axes(X, c, n):
-    return X[None, None][0, :, [1, 2]]  # <- here
-
-
 def asserts_a_tensor(X, c, n):
     assert c  # <- here
     return X
@@ -424,13 +416,11 @@ def never_ends(X, c, n):
         (assigns_a_nonlocal, "`count` is changed"),
         (draws_in_a_loop, "random generator"),
         (advances_an_iterator, "iterator from outside is changed"),
-        (changes_a_tensor, "cannot be changed in place"),
+        (changes_a_tensor, "the argument `X` may share its memory"),
         (cuts_a_fraction, "0.5 would be changed"),
         (cuts_a_quotient, "would be cut to INT64"),
         (mixes_dtypes, r"FLOAT\[3\] and DOUBLE"),
         (looks_up_an_index, "a key"),
-        (pairs_index_tensors, "two index tensors"),
-        (moves_index_axes, "two steps"),
         (asserts_a_tensor, "cannot assert"),
         (raises_under_a_tensor, "whether or not it would run"),
         (returns_on_one_path, "None if not"),

@@ -11,6 +11,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.language.statements.lookups import has_tensor, indexed, key_in
 from onnxscript_ext.language.statements.shared_state import note_store, refusal
-from onnxscript_ext.language.statements.sharing import holders
+from onnxscript_ext.language.statements.sharing import Holder, holders
 from onnxscript_ext.language.statements.updates import OPERATORS, Updates, is_in_use
 from onnxscript_ext.language.statements.variables import Block, Variables, is_numeric_array
 from onnxscript_ext.numpy_api.assignment import CHANGERS, assigned
@@ -49,15 +50,18 @@ class Place:
     """The list, dict or object of which this is an item or attribute."""
     view_of: tuple[Place, Any] | None = None
     """For a part of an array, the place of the array and the index."""
+    shared_as: str | None = None
+    """The name of the attribute of a module or class through which this was reached."""
 
     def __getitem__(self, index: Any) -> Place:
         owner, item = self.value, indexed(self.value)[index]
+        part = Place(self.updates, item, shared_as=self.shared_as)
         if isinstance(owner, _ARRAYS):
             is_view = isinstance(item, _ARRAYS) and may_overlap(item, owner)
-            return Place(self.updates, item, view_of=(self, index) if is_view else None)
-        if not hasattr(owner, "__setitem__"):
-            return Place(self.updates, item)
-        return Place(self.updates, item, functools.partial(self.__setitem__, index), holder=owner)
+            part.view_of = (self, index) if is_view else None
+        elif hasattr(owner, "__setitem__"):
+            part.replace, part.holder = functools.partial(self.__setitem__, index), owner
+        return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
         owner = self.value
@@ -90,6 +94,7 @@ class Place:
         whole = self._whole()
         part = part_at(array, index)
         live = list(holders(whole.value, whole.variable, whole.holder, is_storing=True))
+        live += [Holder(self.shared_as, array)] if self.shared_as else []
         viewers = [holder for holder in live if may_overlap(holder.array, part)]
         if not viewers:
             note_store(part, live)
@@ -143,14 +148,11 @@ def variable_place(updates: Updates, read: Block, name: str) -> Place:
 def attribute_place(read_from: Callable[[Any, str], Any], place: Place, name: str) -> Place:
     """The place of an attribute of what is at another."""
     owner, updates = place.value, place.updates
-    value = getattr(read_from(owner, name), name)
-    if isinstance(owner, (*_ARRAYS, tuple)):
-        if name == "flat" and isinstance(owner, np.ndarray):
-            updates.changed(owner)
-        return Place(updates, value)
-    return Place(
-        updates, value, lambda new: setattr(updates.changed(owner), name, new), holder=owner
-    )
+    shared_as = name if isinstance(owner, ModuleType | type) else place.shared_as
+    part = Place(updates, getattr(read_from(owner, name), name), shared_as=shared_as)
+    if not isinstance(owner, (*_ARRAYS, tuple)):
+        part.replace, part.holder = lambda new: setattr(updates.changed(owner), name, new), owner
+    return part
 
 
 def update_item(kind: str, place: Place, key: Any) -> Callable[[Any], None]:

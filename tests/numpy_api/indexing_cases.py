@@ -1,0 +1,28 @@
+"""Calls that pick or put elements. See `cases` for the names."""
+
+CASES = [
+    "np.take(x, k)",
+    "np.take(x, j, axis, mode='wrap')  # filled",
+    "a.take(j - 1, axis=-1, mode='clip')  # filled",
+    "np.take_along_axis(x, k // 3, axis)",
+    "np.take_along_axis(a, j[None] // 3, 0)",
+    "np.compress(j > 1, a, axis=1)",
+    "a.compress(j > 1)",
+    "np.extract(m, x)",
+    "np.choose(k, [x, y, z], mode='clip')",
+    "a[np.ix_(j // 3, j > 1)]",
+    "x[m]",
+    "c = x.copy(); c[m] = y[m]; return c",
+    "c = x.copy(); c[m] = s; return c",
+    "c = x.copy(); np.put_along_axis(c, k // 3, y, axis); return c",
+    "c = a.copy(); np.fill_diagonal(c, s); return c",
+    "c = a.copy(); np.put(c, j, u, mode='wrap'); return c  # filled",
+    "c = a.copy(); np.putmask(c, a > b, b); return c",
+    "c = a.copy(); np.copyto(c, u, where=a > b); return c",
+    "c = a.copy(); c.sort(); return c",
+    "c = u.copy(); np.add.at(c, j // 3, v); return c",
+    "c = u.copy(); np.subtract.at(c, j // 3, v); return c",
+    "c = u.copy(); np.multiply.at(c, j // 3, v); return c",
+    "c = u.copy(); np.maximum.at(c, j // 3, v); return c",
+    "c = u.copy(); np.minimum.at(c, j // 3, v); return c",
+]

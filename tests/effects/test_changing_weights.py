@@ -264,4 +264,4 @@ def test_an_array_too_large_to_copy_is_changed():
         assigns.to_model_proto()
     assert counts[1] == 0
     with pytest.raises(ConversionError, match=r"`counts` was changed .* too large to be put back"):
-        script(lambda X: (by_numpy(counts), X)[1]).to_model_proto(X=FLOAT)
+        script(lambda X: (by_view(counts), X)[1]).to_model_proto(X=FLOAT)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, symbols_of
+from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.graphs.annotations import declare_shape, declare_type, is_foreign
 from onnxscript_ext.graphs.loops import layout_of
-from onnxscript_ext.graphs.walk import defined_values
+from onnxscript_ext.graphs.names import NameSupply
+from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.shapes.annotate import SYM_DATA
 from onnxscript_ext.shapes.types import (
     Dims,
@@ -19,6 +22,9 @@ from onnxscript_ext.shapes.types import (
     symbols_in,
 )
 from onnxscript_ext.simplifier.workspace import Workspace
+
+_Names = dict[tuple[str | None, Dim | None], str]
+"""The symbol to write, by the one that is claimed and the size that is proved."""
 
 
 def stacked_outputs(node: ir.Node) -> Sequence[ir.Value]:
@@ -40,6 +46,7 @@ def correct_annotations(
     is_main = work.root is work.model.graph
     inputs = work.root.inputs if is_main else []
     symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
+    names = _own_names(work, symbols, doubtful) if is_main else {}
     symbols.difference_update(doubtful)
     outputs = set(work.root.outputs if is_main else ())
     untouched = set(inputs)
@@ -68,19 +75,52 @@ def correct_annotations(
             elif value in scanned:
                 _declare_rank(value, work, symbols)
             elif new_inputs or value.producer() not in work.inferencer.opaque:
-                _correct(value, work, symbols)
+                _correct(value, work, symbols, names if graph is work.root else {})
 
 
-def _correct(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:
+def _own_names(work: Workspace, symbols: Collection[str], doubtful: Collection[str]) -> _Names:
+    """What to write for the symbols that the exporter made up, outside any body.
+
+    onnxruntime fuses some operators only if it sees equal shapes. So the sizes that bear one such
+    symbol, and are proved equal, still share a symbol. Other sizes get a symbol like it.
+    """
+    taken = NameSupply()
+    for value in (value for graph in all_graphs(work.root) for value in defined_values(graph)):
+        for name in symbols_in(declared_type(value)):
+            if name not in taken:
+                taken.take(name)
+    sizes: dict[str, Counter[Dim | None]] = defaultdict(Counter)
+    staying: dict[str, set[Dim | None]] = defaultdict(set)
+    for value in defined_values(work.root):
+        proved = work.shape_of(value) or (None,) * len(value.shape or ())
+        for claimed, size in _claimed_and_proved(value, proved):
+            if (own := name_of(claimed)) is not None and own not in symbols:
+                sizes[own][size] += 1
+                if value.is_graph_output() or value.producer() in work.inferencer.opaque:
+                    staying[own].add(size)
+    names: _Names = {}
+    for name, counts in sizes.items():
+        owners = staying[name] or {next(iter(counts))}
+        for size, count in counts.items():
+            if size is None or not symbols_of(size).isdisjoint(doubtful):
+                continue
+            if owners == {size} or count > 1:
+                names[name, size] = name if owners == {size} else taken.take(name)
+    return names
+
+
+def _correct(value: ir.Value, work: Workspace, symbols: Collection[str], names: _Names) -> None:
     if value.type is not None and (dtype := work.type_of(value).dtype) is not None:
         declare_type(value, ir.TensorType(dtype))
     proved = innermost(work.inferencer.type_of(value)).shape
     if value.type is None or value.shape is None or proved is None:
         value.shape = None
     else:
-        declare_shape(
-            value, [_size_to_declare(*pair, symbols) for pair in _claimed_and_proved(value, proved)]
-        )
+        sizes = []
+        for claimed, dim in _claimed_and_proved(value, proved):
+            size = _size_to_declare(claimed, dim, symbols)
+            sizes.append(names.get((name_of(claimed), dim)) if size is None else size)
+        declare_shape(value, sizes)
 
 
 def _declare_rank(value: ir.Value, work: Workspace, symbols: Collection[str]) -> None:

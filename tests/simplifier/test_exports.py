@@ -8,8 +8,9 @@ import pytest
 from onnxscript_ext import simplify
 from tests.simplifier.random_models import check_seed
 from tests.simplifier.support import simplified
-from tests.support.arrays import floats
-from tests.support.models import operators, parse
+from tests.support.arrays import floats, ints
+from tests.support.models import operators, parse, shapes_of
+from tests.support.sessions import run
 
 GELUS = {
     "Gelu": "d = Div(x, root)  e = Erf(d)",
@@ -33,6 +34,17 @@ def test_a_gelu_before_a_convolution_is_still_fused(curve, tmp_path):
         {GELUS[curve]}  p = Add(e, one)  q = Mul(x, p)  g = Mul(q, half)  y = Conv(g, w) }}"""
     model = parse(text, 17, w=floats(2, 2, 1, 1))
     assert after_fusions(simplify(model), tmp_path) == after_fusions(model, tmp_path)
+
+
+def test_a_symbol_of_the_exporters_stays_on_the_sizes_that_are_equal():
+    text = """(float[N] x) => (float[?] y) <float[S] a, float[S] b, float[S] c, float[S] d,
+        float[S] e> { a = Slice(x, zero, end, zero, two)  b = Neg(a)
+        c = Concat <axis = 0> (x, b)  d = Neg(c)  e = Tile(d, two)  y = Neg(e) }"""
+    model = parse(text, zero=ints(0), end=ints(2**63 - 1), two=ints(2))
+    result = simplified(model)
+    assert run(result, {"x": floats(5)})[0].shape == (16,)
+    found = shapes_of(result.graph.value_info)
+    assert found == {"a": "S", "b": "S", "c": "S_1", "d": "S_1", "e": "0"}  # 0 is a blank.
 
 
 @pytest.mark.parametrize(("h", "left"), [(0, "LSTM"), (1, "Shape Concat Expand LSTM")])

@@ -56,10 +56,9 @@ class Splicer:
             return [weights[first]] if first in weights else copy.node(call)
 
         interpreter = Interpreter.of(self.model).with_hook(hook)
-        outputs = interpreter.run(self.model.graph, inputs, weights)
-        return [self._with_rank(tensor, index) for index, tensor in enumerate(outputs)]
+        return interpreter.run(self.model.graph, inputs, weights)
 
-    def _with_rank(self, output: Tensor, index: int) -> Tensor:
+    def with_rank(self, output: Tensor, index: int) -> Tensor:
         """Give an output of unknown rank the rank that it has if the file is believed.
 
         That is not proved, so the new nodes fail if it is wrong.
@@ -104,7 +103,7 @@ class _Copy:
         domain = "" if walk.is_standard(node) else node.domain
         used = self._version_for(domain, written)
         emit = functools.partial(self._emit, call, domain)
-        if _is_same(domain, node.op_type, written, used):
+        if is_same_operator(domain, node.op_type, written, used):
             return emit(node.op_type, call.inputs, list(node.attributes.values()))
         try:
             if domain:
@@ -127,7 +126,7 @@ class _Copy:
         used = self._builder.opsets.setdefault(domain, written)
         if domain and written > used:
             earlier = {node.op_type for node in self._builder.made if node.domain == domain}
-            if all(_is_same(domain, name, used, written) for name in earlier):
+            if all(is_same_operator(domain, name, used, written) for name in earlier):
                 used = self._builder.opsets[domain] = written
         return used
 
@@ -183,7 +182,7 @@ class _Copy:
         return builder.close(scope, body.name or "body", scope.inputs, outputs)
 
 
-def _is_same(domain: str, name: str, one: int, other: int) -> bool:
+def is_same_operator(domain: str, name: str, one: int, other: int) -> bool:
     """Whether two versions of a domain define the operator alike.
 
     The operators that onnxruntime adds to the standard domain have one version.

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.disguises import disguised, restore
+from onnxscript_ext.graphs.tensors import embedded, tensor_slots
 from onnxscript_ext.graphs.validate import check_structure
 from onnxscript_ext.graphs.walk import bodies
 
@@ -60,6 +61,13 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     _restore_omitted_outputs(proto)
     restore(proto)
     return proto
+
+
+def to_whole_proto(model: ir.Model) -> onnx.ModelProto:
+    """`to_proto` with the external weights read in. It changes the model's tensors to do that."""
+    for tensor, replace in tensor_slots(model):
+        replace(embedded(tensor))
+    return to_proto(model)
 
 
 def proto_graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto]:

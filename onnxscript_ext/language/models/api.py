@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 from onnxscript import values
 
+from onnxscript_ext.control.splicing import is_same_operator
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import SOURCE, load
@@ -21,11 +22,13 @@ from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, is_readable, tensor_slots
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.language.models.function import ModelFunction
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.runtime.sessions import max_opset
+from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.transforms.cutting import Names, cut
 
@@ -89,12 +92,6 @@ def _as_script(
     outputs: Names = None,
 ) -> Script:
     """The script for a model that is ours to change."""
-    opset = opset_version(model.opset_imports)
-    if opset is not None and not _OLDEST_OPSET <= opset <= max_opset():
-        raise Error(
-            f"`{name}` has opset {opset}, but onnxruntime runs opsets {_OLDEST_OPSET} to "
-            f"{max_opset()}; export it again, or convert it with onnx.version_converter"
-        )
     for tensor, replace in tensor_slots(model):
         if not is_readable(tensor):
             raise Error(
@@ -107,9 +104,26 @@ def _as_script(
     meta = dict(model.graph.meta)
     expand_calls(model)
     model.graph.meta.update(meta)
+    _settle_opset(model, name)
     model.ir_version = max(model.ir_version, _PLAIN_INITIALIZERS_SINCE)
     function = ModelFunction(model, name or "model", place)
     return Script(_ModelDefinition(function, values.Opset("this", 1)))
+
+
+def _settle_opset(model: ir.Model, name: str | None) -> None:
+    """Refuse an opset that onnxruntime lacks, but raise an early one if that changes no node."""
+    opset = opset_version(model.opset_imports) or _OLDEST_OPSET
+    if opset > max_opset():
+        raise Error(f"`{name}` has opset {opset}, but onnxruntime runs none after {max_opset()}")
+    if opset >= _OLDEST_OPSET:
+        return
+    for node in filter(is_standard, all_nodes(model.graph)):
+        if not is_same_operator("", node.op_type, opset, _OLDEST_OPSET):
+            raise Error(
+                f"the {describe_node(node)} of `{name}` is written for opset {opset}, which is "
+                f"before {_OLDEST_OPSET}; convert the model with onnx.version_converter"
+            )
+    model.opset_imports[""] = _OLDEST_OPSET
 
 
 @dataclass(eq=False)
@@ -127,6 +141,17 @@ class _ModelDefinition(Definition):
         for name, value in given.items():
             self.body.check_dtype(name, value)
         return given
+
+    def call(self, given: dict[str, Any]) -> Any:
+        result, with_rank = super().call(given), self.body.splicer.with_rank
+        if not isinstance(result, tuple):
+            return with_rank(result, 0)
+        return tuple(with_rank(output, index) for index, output in enumerate(result))
+
+    def standard_opset(self, fallback: int | None) -> int:
+        """By itself a model keeps its opset, unless a later one is asked for."""
+        own = opset_version(self.body.model.opset_imports)
+        return max(own or 0, fallback or 0) or super().standard_opset(fallback)
 
     def describe(self, model: ir.Model) -> None:
         """Give the export the names, symbols and fields of the file."""

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnxscript import values
 
@@ -17,6 +18,8 @@ from onnxscript_ext.control.splicing import Splicer
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
+from onnxscript_ext.files.copies import working_copy
+from onnxscript_ext.graphs.models import from_proto, to_whole_proto
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.scripts.compiled import session_for
@@ -35,6 +38,7 @@ from onnxscript_ext.shapes.types import (
 )
 from onnxscript_ext.tensors.eager import concrete, engine
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -51,11 +55,13 @@ class ModelFunction(Function):
     """A function that copies a model into a conversion, and in eager mode runs it in a session."""
 
     def __init__(self, model: ir.Model, name: str, place: SourceLine) -> None:
-        super().__init__(lambda: None, as_it_is=True)
-        self.__name__ = self.__qualname__ = name
-        self.__doc__ = model.graph.doc_string or None
+        def stub() -> None: ...
+
+        stub.__name__ = stub.__qualname__ = name
+        stub.__doc__ = model.graph.doc_string or None
+        super().__init__(stub, as_it_is=True)
         self.model, self._place = model, place
-        self._splicer = Splicer(model, name)
+        self.splicer = Splicer(model, name)
         self._takes = {value.name or "": declared_type(value) for value in model.graph.inputs}
         self.signature = inspect.Signature([_Input(name) for name in self._takes])
         self.annotations = {n: Declared(known) for n, known in _untied(self._takes).items()}
@@ -73,7 +79,10 @@ class ModelFunction(Function):
 
     def _reachable(self) -> list[tuple[str, Any]]:
         version = opset_version(self.model.opset_imports)
-        return [("", values.Opset("", version))] if version else []
+        return [("", values.Opset("", max(version, OLDEST_OWN_OPSET)))] if version else []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (to_whole_proto(working_copy(self.model)), self.__name__, self._place)
 
     def expand(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self.signature.bind(*args, **kwargs).arguments
@@ -81,7 +90,7 @@ class ModelFunction(Function):
         current = engine()
         if isinstance(current, Tracer):
             wrapped = map(_with_optional_as, self._takes.values(), inputs)
-            outputs = self._splicer.splice(current, list(wrapped))
+            outputs = self.splicer.splice(current, list(wrapped))
         else:
             outputs = self._run(inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -129,6 +138,10 @@ class ModelFunction(Function):
                 f"`{self.__name__}`({given}) cannot run", str(error).strip(), self.usage
             ) from None
         return list(map(_result, results, self.model.graph.outputs))
+
+
+def _unpickled(proto: onnx.ModelProto, name: str, place: SourceLine) -> ModelFunction:
+    return ModelFunction(from_proto(proto), name, place)
 
 
 def _untied(types: Mapping[str, Type]) -> dict[str, Type]:

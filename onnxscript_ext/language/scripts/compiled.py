@@ -76,7 +76,7 @@ class Compiled:
             return earlier
         return cls(exported, signature, Session(proto, **vars(settings)), digest, failures)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             bound = self.__signature__.bind(*args, **kwargs)
             bound.apply_defaults()

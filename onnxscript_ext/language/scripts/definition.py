@@ -217,6 +217,10 @@ class Definition:
         result = self.body.without_annotations(retyped).expand(*call.args, **call.kwargs)
         return with_declared_dtypes(result, self.declared.get("return"))
 
+    def call(self, given: dict[str, Any]) -> Any:
+        """The result of a call from another script."""
+        return call_script(self, given)
+
     def describe(self, model: ir.Model) -> None:
         """Write on the finished export what the script says of itself."""
         model.graph.doc_string = self.body.__doc__

@@ -23,8 +23,7 @@ from onnxscript_ext.control.entry import run_eagerly
 from onnxscript_ext.effects.saved_state import Decorated
 from onnxscript_ext.errors import ConversionError
 from onnxscript_ext.files import saving
-from onnxscript_ext.graphs.models import to_proto
-from onnxscript_ext.graphs.tensors import embedded, tensor_slots
+from onnxscript_ext.graphs.models import to_whole_proto
 from onnxscript_ext.language.interop.onnxscript import (
     as_opset,
     onnxscript_asks,
@@ -32,7 +31,6 @@ from onnxscript_ext.language.interop.onnxscript import (
     with_their_methods,
 )
 from onnxscript_ext.language.scripts.beside_model import BesideModel
-from onnxscript_ext.language.scripts.calls import call_script
 from onnxscript_ext.language.scripts.compiled import Compiled
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.export_function import (
@@ -87,10 +85,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         ``io_types``, ``input_types``, ``output_types``, ``value_infos``, ``opset_version``,
         ``runtime``, and the fields of a ModelProto.
         """
-        model = self._export(keywords).model
-        for tensor, replace in tensor_slots(model):
-            replace(embedded(tensor))
-        return to_proto(model)
+        return to_whole_proto(self._export(keywords).model)
 
     @takes(export_keywords)
     def to_ir(self, /, **keywords: Any) -> ir.Model:
@@ -131,7 +126,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         definition = self._definition
         if active_engine() is not None:
-            return call_script(definition, definition.arguments(args, kwargs))
+            return definition.call(definition.arguments(args, kwargs))
         if any(isinstance(leaf, ir.Value) for leaf in trees.flat((args, kwargs))):
             return record_in_other_graph(definition, definition.arguments(args, kwargs))
         return run_eagerly(definition.call_eagerly, args, kwargs, definition.place)
@@ -150,10 +145,12 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
             return self.__qualname__
         held = self._definition
         options = portable((held.opset, held.default_opset, held.keywords))
-        return object.__new__, (Script,), (held.body, *options, held.bound, portable(held.types))
+        fields = held.body, *options, held.bound, portable(held.types)
+        return object.__new__, (Script,), (type(held), fields)
 
-    def __setstate__(self, fields: tuple[Any, ...]) -> None:
-        Script.__init__(self, Definition(*fields))
+    def __setstate__(self, state: tuple[type[Definition], tuple[Any, ...]]) -> None:
+        kind, fields = state
+        Script.__init__(self, kind(*fields))
 
     def __copy__(self) -> Script:
         return Script(self._definition)

@@ -7,6 +7,7 @@ from onnxscript import opset21
 from onnxscript_ext import ModelWarning, from_onnx, script
 from tests.simplifier.test_backend_nodes import agree, passes, variants
 from tests.support.models import node_tests
+from tests.support.sessions import default_session
 
 
 def at_a_later_opset(model):
@@ -21,6 +22,14 @@ def at_a_later_opset(model):
     return outer.to_model_proto()
 
 
+def runs_by_default(model, feeds):
+    try:
+        default_session(model).run(None, feeds)
+    except Exception:
+        return False
+    return True
+
+
 def problem_with(model, feeds, case):
     function = from_onnx(model)
     exported = function.to_model_proto()
@@ -28,10 +37,13 @@ def problem_with(model, feeds, case):
         return "other inputs"
     if not passes(exported, feeds, case):
         return "the export is wrong"
-    results = function(**feeds)
-    if not agree(results if isinstance(results, tuple) else [results], case.data_sets[0][1], case):
-        return "eager mode is wrong"
-    if not feeds and not passes(at_a_later_opset(model), feeds, case):
+    if runs_by_default(model, feeds):  # Eager mode is a default session.
+        results = function(**feeds)
+        outputs = results if isinstance(results, tuple) else [results]
+        if not agree(outputs, case.data_sets[0][1], case):
+            return "eager mode is wrong"
+    is_adaptable = case.name != "test_scan_sum"  # The Scan of opset 8 has a batch axis.
+    if is_adaptable and not feeds and not passes(at_a_later_opset(model), feeds, case):
         return "it is wrong at a later opset"
     return None
 

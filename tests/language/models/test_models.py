@@ -1,5 +1,8 @@
 """Existing models as scripts, callees, steps and bodies."""
 
+import inspect
+import pickle
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -218,3 +221,32 @@ def test_a_later_change_to_the_proto_does_not_reach_the_script():
     function, (want,) = from_onnx(model), runner(model)(x, x)
     model.graph.initializer[0].raw_data = bytes(1600)
     check(function, [((x, x), want)])
+
+
+def test_the_rank_of_an_unknown_operator_is_the_files_and_is_checked():
+    model = parse("(float[N,2] x) => (float[N,2] y) { y = custom.Mystery(x) }")
+
+    @script
+    def outer(x: FLOAT["N", 2]):
+        y = model(x)
+        return y * y.ndim
+
+    assert len(outer.to_model_proto().graph.output[0].type.tensor_type.shape.dim) == 2
+    assert "Reshape" in operators(outer.to_model_proto())
+    assert operators(from_onnx(model).to_model_proto()) == ["Mystery"]
+
+
+def test_a_model_is_pickled_with_its_weights(tmp_path):
+    save(layers(), path := tmp_path / "layers.onnx", external_data=True)
+    x = floats(3, 20)
+    data = pickle.dumps(from_onnx(path).specialize(z=x))
+    (tmp_path / "layers.onnx.data").unlink()
+    check(pickle.loads(data), [((x,), runner(layers())(x, x)[0])])
+
+
+def test_a_parameter_may_have_any_name():
+    """`language/models/function.py` sets a private field of `inspect.Parameter` for this."""
+    function = from_onnx(parse('(float self, float "a.0") => (float y) { y = Sub(self, "a.0") }'))
+    assert str(inspect.signature(function)) == "(self, a.0)"
+    for call in function, function.compile():
+        assert call(**{"a.0": 1, "self": 3}) == 2

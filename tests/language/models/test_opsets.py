@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from onnxscript import FLOAT, opset13, opset21
 
-from onnxscript_ext import from_onnx, script
+from onnxscript_ext import Error, from_onnx, script, stack
 from tests.support.arrays import f32, floats
 from tests.support.comparing import assert_same
 from tests.support.models import parse
-from tests.support.scripts import checked_model, refused
+from tests.support.scripts import check, checked_model, refused
 from tests.support.sessions import runner
 
 X = floats(2, 2, 5, 6)
@@ -115,3 +115,29 @@ def test_two_versions_of_the_classical_operators_in_one_model():
         return first(second(first(x)))
 
     assert_same(outer.compile()(f32([[3]])), f32([[28]]))
+
+
+def test_a_model_by_itself_goes_to_a_later_opset_if_asked():
+    model = parse("(float[N,2,H,W] x) => (float[N,2,H,W] y) { y = Softmax(x) }", 9)
+    exported = checked_model(from_onnx(model), opset_version=17)
+    assert exported.opset_import[0].version == 17
+    assert_same(runner(exported)(X), runner(model)(X))
+
+
+@pytest.mark.parametrize("form", [lambda model: model, from_onnx])
+def test_an_old_model_does_not_hold_back_a_script_that_names_no_opset(form):
+    model = parse("(float[H,W] x) => (float[H,W] y) { y = Relu(x) }", 7)
+    step = form(model)
+
+    @script
+    def outer(xs: FLOAT["T", "H", "W"]):
+        return stack([step(x)[::2] for x in xs])
+
+    check(outer, [((X[0],), np.maximum(X[0], 0)[:, ::2])])
+
+
+def test_before_opset_7_only_unchanged_operators_are_taken():
+    negation = from_onnx(parse("(bool[1] x) => (bool[1] y) { y = Not(x) }", 1))
+    check(negation, [((np.array([True]),), np.array([False]))])
+    with pytest.raises(Error, match="Add node giving 'y' of `g` is written for opset 6"):
+        from_onnx(parse("(float[1] x) => (float[1] y) { y = Add(x, x) }", 6))

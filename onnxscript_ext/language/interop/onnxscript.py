@@ -32,6 +32,7 @@ from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import hide_frames_in
 from onnxscript_ext.tensors.operators import Operator, call_operator
+from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 
 _GENERATED = "onnxscript.onnx_opset"
@@ -107,11 +108,11 @@ def _used_by(value: Any) -> Sequence[Any]:
     if isinstance(value, Decorated):
         return [part for _, part in value._reachable()]
     if isinstance(value, values.OnnxFunction):
-        return _standard_opset(value.function_ir.opset_imports)
+        return opset_for_callers(value.function_ir.opset_imports)
     if isinstance(value, onnx.ModelProto):
-        return _standard_opset({entry.domain: entry.version for entry in value.opset_import})
+        return opset_for_callers({entry.domain: entry.version for entry in value.opset_import})
     if isinstance(value, ir.Model):
-        return _standard_opset(value.opset_imports)
+        return opset_for_callers(value.opset_imports)
     if isinstance(value, FunctionType) and not str(value.__module__).startswith("onnxscript"):
         scope = value.__globals__
         return [
@@ -125,9 +126,10 @@ def _used_by(value: Any) -> Sequence[Any]:
     return [part for _, part in trees.children(value) or ()]
 
 
-def _standard_opset(imports: Mapping[str, int]) -> list[values.Opset]:
+def opset_for_callers(imports: Mapping[str, int]) -> list[values.Opset]:
+    """The opset for a script that calls a model with these imports, and names none itself."""
     version = opset_version(imports)
-    return [values.Opset("", version)] if version else []
+    return [values.Opset("", max(version, OLDEST_OWN_OPSET))] if version else []
 
 
 def interpreted(function: values.OnnxFunction[Any, Any]) -> Callable[..., Any]:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnxscript import values
 
 from onnxscript_ext import trees
 from onnxscript_ext.control.splicing import Splicer
@@ -22,9 +21,9 @@ from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.models import from_proto, to_whole_proto
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.annotations import Declared
+from onnxscript_ext.language.interop.onnxscript import opset_for_callers
 from onnxscript_ext.language.scripts.compiled import session_for
 from onnxscript_ext.language.scripts.function import Function
-from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes.types import (
     OptionalType,
@@ -38,7 +37,6 @@ from onnxscript_ext.shapes.types import (
 )
 from onnxscript_ext.tensors.eager import concrete, engine
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 
@@ -78,8 +76,7 @@ class ModelFunction(Function):
         return f"`{self.__name__}` takes ({listed})."
 
     def _reachable(self) -> list[tuple[str, Any]]:
-        version = opset_version(self.model.opset_imports)
-        return [("", values.Opset("", max(version, OLDEST_OWN_OPSET)))] if version else []
+        return [("", opset) for opset in opset_for_callers(self.model.opset_imports)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (to_whole_proto(working_copy(self.model)), self.__name__, self._place)

@@ -11,6 +11,7 @@ import onnxscript
 from onnxscript import values
 
 from onnxscript_ext.control.entry import FRONTEND
+from onnxscript_ext.language.interop import einops
 from onnxscript_ext.language.interop import onnxscript as interop
 from onnxscript_ext.language.models.api import as_callee
 from onnxscript_ext.language.scripts.definition import Definition
@@ -36,7 +37,7 @@ def _translate(function: Any) -> Any:
     if (module := module_of(function)) is not None:
         return ModuleFunction(module)
     overload = builtins.BY_ID.get(id(function)) or overload_of(function)
-    return overload or helpers.converted(_counterpart(function))
+    return overload or einops.counterpart(function) or helpers.converted(_counterpart(function))
 
 
 def _counterpart(function: Any) -> Any:

@@ -17,6 +17,7 @@ from onnxscript_ext.numpy_api import (  # noqa: F401
     einsum,
     elementwise,
     floats,
+    fourier,
     joining,
     linalg,
     matrices,

@@ -74,7 +74,7 @@ def _operator(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class ComplexPair:
-    """What ``np.fft`` gives for a tensor. It has arithmetic and indexing, and gives real tensors."""
+    """What ``np.fft`` gives for a tensor. It has arithmetic, indexing and real parts."""
 
     __slots__ = ("imag", "real")
 

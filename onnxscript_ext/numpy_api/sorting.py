@@ -9,15 +9,19 @@ import numpy as np
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.kernels import kernel
-from onnxscript_ext.numpy_api.promotion import as_array
+from onnxscript_ext.numpy_api.promotion import as_array, filled_like
 from onnxscript_ext.numpy_api.registry import implements
+from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.views import as_copy
 
 
 def sorted_with_order(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The sorted values and their positions, as one TopK, to which NaN is the largest number."""
+    if 0 in layout.dims_of(x):  # ONNX's checker refuses a constant K of 0.
+        return as_copy(x, x), filled_like(x, 0, INT64)
     values, order = kernel(
         "TopK", x, [size_of(x, axis)], axis=axis, largest=int(descending), outputs=2
     )

@@ -53,6 +53,7 @@ _ONE_NODE = {
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _MAX_MULTIPLIED = 8
+_MAX_UNMIRRORED_ROWS = 4
 _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
 _BITWISE = (*_LOGICAL, "<<", ">>")
 
@@ -67,6 +68,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
             return other * tensor.__index__() if symbol == "*" else NotImplemented
         if not is_sequence and symbol in ("==", "!="):
             check_not_optional(tensor)
+            return NotImplemented
+        if hasattr(type(other), "__array_ufunc__"):  # It computes for itself, as a spectrum does.
             return NotImplemented
     a, b = operand(left), operand(right)
     if BOOL in (a.element, b.element) and symbol not in _LOGICAL:
@@ -223,6 +226,8 @@ def _lower(symbol: str, a: Tensor, b: Tensor) -> Tensor:
         name = "Or" if symbol == "+" else "And"
     elif symbol == "**" and is_integer(a.element) and (power := _small_power(a, b)) is not None:
         return power
+    elif symbol == "@" and _is_faster_mirrored(a, b):
+        a, b = b, apply("Transpose", a, perm=[1, 0])
     if name is None:
         return _COMPOSITE[symbol](symbol, a, b)
     current = engine()
@@ -230,6 +235,20 @@ def _lower(symbol: str, a: Tensor, b: Tensor) -> Tensor:
     if version < OLDEST_OWN_OPSET:
         return apply(name, a, b)
     return current.run(("", name, version), (a, b), (), 1)[0]  # As `apply`, with nothing to check.
+
+
+def _is_faster_mirrored(matrix: Tensor, vector: Tensor) -> bool:
+    """Whether a model should hold ``matrix @ vector`` as ``vector @ matrix.T``.
+
+    onnxruntime takes up to 30 times as long over the first, and folds the Transpose away.
+    """
+    if not (isinstance(engine(), Tracer) and is_float(matrix.element) and matrix.dims):
+        return False
+    if len(matrix.dims) != 2 or len(vector.dims or ()) != 1:
+        return False
+    (rows, columns), (length,) = matrix.dims, vector.dims or ()
+    is_misfit = isinstance(columns, int) and isinstance(length, int) and columns != length
+    return not is_misfit and not (isinstance(rows, int) and rows <= _MAX_UNMIRRORED_ROWS)
 
 
 def _small_power(base: Tensor, exponent: Tensor) -> Tensor | None:

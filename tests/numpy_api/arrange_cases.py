@@ -8,7 +8,7 @@ np.array(x, ndmin=2), np.asarray(x, np.float64), np.ascontiguousarray(x), x.copy
 np.array([[s, s], [s, s]]), np.array([u, v]), np.array([s, 0.1], np.float64), np.astype(k, "f4")
 np.arange(len(u)), np.arange(i, 9, 2), np.arange(5, i, -1, np.float32), np.arange(0, i, 0.25)
 np.linspace(0, 1, len(u)), np.linspace(9, -1, i, endpoint=False, dtype=int)
-np.linspace(u, v, 4, axis=-1), np.linspace(s, 2, i, retstep=True)  # floats wide finite
+np.linspace(u, v, 4, axis=-1), np.linspace(s, 2, i + 2, retstep=True)  # floats wide finite
 np.logspace(0, 2, len(u))
 np.meshgrid(u, j), np.meshgrid(u, a, j, indexing="ij"), np.meshgrid(j, u, v, sparse=True)
 np.indices(a.shape), np.indices((i, 2), sparse=True)
@@ -50,20 +50,23 @@ np.insert(u, i, s), np.insert(a, -1, u, 0), np.insert(a, [0], b, 1)
 np.insert(u, [1, -1, 0, 1], [1, 2, 3, 4]), np.insert(a, [0, 2], s, 1)  # long
 np.delete(x, -1, axis), np.delete(a, [0, -1]), np.delete(t, slice(None, None, 2), 1)  # filled
 np.delete(u, i), np.delete(u, j), np.delete(u, j > 1)
-np.split(np.tile(a, 2), 2, -1), np.split(a, [1, 3]), np.split(u, [i, -1]), np.array_split(x, 3, axis)
+np.split(np.tile(a, 2), 2, -1), np.split(a, [1, 3]), np.split(u, [i, -1])
+np.array_split(x, 3, axis)
 np.hsplit(t, [1]), np.vsplit(a, 1), np.dsplit(t, [2, 1])
 np.unstack(x, axis=axis), x  # fixed
 np.pad(x, 1), np.pad(a, ((0, i), (2, 1)), constant_values=s), np.pad(u, (1, 0), constant_values=2.5)
 np.pad(a, (1, 2), constant_values=((1, 2), (3, 4)))
 np.pad(a, (2, 1), "edge"), np.pad(a, 1, "reflect"), np.pad(u, (7, i), "reflect")  # filled
 np.pad(a, (1, 6), "symmetric"), np.pad(a, (7, 2), "wrap")  # filled
-np.pad(a, 1, "maximum"), np.pad(u, 2, "minimum"), np.pad(u, 1, "mean"), np.pad(u, 1, "median")  # filled wide
+np.pad(a, 1, "maximum"), np.pad(u, 2, "minimum")  # filled
+np.pad(u, 1, "mean"), np.pad(u, 1, "median")  # filled wide
 """
 _ORDER = """
 np.sort(x, axis), np.sort(x, None), np.argsort(x, axis, kind="stable"), a.argsort(stable=True)
 np.partition(u, 1)[1], u[np.argpartition(u, 1)[1]], np.lexsort((u, j))  # long
 np.median(x, axes, keepdims=keepdims), np.nanmedian(t, 1)  # filled
-np.quantile(x, 0.3, axes, keepdims=keepdims), np.percentile(t, [0, 45, 100], -1)  # filled floats finite
+np.quantile(x, 0.3, axes, keepdims=keepdims)  # filled floats finite
+np.percentile(t, [0, 45, 100], -1)  # filled floats finite
 np.quantile(a, [[0.2, 0.5]], 0, method="nearest"), np.quantile(u, 0.4, method="lower")  # filled
 np.percentile(u, 40, method="higher"), np.quantile(j, 0.4, method="midpoint")  # filled
 np.nanquantile(np.where(a > 1, np.nan, a), 0.3, 1), np.nanpercentile(u, 70)  # filled floats finite
@@ -93,12 +96,15 @@ np.cross(a[:, :3], u[:3]), np.linalg.cross(a.T[:3], b.T[:3], axis=0)  # fixed wi
 np.einsum("ij,kj", a, b), np.einsum("...i,...i->...", t, a), np.einsum("ii", q), np.einsum("Ba", a)
 np.einsum("ii->i", q), np.einsum("ni,ij,nj->n", a, q, b), np.einsum(",i", s, u)  # finite
 np.einsum(a, [0, 1], u, [1], [0]), np.einsum("ij,ij->j", a, u[None]), np.einsum("ij->", a)
-np.convolve(u, a.ravel()), np.convolve(u, a.ravel(), "same"), np.convolve(a.ravel(), u, "valid")  # filled finite
-np.correlate(u, a.ravel(), "same"), np.correlate(a.ravel(), u, "full"), np.correlate(u, a.ravel())  # filled finite
+np.convolve(u, a.ravel()), np.convolve(u, a.ravel(), "same")  # filled finite
+np.convolve(a.ravel(), u, "valid")  # filled finite
+np.correlate(u, a.ravel(), "same"), np.correlate(a.ravel(), u, "full")  # filled finite
+np.correlate(u, a.ravel())  # filled finite
 np.convolve(u, [1, 2, 1, 3], "same"), np.correlate([1, 2], u, "same")  # filled floats
 np.interp(x, np.sort(u), v), np.interp(x, [0, 1], [2, 5], -1, 9)  # filled finite
 np.interp(x, [-1, 0, 1], [0, np.inf, 1])
-np.polyval(u, x), np.polyval([2, 0, 1], x), np.vander(u, 3), np.vander(j, increasing=True)  # floats wide
+np.polyval(u, x), np.polyval([2, 0, 1], x)  # floats wide
+np.vander(u, 3), np.vander(j, increasing=True)  # floats wide
 """
 _LINEAR_ALGEBRA = """
 np.linalg.solve(q, u), np.linalg.solve(q[::-1], t.mT), np.linalg.inv(q[::-1])  # finite
@@ -117,7 +123,8 @@ f = np.fft.rfft(a, 6, 0, "ortho"); return f.real, f.imag, np.fft.irfft(f, i + 1,
 return np.fft.irfft(np.fft.rfft(a) * np.fft.rfft(u).conj() / 2, len(u))  # filled finite wide
 return np.fft.ifft(u * np.fft.fft(a) - v + 1j, norm="forward").imag  # filled finite wide
 return np.fft.irfft2(np.fft.rfft2(t)), np.fft.ifftn(np.fft.fft2(t)).real  # long finite wide
-np.fft.fftfreq(len(u), 0.5), np.fft.rfftfreq(len(u)), np.fft.fftshift(t), np.fft.ifftshift(a, 1)  # filled
+np.fft.fftfreq(len(u), 0.5), np.fft.rfftfreq(len(u))  # filled
+np.fft.fftshift(t), np.fft.ifftshift(a, 1)  # filled
 """
 
 CASES = [

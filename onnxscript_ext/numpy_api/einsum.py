@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import functools
 import re
 import string
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,18 +27,56 @@ _EQUATION = re.compile(r"(?:[a-zA-Z,]|\.\.\.)*(?:->(?:[a-zA-Z]|\.\.\.)*)?")
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
+class _Factor(NamedTuple):
+    tensor: Tensor
+    labels: Labels
+
+    def in_order(self, labels: Labels) -> _Factor:
+        """The same factor with these of its axes, in this order. The others are summed."""
+        if len(labels) < len(self.labels):
+            return _Factor(_as_one_node([self], labels), labels)
+        return _Factor(layout.transposed(self.tensor, map(self.labels.index, labels)), labels)
+
+
 def contracted(tensors: Sequence[Tensor], terms: Sequence[Labels], result: Labels) -> Tensor:
     """The product of tensors of one dtype, summed over the labels that the result lacks."""
-    if len(terms) == 1 and len(terms[0]) == len(result):
-        return layout.transposed(tensors[0], [terms[0].index(label) for label in result])
-    pairs = list(zip(tensors, terms, strict=True))
-    factors = [tensor for tensor, term in pairs if not term]
-    if len(factors) < len(pairs):
-        letters = _letters([label for term in terms for label in term])
-        inputs = ",".join("".join(map(letters.__getitem__, term)) for term in terms if term)
-        equation = f"{inputs}->{''.join(map(letters.__getitem__, result))}"
-        factors.append(kernel("Einsum", *(x for x, term in pairs if term), equation=equation))
-    return functools.reduce(functools.partial(kernel, "Mul"), factors)
+    factors = list(map(_Factor, tensors, terms))
+    sizes = [size for tensor in tensors for size in layout.dims_of(tensor)]
+    if len(factors) > 1 and all(terms) and all(isinstance(n, int) and n for n in sizes):
+        return _as_one_node(factors, result)
+    product, *rest = factors
+    for k, factor in enumerate(rest, 1):
+        later = [label for other in rest[k:] for label in other.labels]
+        product = _paired(product, factor, {*result, *later})
+    return product.in_order(result).tensor
+
+
+def _paired(left: _Factor, right: _Factor, needed: set[Hashable]) -> _Factor:
+    """The product of two factors, whose axes are first put in the order of a MatMul's.
+
+    onnxruntime's Einsum ends the process if it must transpose an empty tensor itself.
+    """
+    ours, theirs = dict.fromkeys(left.labels), dict.fromkeys(right.labels)
+    batch = [k for k in ours if k in theirs and k in needed]
+    summed = [k for k in ours if k in theirs and k not in needed]
+    rows = [k for k in ours if k not in theirs and k in needed]
+    columns = [k for k in theirs if k not in ours and k in needed]
+    pair = left.in_order(batch + rows + summed), right.in_order(batch + summed + columns)
+    labels = batch + rows + columns
+    if all(factor.labels for factor in pair):
+        return _Factor(_as_one_node(pair, labels), labels)
+    return _Factor(kernel("Mul", *(factor.tensor for factor in pair)), labels)
+
+
+def _as_one_node(factors: Sequence[_Factor], result: Labels) -> Tensor:
+    letters = _letters([label for factor in factors for label in factor.labels])
+    *inputs, output = (
+        "".join(letters[label] for label in labels)
+        for labels in (*(factor.labels for factor in factors), result)
+    )
+    tensors = [factor.tensor for factor in factors]
+    product: Tensor = kernel("Einsum", *tensors, equation=f"{','.join(inputs)}->{output}")
+    return product
 
 
 def _letters(labels: Labels) -> dict[Hashable, str]:

@@ -134,7 +134,7 @@ def _matrix_transpose(x: Any) -> Tensor:
     return layout.matrix_transposed(as_array(x))
 
 
-install_methods({"mT": property(np.matrix_transpose)})
+install_methods({"mT": property(lambda self: np.matrix_transpose(self))})
 
 
 @implements(np.flip)

@@ -246,6 +246,9 @@ def _is_faster_mirrored(matrix: Tensor, vector: Tensor) -> bool:
         return False
     if len(matrix.dims) != 2 or len(vector.dims or ()) != 1:
         return False
+    maker = matrix.ir_value.producer() if isinstance(matrix, Traced) else None
+    if maker is not None and maker.op_type == "Transpose":
+        return False  # A workaround mirrors that, and needs no Transpose at all.
     (rows, columns), (length,) = matrix.dims, vector.dims or ()
     is_misfit = isinstance(columns, int) and isinstance(length, int) and columns != length
     return not is_misfit and not (isinstance(rows, int) and rows <= _MAX_UNMIRRORED_ROWS)

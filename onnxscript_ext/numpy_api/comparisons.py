@@ -26,13 +26,14 @@ _UINT64 = ir.DataType.UINT64
 def _compare(symbol: str, x1: Any, x2: Any, /) -> Any:
     a, b = as_operand(x1), as_operand(x2)
     if is_integer(a.element) and is_integer(b.element):
-        if Kind.TENSOR in (a.kind, b.kind) and a.kind is not b.kind:
-            return binary(symbol, a, b)  # It takes a number that the dtype cannot hold.
         if _UINT64 in (a.element, b.element) and a.element != b.element:
             # No integer holds both, but a negative one is below all of the other's.
             are_natural = (as_array(a) >= 0) & (as_array(b) >= 0)
             exact = as_in_python(symbol, cast(a, _UINT64), cast(b, _UINT64))
-            return (are_natural & exact) | (~are_natural & as_in_python(symbol, *promote(a, b)))
+            rounded = as_floats(a), as_floats(b)
+            return (are_natural & exact) | (~are_natural & as_in_python(symbol, *rounded))
+        if Kind.TENSOR in (a.kind, b.kind) and a.kind is not b.kind:
+            return binary(symbol, a, b)  # It takes a number that the dtype cannot hold.
     a, b = promote(a, b)
     if a.element == BOOL and symbol not in ("==", "!="):
         a, b = cast(a, INT64), cast(b, INT64)

@@ -36,6 +36,8 @@ SPECIAL: dict[str, Callable[..., Any]] = {}
 _IDLE_ARGUMENTS = {"out": None, "order": "C", "subok": False, "like": None, "device": None}
 """Arguments that ask for nothing when they have these values, and so need no support."""
 
+_INSTEAD = {"out": "Assign the result.", "where": "Choose among the results with np.where."}
+
 
 def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
     """Register what computes these functions of NumPy's, and the array method of this name.
@@ -114,7 +116,7 @@ def checked(name: str, implementation: Callable[..., Any]) -> Callable[..., Any]
         for key in [key for key in kwargs if key not in parameters and not takes_any]:
             value, idle = kwargs.pop(key), _IDLE_ARGUMENTS.get(key, ...)
             if type(value) is not type(idle) or value != idle:
-                advice = "Assign the result." if key == "out" else _takes(signature)
+                advice = _INSTEAD.get(key) or _takes(signature)
                 raise Refusal(f"{name} of a tensor takes no `{key}`", advice)
         try:
             given = signature.bind(*args, **kwargs).arguments

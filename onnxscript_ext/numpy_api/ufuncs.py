@@ -15,12 +15,14 @@ import onnx_ir as ir
 from onnxscript_ext.bytecode import is_at_operator
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.numpy_api.promotion import (
+    as_array,
     as_operand,
     converted,
     element_for,
     promoted_element,
+    with_result_kind,
 )
-from onnxscript_ext.numpy_api.registry import call_function, implements, name_of
+from onnxscript_ext.numpy_api.registry import call_function, has_tensor, implements, name_of
 from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.tensor import Tensor, element_of, install_methods
 from onnxscript_ext.tensors.views import as_copy
@@ -133,6 +135,22 @@ def _calls_by_name(frame: FrameType, ufunc: np.ufunc) -> bool:
     if id(np) in named:
         named.update(id(vars(np).get(name)) for name in code.co_names)
     return id(ufunc) in named and id(operator) not in named
+
+
+def into_fresh_array(ufunc: np.ufunc) -> Callable[..., Any]:
+    """What to call for a ufunc whose ``out`` is made in the call, so that nothing else sees it."""
+
+    def call(*inputs: Any, out: Any, where: Any = True, **options: Any) -> Any:
+        if not has_tensor((inputs, out, where)):
+            return ufunc(*inputs, out=out, where=where, **options)
+        target = as_operand(out)
+        result = as_array(call_function(ufunc, list(map(as_operand, inputs)), options))
+        if not np.can_cast(result.dtype.dtype, target.dtype.dtype, "same_kind"):
+            raise TypeMismatch(f"the result, {result.type}, does not fit `out`, {target.type}")
+        chosen = np.where(as_array(where, bool), as_array(result, target.dtype), as_array(target))
+        return with_result_kind(chosen, [target], has_dtype=True)
+
+    return call
 
 
 install_methods({"__array_ufunc__": _UfuncHook()})

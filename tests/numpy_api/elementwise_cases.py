@@ -24,7 +24,7 @@ _SPECIAL = "erf erfc expit gammaln log_expit logit ndtr"
 CASES = [
     *(f"np.{name}(x)" for name in UNARY.split()),
     *(f"np.{name}(x, y), np.{name}(w, x), np.{name}(x, 2)" for name in BINARY.split()),
-    *(f"np.{name}(abs(x))  # finite" for name in _TO_INTEGERS.split()),
+    *(f"np.{name}(np.abs(x))  # finite" for name in _TO_INTEGERS.split()),
     "np.divmod(x, y), np.divmod.outer(u, v)",
     "np.ldexp(x, k - 2), np.ldexp.outer(u, j)",
     "np.reciprocal(x)  # floats",
@@ -50,7 +50,7 @@ CASES = [
     *(f"np.float64(math.{name}(s))  # floats" for name in _MATH.split()),
     *(f"np.float64(math.{name}(s, u[0]))  # floats" for name in _MATH_OF_TWO.split()),
     "math.isnan(s), math.isinf(s), math.isfinite(s), math.isclose(s, u[0], abs_tol=0.7)",
-    "math.ceil(s), math.floor(s), math.trunc(s)  # finite",
+    "math.ceil(s), math.floor(s), math.trunc(s[()])  # finite",
     "math.frexp(s)[1], np.float64(math.ldexp(s, int(i)))  # finite",
     "math.gcd(s, len(u), 12), math.lcm(s, 4), math.isqrt(abs(s)), math.factorial(i)  # integers",
     "np.float64(math.fsum(u)), np.float64(math.dist(u, v))  # finite",

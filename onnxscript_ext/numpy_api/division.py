@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscript_ext.control.api import while_loop
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.reductions import any_of
 from onnxscript_ext.numpy_api.ufuncs import translates
 from onnxscript_ext.tensors.arithmetic import as_in_python
@@ -29,8 +30,12 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
 
 @translates(np.floor_divide)
 def _floor_divide(a: Tensor, b: Tensor) -> Any:
-    divisor = b if is_float(b.element) else _harmless_divisor(b)
-    quotient = as_in_python("//", a, divisor)
+    if is_float(b.element):
+        return as_in_python("//", a, b)
+    divisor = _harmless_divisor(b)
+    quotient = apply("Div", a, divisor)
+    if b.dtype.kind == "i":  # Div rounds towards zero.
+        quotient -= as_array(a - quotient * divisor != apply("Mod", a, divisor), b.dtype)
     return quotient if divisor is b else quotient * apply("Div", b, divisor)  # By 0, -1 or 1.
 
 

@@ -99,8 +99,8 @@ def _nextafter(x: Tensor, towards: Tensor) -> Any:
     direction = kernel("Sign", towards - x)
     start = kernel("Clip", x, float(info.min), float(info.max))
     # The gap below a power of two is half of that above it.
-    is_inwards = direction * x < 0
-    size = kernel("Where", is_inwards, abs(start) * (1 - float(info.epsneg)), abs(start))
+    size = abs(start)
+    size = kernel("Where", direction * x < 0, size - size * float(info.eps), size)
     moved = kernel(
         "Where", _isinf(x), start * abs(direction), x + direction * _gap_above(size, info)
     )

@@ -19,7 +19,7 @@ from onnxscript_ext.numpy_api.promotion import with_result_kind
 from onnxscript_ext.operators.schemas import operator_names
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
-from onnxscript_ext.tensors.tensor import Concrete, Tensor, install_methods
+from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, install_methods
 from onnxscript_ext.tensors.tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -172,7 +172,8 @@ def _is_constant(tensor: Tensor) -> bool:
     engine = active_engine()
     if isinstance(engine, Tracer):
         return engine.known(tensor) is not None
-    return engine is None or (isinstance(tensor, Concrete) and tensor.source is not None)
+    is_captured = isinstance(tensor, Concrete) and tensor.source is not None
+    return engine is None or (is_captured and tensor.kind is not Kind.TENSOR)
 
 
 def _as_arrays(value: Any) -> Any:

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from onnxscript import FLOAT, INT64
 
-from onnxscript_ext import ConversionError, script
+from onnxscript_ext import ConversionError, ModelWarning, script
 from tests.numpy_api.support import as_script, check_line
 from tests.support.scripts import check_as_python, refused
+from tests.support.sessions import runner
 
 X = np.float32([[1, -2, 3], [0.5, 4, -1]])
 K = np.array([[1, 0, 3], [2, 4, -1]])
@@ -101,7 +102,10 @@ def test_reductions_need_no_rank():
     def normalised(x: FLOAT[...]):
         return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) + x.max()
 
-    check_as_python(normalised, (X,), (X[0],))
+    with pytest.warns(ModelWarning, match="rank"):
+        run = runner(normalised.to_model_proto())
+    for x in (X, X[0]):
+        np.testing.assert_allclose(run(x)[0], normalised.function(x), rtol=1e-6)
 
 
 def test_code_without_source_is_answered_through_numpys_hooks():

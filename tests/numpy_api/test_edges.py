@@ -123,4 +123,4 @@ def test_each_kernel_that_is_relied_on_exists():
         for operator, elements in KERNELS.items()
         for element in elements
     }
-    assert not relied_on - present
+    assert sorted(relied_on - present) == []

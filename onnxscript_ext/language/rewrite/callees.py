@@ -10,12 +10,14 @@ from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from onnxscript import values
 
 from onnxscript_ext.bytecode import nested_codes
 from onnxscript_ext.control.api import cond, scan, stack, while_loop
 
 _TAKE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+_MAKERS = (np.full, np.full_like, np.ones, np.ones_like, np.zeros, np.zeros_like)
 
 
 class Callees:
@@ -45,6 +47,12 @@ class Callees:
         if call.args:
             return len(call.args) == 1 and self._is_among(call.func, eval, exec)
         return self._is_among(call.func, dir, locals, vars)
+
+    def fills_fresh_array(self, call: ast.Call) -> bool:
+        """Whether a ufunc is given an ``out`` that is made on the spot."""
+        out = next((keyword.value for keyword in call.keywords if keyword.arg == "out"), None)
+        is_fresh = isinstance(out, ast.Call) and self._is_among(out.func, *_MAKERS)
+        return is_fresh and isinstance(self._find(call.func), np.ufunc)
 
     def _is_among(self, called: ast.expr, *functions: Any) -> bool:
         found = self._find(called)

@@ -402,11 +402,14 @@ class _Rewriter:
         where, called = at(node), node.func
         first = node.args[0] if node.args else None
         generator = first if isinstance(first, ast.GeneratorExp) and _movable(first) else None
+        fills_fresh_array = self._options.callees.fills_fresh_array(node)
         node.args = [self.visit(arg) for arg in node.args]
         for keyword in node.keywords:
             keyword.value = self.visit(keyword.value)
         own = [*self._function.args.posonlyargs, *self._function.args.args][:1]
-        if isinstance(called, ast.Attribute) and not called.attr.startswith("__"):
+        if fills_fresh_array:
+            node.func = hook("fresh", [self.visit(called)], where)
+        elif isinstance(called, ast.Attribute) and not called.attr.startswith("__"):
             args = [self.visit(called.value), constant(called.attr, where)]
             node.func = hook("method", args, where)
         elif isinstance(called, ast.Name) and called.id == "super" and own and not node.args:

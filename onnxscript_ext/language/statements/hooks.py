@@ -36,6 +36,7 @@ from onnxscript_ext.language.statements.loop_statements import (
 )
 from onnxscript_ext.language.statements.updates import Updates
 from onnxscript_ext.language.statements.variables import named
+from onnxscript_ext.numpy_api.ufuncs import into_fresh_array
 from onnxscript_ext.shapes.types import UNKNOWN
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.known import check_not_optional, python_value
@@ -163,6 +164,7 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "consumer": comprehensions.consumer,
         "fatal": functools.partial(handlers.fatal, in_helper),
         "for": run_helpers_for if in_helper else run_for,
+        "fresh": into_fresh_array,
         "global": (lambda: None) if in_helper else _refuse_global,
         "hiding": functools.partial(handlers.hiding, in_helper),
         "if": run_if,

@@ -36,8 +36,8 @@ _FLOATS, _INTEGERS = "f2 f4 f8", "i1 i2 i4 i8 u1 u2 u4 u8"
 KERNELS: dict[str, frozenset[ir.DataType]] = {
     name: _elements(codes)
     for names, codes in {
-        "Acos Acosh Asin Asinh Atan Atanh Conv Cosh Erf Sinh Softplus Tan": "f2 f4",
-        "Det Gemm": _FLOATS,
+        "Acos Acosh Asin Asinh Atan Atanh Conv Cosh Det Erf Sinh Softplus Tan": "f2 f4",
+        "Gemm": _FLOATS,
         "CumSum Einsum Pow ReduceProd ReduceSum": f"{_FLOATS} i4 i8",
         "MatMul": f"{_FLOATS} i4 i8 u4 u8",
         "Trilu": f"{_FLOATS} i4 i8 ?",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from onnxscript_ext.builder.lookup import depends_on_constants_alone
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.stand_ins import Missing, any_like, no_rows, with_dtype_of
 from onnxscript_ext.effects.aliases import Aliases
-from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.collected import EmptyListRead, TrackedList
 from onnxscript_ext.effects.edits import (
     Contents,
     Edit,
@@ -34,7 +34,7 @@ from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
-from onnxscript_ext.tensors.maybe_none import MaybeNone, Optional, split
+from onnxscript_ext.tensors.maybe_none import Optional, is_optional, may_be_none, split
 from onnxscript_ext.tensors.operands import (
     BOOL,
     NUMERIC,
@@ -60,6 +60,10 @@ _HARMLESS = {
 }  # fmt: skip
 
 
+class SkippedBlocks(dict[Hashable, int]):
+    """By its site, the arm of a branch, or the loop, that a trial leaves out to see past it."""
+
+
 class Branches:
     """One If in the making: `trace` the arms, `merge` their results, then `finish`."""
 
@@ -81,7 +85,11 @@ class Branches:
         self._scopes.append(builder.new_scope())
         watching = self._watch.over(repeats=False, escapes=self._escapes)
         with builder.inside(self._scopes[-1]), watching as appended:
-            result = arm()
+            try:
+                result = arm()
+            except EmptyListRead as read:
+                read.block = read.block or (self._tracer.site(), len(self._edits))
+                raise
             self._edits.append({id(edit.owner): edit for edit in self._watch.take_edits()})
         self._appended.append(appended)
         return result
@@ -95,7 +103,7 @@ class Branches:
             check_not_passed_on(names | {key: edit.name for key, edit in edits.items()}, [side])
         if a is Missing.UNSET or b is Missing.UNSET:
             return self._merge_with_unset(path, a, b)
-        if self._is_optional(a, b) and path != RETURNED:
+        if is_optional(a, b) and not self._escapes and (path != RETURNED or a is not None is not b):
             return self._merge_optional(path, a, b)
         if (parts := trees.matched(a, b)) is not None:
             merged = [self.merge((*path, key), part, other) for key, part, other in parts]
@@ -143,25 +151,19 @@ class Branches:
         unset = int(b is Missing.UNSET)
         known = a if unset else b
 
-        def merge_leaf(leaf: Any) -> Later:
-            parts = split(leaf)
-            if all(not isinstance(part, Traced) or part.scope.is_open for part in parts):
-                return lambda: leaf
-            if isinstance(leaf, MaybeNone):
-                return self._merge_optional(path, *((leaf, None) if unset else (None, leaf)))
-            other = self._within(unset, any_like, self._tracer, leaf)
-            return self._merge_tensors(path, *((leaf, other) if unset else (other, leaf)))
+        def merge_part(part: Any) -> Later:
+            if may_be_none(part):
+                later = merge_part(split(part))
+                return lambda: later().joined()
+            if (parts := trees.children(part)) is not None:
+                merged = [merge_part(inner) for _, inner in parts]
+                return lambda: trees.rebuilt(part, [later() for later in merged])
+            if not isinstance(part, Traced) or part.scope.is_open:
+                return lambda: part
+            other = self._within(unset, any_like, self._tracer, part)
+            return self._merge_tensors(path, *((part, other) if unset else (other, part)))
 
-        merged = [merge_leaf(leaf) for leaf in trees.flat(known)]
-        return lambda: trees.refilled(known, (later() for later in merged))
-
-    def _is_optional(self, a: Any, b: Any) -> bool:
-        """Whether these are tensors or numbers, and one of them is or may be None."""
-        return (
-            not self._escapes
-            and all(side is None or isinstance(side, NUMERIC) for side in (a, b))
-            and any(side is None or isinstance(side, MaybeNone) for side in (a, b))
-        )
+        return merge_part(known)
 
     def _merge_optional(self, path: trees.Path, a: Any, b: Any) -> Later:
         parts = (Optional(False, Missing.UNSET) if side is None else split(side) for side in (a, b))

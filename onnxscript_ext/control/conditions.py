@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxscript_ext.control import rehearsal
-from onnxscript_ext.control.branches import Branches
+from onnxscript_ext.control.branches import Branches, SkippedBlocks
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.tensors import arithmetic
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.maybe_none import MaybeNone
+from onnxscript_ext.tensors.maybe_none import may_be_none, split
 from onnxscript_ext.tensors.operands import BOOL, cast
 from onnxscript_ext.tensors.sizes import scalar
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
@@ -25,8 +25,9 @@ def truth(value: Any) -> bool | Tensor:
     """A Python bool, or a BOOL scalar if the value is a tensor."""
     if isinstance(value, TrackedList) and value.has_run:
         return truth(value.length() > 0)
-    if isinstance(value, MaybeNone):
-        return truth(both(value.is_set, lambda: truth(value.held)))
+    if may_be_none(value):
+        is_set, held = split(value)
+        return truth(both(is_set, lambda: truth(held)))
     if not isinstance(value, Tensor):
         return bool(value)
     return cast(scalar(value, "a condition"), BOOL).of_kind(value.kind)
@@ -40,13 +41,22 @@ def decided(condition: bool | Tensor) -> bool | None:
     return None if value is None else bool(value)
 
 
+def arm_taken(condition: bool | Tensor) -> bool | None:
+    """`decided`, for the condition of a branch, one of whose arms this trial may have to skip."""
+    taken, tracer = decided(condition), engine()
+    if taken is None and isinstance(tracer, Tracer) and (skipped := tracer.state(SkippedBlocks)):
+        arm = skipped.get(tracer.site())
+        return None if arm is None else bool(arm)
+    return taken
+
+
 def choose(
     test: Any, then: Arm, otherwise: Arm, roots: tuple[Any, ...] = (), *, escapes: bool = False
 ) -> Any:
     """``then() if test else otherwise()``. ``roots`` are the user's functions behind our arms."""
     roots = roots or (then, otherwise)
     condition = truth(test)
-    taken = decided(condition)
+    taken = arm_taken(condition)
     current = engine()
     if taken is None:
         assert isinstance(current, Tracer) and isinstance(condition, Tensor)
@@ -72,6 +82,6 @@ def either(left: Any, right: Arm) -> Any:
 
 def negate(value: Any) -> Any:
     """``not value``. As in onnxscript, a tensor is negated element by element."""
-    if isinstance(value, TrackedList | MaybeNone):
+    if isinstance(value, TrackedList) or may_be_none(value):
         value = truth(value)
     return arithmetic.unary("not", value) if isinstance(value, Tensor) else not value

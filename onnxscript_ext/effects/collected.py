@@ -21,8 +21,18 @@ from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
 from onnxscript_ext.tensors.sizes import Number, integer, length_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.views import as_view
+
+
+class EmptyListRead(IndexError):
+    """A traced block took an item from an empty list, which earlier steps of a loop may fill."""
+
+    def __init__(self, items: TrackedList) -> None:
+        super().__init__("list index out of range")
+        self.items = items
+        self.block: tuple[Hashable, int] | None = None
+        """The innermost branch or loop around the read, as its site and its arm."""
 
 
 class TrackedList(list[Any]):
@@ -78,9 +88,8 @@ class TrackedList(list[Any]):
         return TrackedList(other).__iadd__(self) if isinstance(other, list) else NotImplemented
 
     def note_read(self) -> None:
-        tracer = active_engine()
-        if isinstance(tracer, Tracer) and tracer.state(OpenWatches):
-            self.last_read = tracer.here()
+        if _is_traced_block():
+            self.last_read = current_tracer().here()
 
     def rows(self) -> Any:
         """The items as tensors, to be read back from there."""
@@ -102,6 +111,11 @@ class TrackedList(list[Any]):
         tracer = active_engine()
         if isinstance(tracer, Tracer) and runs and all(run.site for run in runs):
             tracer.unroll(runs[0].site)
+
+
+def _is_traced_block() -> bool:
+    tracer = active_engine()
+    return isinstance(tracer, Tracer) and bool(tracer.state(OpenWatches))
 
 
 def _part(rows: Any, index: Any) -> Any:
@@ -228,6 +242,9 @@ def _guarded(name: str) -> Callable[..., Any]:
                 raise _unsupported(f"`{name}`")
             return _ON_ROWS[name](self, *args, **kwargs)
         self.note_read()
+        takes_item = name == "pop" or (name == "__getitem__" and not isinstance(args[0], slice))
+        if takes_item and not list.__len__(self) and _is_traced_block():
+            raise EmptyListRead(self)
         result = method(self, *args, **kwargs)
         is_new = "mul" in name or (name == "__getitem__" and isinstance(args[0], slice))
         return _like(self, result) if is_new and type(result) is list else result
@@ -242,7 +259,11 @@ for _name in (*_ON_ROWS, *_PYTHON_ONLY.split()):
 def _children(items: TrackedList) -> Iterator[tuple[int, Any]]:
     if items.has_run:
         items._begin_read()
-        raise _unsupported("passing it on as a nesting of values")
+        raise Refusal(
+            "the length of this list is known only at run time, so it cannot be returned, "
+            "passed on as state, or assigned to a variable under tensor control flow",
+            "Pass on np.stack(the_list), or change the list in place, as with append and clear.",
+        )
     return enumerate(items)
 
 

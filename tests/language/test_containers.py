@@ -124,9 +124,41 @@ def none_by_turns(X: FLOAT["N"]):
     return total, changes
 
 
+def none_or_a_tuple(X: FLOAT["N"]):
+    @script
+    def added(total, x):
+        return x if total is None else total + x
+
+    best = total = None
+    for i, x in enumerate(X):
+        total = added(total, x)
+        if best is None or x > best[0]:
+            best = x, i
+    return (best or (np.float32(0), -1)), total is None
+
+
+def reads_only_once_filled(X: FLOAT["N"]):
+    counts, sums, previous = [], [], None
+    for t, x in enumerate(X):
+        if previous is None or (x > 0) != previous:
+            counts.append(1)
+        else:
+            counts[-1] += 1
+        previous = x > 0
+        for earlier in range(t):
+            x = x + sums[earlier] / 2
+        sums.append(x)
+    return sum(counts[::2]), sum(sums, np.float32(0))
+
+
+def nested_comprehension(X: FLOAT["N"]):
+    products = [x * y for x in X if x > 0 for k in (1, 2) for y in X[k:] if y < x]
+    return sum(products, np.float32(0)), next((i for i, x in enumerate(X) if x < 0), -1)
+
+
 def generators(X: FLOAT["N"]):
     largest = max(x * x for x in X) if len(X) else np.float32(0)
-    count = sum(1 for x in X)
+    count = sum(1 for x in X if x > 0 if x < 3)
     return any(x < 0 for x in X), all(x < 0 for x in X), largest, count
 
 
@@ -143,6 +175,9 @@ def generators(X: FLOAT["N"]):
         counted_by_index,
         none_at_first,
         none_by_turns,
+        none_or_a_tuple,
+        reads_only_once_filled,
+        nested_comprehension,
         generators,
     ],
 )
@@ -163,6 +198,14 @@ def test_a_list_as_a_work_stack():
         return count
 
     check_as_python(leaves, (i64(6),), (i64(0),))
+
+
+def test_a_filter_that_keeps_nothing():
+    @script
+    def positive(X: FLOAT["N"]):
+        return np.array([x * 2 for x in X if x > 0])
+
+    check(positive, [((X,), X[X > 0] * 2) for (X,) in VECTORS])
 
 
 def test_ragged_pieces_are_joined():

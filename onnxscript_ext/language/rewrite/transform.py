@@ -123,15 +123,16 @@ def _unpacked_names(target: ast.expr) -> list[str]:
 
 
 def _split(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
-    """What a comprehension goes over, and the comprehension as a function of that."""
-    first, last, where = node.generators[0], node.generators[-1], at(node)
-    if last.ifs:  # A tensor may decide them, so they go with the item.
-        test = last.ifs.pop()
-        while last.ifs:
-            earlier = hook("truth", [last.ifs.pop()], where)
-            test = hook("and", [earlier, _later(hook("truth", [test], where))], where)
-        node.elt = hook("kept", [test, _later(node.elt)], where)
-    iterable, first.iter = first.iter, load(ITEM, at(node))
+    """What a comprehension goes over, and the comprehension as a function of that.
+
+    Its tests and further loops go into the item, as a tensor may decide them.
+    """
+    where, (first, *rest) = at(node), node.generators
+    if rest:
+        node.elt = hook("spliced", _split(ast.GeneratorExp(node.elt, rest, **where)), where)
+    while first.ifs:
+        node.elt = hook("kept", [first.ifs.pop(), _later(node.elt)], where)
+    iterable, first.iter, node.generators = first.iter, load(ITEM, where), [first]
     return [iterable, _later(node)]
 
 

@@ -23,6 +23,7 @@ from onnxscript_ext.shapes.types import (
 )
 from onnxscript_ext.tensors.attribute_values import AttributeParameters, reference_to
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.maybe_none import MaybeNone
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
@@ -51,6 +52,8 @@ def call_script(script: Definition, given: dict[str, Any]) -> Any:
     tensors = {name: value for name, value in arguments.items() if name not in attributes}
     values = {name: value for name, value in arguments.items() if name in attributes}
     if not all(isinstance(t, Tensor) and t.kind is Kind.TENSOR for t in tensors.values()):
+        return script.run(arguments)
+    if any(isinstance(tensor, MaybeNone) for tensor in tensors.values()):
         return script.run(arguments)
     if tracer.plan.generic_calls:
         by_name = _call_by_name(tracer, script, tensors, values)
@@ -190,7 +193,7 @@ def _can_be_returned(result: Any) -> bool:
         return False
     parts = trees.children(result)
     if parts is None:
-        return isinstance(result, (*_PLAIN, *NUMERIC))
+        return isinstance(result, (*_PLAIN, *NUMERIC)) and not isinstance(result, MaybeNone)
     return all(_can_be_returned(part) for _, part in parts)
 
 

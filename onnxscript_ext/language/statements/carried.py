@@ -7,11 +7,14 @@ Each finding becomes more state, and the loop is traced again.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from onnxscript_ext import trees
+from onnxscript_ext.control.branches import SkippedBlocks
 from onnxscript_ext.control.loop_state import State
 from onnxscript_ext.control.stand_ins import any_like, no_rows
+from onnxscript_ext.effects.collected import EmptyListRead
 from onnxscript_ext.effects.edits import (
     Edit,
     check_grows,
@@ -21,8 +24,14 @@ from onnxscript_ext.effects.edits import (
 )
 from onnxscript_ext.effects.runs import StackedItems, has_run, rows_of
 from onnxscript_ext.effects.watch import Watch
-from onnxscript_ext.tensors.maybe_none import MaybeNone, Optional, split
-from onnxscript_ext.tensors.operands import NUMERIC, operand
+from onnxscript_ext.tensors.maybe_none import (
+    Optional,
+    can_be_optional,
+    is_optional,
+    may_be_none,
+    split,
+)
+from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.tracer import Tracer
 
 _ALL = object()
@@ -62,10 +71,31 @@ class CarriedItems:
         self._tracer = tracer
         self._variables = variables
         self._places: dict[str, _Place] = {}
+        self._early_reads: list[EmptyListRead] = []
 
     @property
     def whole_lists(self) -> list[Any]:
-        return [place.owner for place in self._places.values() if place.key is _ALL]
+        carried = [place.owner for place in self._places.values() if place.key is _ALL]
+        return carried + [read.items for read in self._early_reads]
+
+    def skip(self, read: EmptyListRead) -> bool:
+        """Have the next trial skip the block that read an empty list, to see what fills it.
+
+        False if no block in the loop could be skipped, or that has shown nothing.
+        """
+        skipped = self._tracer.state(SkippedBlocks)
+        if read.block is None or read.block[0] in skipped:
+            self.stop_skipping()
+            read.block = read.block or (self._tracer.site(), 0)  # A loop outside may fill it.
+            return False
+        skipped[read.block[0]] = read.block[1]
+        self._early_reads.append(read)
+        return True
+
+    def stop_skipping(self) -> None:
+        while self._early_reads:
+            site, _ = self._early_reads.pop().block or (None, 0)
+            del self._tracer.state(SkippedBlocks)[site]
 
     def read(self) -> State:
         return {name: place.read(self._tracer) for name, place in self._places.items()}
@@ -81,7 +111,10 @@ class CarriedItems:
         """
         edits = watch.take_edits(self.whole_lists)
         if sum(map(self._add, edits)):
+            self.stop_skipping()
             raise MoreState
+        if self._early_reads:
+            raise self._early_reads[0]
         for edit in edits:
             put_contents(edit.owner, edit.after)
         items = self.read()
@@ -123,37 +156,37 @@ class CarriedNones:
 
     def learn(self, before: State, after: State) -> None:
         """Raise `MoreState` if a step shows more such parts."""
-        results, known = dict(trees.leaves(after)), len(self._examples)
-        for path, leaf in trees.leaves(before):
-            pair = (leaf, results.get(path, leaf))
-            tensors = [side for side in pair if isinstance(side, NUMERIC)]
-            if tensors and any(side is None or isinstance(side, MaybeNone) for side in pair):
-                self._examples.setdefault(path, operand(tensors[-1]))
+        known = len(self._examples)
+        for name, value in before.items():
+            self._compare((name,), value, after[name])
         if len(self._examples) > known:
             raise MoreState
 
+    def _compare(self, path: trees.Path, a: Any, b: Any) -> None:
+        if is_optional(a, b):
+            self._examples.setdefault(path, a if b is None else b)
+            return
+        for key, part, other in trees.matched(a, b) or ():
+            self._compare((*path, key), part, other)
+
     def split(self, state: State) -> State:
-        """The state with tensors alone."""
+        """The state with plain tensors."""
+        return {name: self._split(tree, (name,)) for name, tree in state.items()}
 
-        def part(path: trees.Path, leaf: Any) -> Any:
-            if leaf is None and path in self._examples:
-                return Optional(False, any_like(self._tracer, self._examples[path]))
-            is_optional = path in self._examples and isinstance(leaf, NUMERIC)
-            return split(leaf) if is_optional or isinstance(leaf, MaybeNone) else leaf
+    def _split(self, tree: Any, path: trees.Path) -> Any:
+        if tree is None and path in self._examples:
+            example = trees.map_leaves(operand, self._examples[path])
+            return Optional(False, trees.map_leaves(partial(any_like, self._tracer), example))
+        if may_be_none(tree) or (path in self._examples and can_be_optional(tree)):
+            return split(tree)
+        parts = trees.children(tree)
+        if parts is None:
+            return tree
+        return trees.updated(tree, [self._split(part, (*path, key)) for key, part in parts])
 
-        return {name: _mapped(tree, (name,), part) for name, tree in state.items()}
-
-    def joined(self, state: State) -> State:
+    def joined(self, state: Any) -> Any:
         """The state as the script sees it."""
-        return {
-            name: _mapped(tree, (name,), lambda _, x: x.joined() if isinstance(x, Optional) else x)
-            for name, tree in state.items()
-        }
-
-
-def _mapped(tree: Any, path: trees.Path, change: Any) -> Any:
-    """The tree with each leaf or `Optional` changed; itself if none of them is another."""
-    parts = None if isinstance(tree, Optional) else trees.children(tree)
-    if parts is None:
-        return change(path, tree)
-    return trees.updated(tree, [_mapped(part, (*path, key), change) for key, part in parts])
+        if isinstance(state, Optional):
+            return state.joined()
+        parts = trees.children(state)
+        return state if parts is None else trees.updated(state, [self.joined(p) for _, p in parts])

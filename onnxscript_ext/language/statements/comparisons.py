@@ -13,7 +13,7 @@ from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.statements import lookups
 from onnxscript_ext.shapes.types import OptionalType
-from onnxscript_ext.tensors.maybe_none import MaybeNone
+from onnxscript_ext.tensors.maybe_none import may_be_none, split
 from onnxscript_ext.tensors.operands import BOOL, INT64, NUMERIC, cast, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import as_number
@@ -37,8 +37,8 @@ def identical(a: Any, b: Any) -> Any:
     """``a is b``. A truth value that is known only at run time is True or False all the same."""
     if a is None or b is None:
         other = b if a is None else a
-        if isinstance(other, MaybeNone):
-            return as_number(~other.is_set)
+        if may_be_none(other):
+            return as_number(~split(other).is_set)
         if isinstance(other, Tensor) and isinstance(other.type, OptionalType):
             return as_number(~apply("OptionalHasElement", other))
         return a is b

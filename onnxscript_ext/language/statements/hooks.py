@@ -184,6 +184,7 @@ def _install(module: ModuleType, *, in_helper: bool) -> None:
         "refuse": refuse,
         "revealing": handlers.revealing,
         "runs": runs,
+        "spliced": comprehensions.spliced,
         "super": bare_super,
         "trying": handlers.trying,
         "truth": conditions.truth,

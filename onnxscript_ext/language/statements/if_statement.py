@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.branches import RETURNED, Branches, Later
-from onnxscript_ext.control.conditions import Arm, decided
+from onnxscript_ext.control.conditions import Arm, arm_taken
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
@@ -25,7 +25,7 @@ from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
 def run_if(condition: bool | Tensor, then: Block, otherwise: Block, summary: Any) -> None:
     """Run the arm that is known to be taken, or else trace both."""
-    taken = decided(condition)
+    taken = arm_taken(condition)
     if taken is None:
         assert isinstance(condition, Tensor)
         roles = without_lists(then, VariableRoles(*summary))

@@ -14,12 +14,14 @@ from typing import Any
 
 from onnxscript_ext import trees
 from onnxscript_ext.control import conditions
+from onnxscript_ext.control.branches import SkippedBlocks
 from onnxscript_ext.control.loop_state import FirstStepDiffers, State
 from onnxscript_ext.control.rehearsal import has_empty_list, has_numbers, learn
 from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects import aliases, swallowed
 from onnxscript_ext.effects.aliases import Aliases
+from onnxscript_ext.effects.collected import EmptyListRead
 from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.effects.watch import Watch, check_change
@@ -266,24 +268,31 @@ class _Statement:
         on_tensor: bool,
     ) -> None:
         """Trace the loop, again each time that a trial shows more for it to carry."""
+        if (skipped := tracer.state(SkippedBlocks)) and tracer.site() in skipped:
+            return None
         before = self._variables.read()
         items, nones = CarriedItems(tracer, self.roles.assigned), CarriedNones(tracer)
-        while True:
-            try:
-                return self._trace_carrying(
-                    tracer,
-                    walk,
-                    condition,
-                    site,
-                    items,
-                    nones,
-                    can_peel=can_peel,
-                    on_tensor=on_tensor,
-                )
-            except MoreState:
-                self._variables.write(before)
-                if items.whole_lists and site is not None and not on_tensor:
-                    raise BetterUnrolled from None
+        try:
+            while True:
+                try:
+                    return self._trace_carrying(
+                        tracer,
+                        walk,
+                        condition,
+                        site,
+                        items,
+                        nones,
+                        can_peel=can_peel,
+                        on_tensor=on_tensor,
+                    )
+                except (MoreState, EmptyListRead) as finding:
+                    if isinstance(finding, EmptyListRead) and not items.skip(finding):
+                        raise
+                    self._variables.write(before)
+                    if items.whole_lists and site is not None and not on_tensor:
+                        raise BetterUnrolled from None
+        finally:
+            items.stop_skipping()
 
     def _trace_carrying(
         self,

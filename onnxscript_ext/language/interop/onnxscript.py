@@ -108,7 +108,7 @@ def _used_by(value: Any) -> Sequence[Any]:
     if isinstance(value, Decorated):
         return [part for _, part in value._reachable()]
     if isinstance(value, values.OnnxFunction):
-        return opset_for_callers(value.function_ir.opset_imports)
+        return [values.Opset("", v) for d, v in value.function_ir.opset_imports.items() if d == ""]
     if isinstance(value, onnx.ModelProto):
         return opset_for_callers({entry.domain: entry.version for entry in value.opset_import})
     if isinstance(value, ir.Model):

@@ -19,6 +19,7 @@ shapes_scaling
 simplify_models {models}
 simplify_large
 simplify_scaling --memory
+wrap_models
 loops
 loops --tune
 loops --threads 0

@@ -7,6 +7,7 @@ from onnxscript_ext import analyze_shapes, optimize, simplify
 from tests.support.arrays import floats
 from tests.support.comparing import assert_same_results
 from tests.support.models import operators, parse
+from tests.support.sessions import operators_run
 
 CELLS = {
     "RNN": (1, "a = Add(xw, hu)  hn = Tanh(a)  cn = Identity(c)"),
@@ -97,6 +98,22 @@ def test_a_bidirectional_layer():
     result = optimize(model)
     assert operators(result).count("LSTM") == 2
     assert_same_results(model, result, *padded_feeds()[:2], tolerance=1e-5)
+
+
+def test_a_backward_layer_runs_natively_on_rows_that_are_padded_at_the_end():
+    turn = """n = Shape <end = 1> (X)  b = Shape <start = 1, end = 2> (X)  lengths = Expand(n, b)
+        R = ReverseSequence(X, lengths)  turned = ReverseSequence(mask, lengths)"""
+    model = keras("LSTM", turn + layer("Y", "R", "LSTM", masked=True).replace("mask", "turned"))
+    result = optimize(model)
+    assert_same_results(model, result, *padded_feeds(), tolerance=1e-5)
+    assert "LSTM" in operators_run(result, {"B": 3, "T": 5, **padded_feeds()[1]})
+
+
+def test_rows_that_are_reversed_in_part_are_read_as_they_are():
+    turn = """b = Shape <start = 1, end = 2> (X)  lengths = Expand(third, b)
+        R = ReverseSequence(X, lengths)"""
+    model = keras("RNN", turn + layer("Y", "R", "RNN"))
+    assert_same_results(model, optimize(model), padded_feeds()[0], tolerance=1e-5)
 
 
 def test_states_that_start_apart_stay_apart():

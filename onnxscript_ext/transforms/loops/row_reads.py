@@ -66,7 +66,24 @@ class RowFinder:
         orders = {self.step: False, length - 1 - self.step: True, -1 - self.step: True}
         reverse = orders.get(index)
         require(reverse is not None, "the rows are read out of order")
-        return RowSource(tensor, axis % len(self.proofs.required_shape(tensor)), bool(reverse))
+        axis %= len(self.proofs.required_shape(tensor))
+        if (source := self._before_reversal(tensor, axis)) is not None:
+            return RowSource(source, axis, not reverse)
+        return RowSource(tensor, axis, bool(reverse))
+
+    def _before_reversal(self, tensor: ir.Value, axis: int) -> ir.Value | None:
+        """The tensor that a ReverseSequence has turned round whole, as for Keras's backward layers.
+
+        Read backwards, its padding is still at the end, where a native operator can skip it.
+        """
+        node = made_by(tensor, "ReverseSequence")
+        if node is None or node.attributes.get_int("time_axis", 0) != axis:
+            return None
+        source, lengths = operands(node)
+        spread = made_by(lengths, "Expand")
+        counts = self.proofs.type_of(operands(spread)[0] if spread else lengths).data or [None]
+        length = self._length(tensor, axis)
+        return source if all(self.proofs.inferencer.equal(n, length) for n in counts) else None
 
     def _sliced(self, tensor: ir.Value, *bounds: ir.Value) -> RowSource:
         """``tensor[i : i + 1]`` along one axis, with all the others whole."""

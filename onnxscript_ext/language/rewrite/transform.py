@@ -129,7 +129,7 @@ def _split(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
     """
     where, (first, *rest) = at(node), node.generators
     if rest:
-        node.elt = hook("spliced", _split(ast.GeneratorExp(node.elt, rest, **where)), where)
+        node.elt = hook("spliced", _split(type(node)(node.elt, rest, **where)), where)
     while first.ifs:
         node.elt = hook("kept", [first.ifs.pop(), _later(node.elt)], where)
     iterable, first.iter, node.generators = first.iter, load(ITEM, where), [first]

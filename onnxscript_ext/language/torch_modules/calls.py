@@ -19,7 +19,7 @@ from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.models.api import from_onnx
-from onnxscript_ext.language.torch_modules.export import Slot, export_module
+from onnxscript_ext.language.torch_modules.export import Slot, device_of, export_module
 from onnxscript_ext.language.torch_modules.results import plain_nesting
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.cautions import warn
@@ -76,7 +76,7 @@ class ModuleFunction:
 
     def _run(self, arguments: Any) -> Any:
         torch: Any = sys.modules["torch"]
-        device = next((weight.device for weight in self._module.parameters()), None)
+        device = device_of(self._module)
 
         def theirs(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
@@ -99,7 +99,7 @@ class ModuleFunction:
     def _traced(self, arguments: Any) -> Any:
         tensors = [leaf for leaf in trees.flat(arguments) if isinstance(leaf, Tensor)]
         use = trees.map_leaves(
-            lambda leaf: Slot.of(self._type_of(leaf)) if isinstance(leaf, Tensor) else leaf,
+            lambda leaf: Slot(self._type_of(leaf)) if isinstance(leaf, Tensor) else leaf,
             arguments,
         )
         exported = _exported(self._module, use)

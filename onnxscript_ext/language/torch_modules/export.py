@@ -20,28 +20,28 @@ from onnx_ir import tensor_adapters
 from onnxscript_ext import trees
 from onnxscript_ext.dims.algebra import substitute
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.language.interop.torch import TORCH_OPSET
+from onnxscript_ext.language.scripts.compiled import session_for
 from onnxscript_ext.language.torch_modules.results import plain_nesting
+from onnxscript_ext.runtime.sessions import RunError
 from onnxscript_ext.shapes.types import TensorType, symbols_in
-from onnxscript_ext.tensors.torch_objects import TorchTensor
+from onnxscript_ext.simplifier.driver import simplify
+from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 
-EXAMPLE_SIZES = (12, 1536)
-"""What each symbol stands for while torch traces. The second is for windows that are wider."""
+EXAMPLE_SIZES = ((12, 24), (1536, 768))
+"""What each symbol stands for while torch traces, and then while the result is checked.
+
+The second pair is for a module that fails at the first, as one with a wide window does.
+"""
 
 _INNER = "exported_module"
 
 
-@dataclass(frozen=True)
 class Slot:
     """The place of a tensor among the arguments: all that its export depends on."""
 
-    dtype: ir.DataType
-    examples: tuple[tuple[int, ...], ...]
-    """Its shape for each of `EXAMPLE_SIZES`."""
-    open_axes: tuple[int, ...]
-
-    @classmethod
-    def of(cls, known: TensorType) -> Slot:
+    def __init__(self, known: TensorType) -> None:
         """The slot for a tensor of known dtype and rank.
 
         All symbols get the same size, since torch finds out by itself which must be equal.
@@ -58,8 +58,17 @@ class Slot:
                 for old, new in zip(shape, dims, strict=True)
             )
 
-        open_axes = tuple(axis for axis, dim in enumerate(shape) if not isinstance(dim, int))
-        return cls(known.dtype, tuple(map(example, EXAMPLE_SIZES)), open_axes)
+        self.dtype = known.dtype
+        self.open_axes = [axis for axis, dim in enumerate(shape) if not isinstance(dim, int)]
+        self.shapes = {size: example(size) for pair in EXAMPLE_SIZES for size in pair}
+
+    def __repr__(self) -> str:
+        return f"Slot({vars(self)})"
+
+    def zeros(self, size: int, module: Any) -> Any:
+        """A torch tensor for the slot, on the module's device."""
+        dtype = tensor_adapters.to_torch_dtype(self.dtype)
+        return sys.modules["torch"].zeros(self.shapes[size], dtype=dtype, device=device_of(module))
 
 
 @dataclass
@@ -77,10 +86,13 @@ def export_module(module: Any, arguments: tuple[Any, Any]) -> ExportedModule:
     """Export a call of the module. ``arguments`` are its args and kwargs, with `Slot` leaves."""
     has_open_sizes = any(slot.open_axes for slot in _slots(arguments))
     failures = []
-    for attempt in range(len(EXAMPLE_SIZES) if has_open_sizes else 1):
+    for size, other_size in EXAMPLE_SIZES if has_open_sizes else EXAMPLE_SIZES[:1]:
         try:
             with _quietly():  # In an empty context, torch is in no conversion of ours.
-                return contextvars.Context().run(_export, module, arguments, attempt)
+                exported = contextvars.Context().run(_export, module, arguments, size)
+                if has_open_sizes:
+                    contextvars.Context().run(_check, exported.model, module, arguments, other_size)
+                return exported
         except Exception as error:  # The module's code may raise anything.
             failures.append(_first_cause(error))
             if isinstance(failures[-1], Refusal):
@@ -94,11 +106,26 @@ def export_module(module: Any, arguments: tuple[Any, Any]) -> ExportedModule:
     )
 
 
+def device_of(module: Any) -> Any:
+    """Where the module's weights are. None if it has none."""
+    return next((weight.device for weight in module.parameters()), None)
+
+
+def _call(module: Any, arguments: tuple[Any, Any], tensors: list[Any]) -> Any:
+    supply = (tensor.clone() for tensor in tensors)  # The module may write to them.
+    args, kwargs = trees.map_leaves(lambda x: next(supply) if isinstance(x, Slot) else x, arguments)
+    return plain_nesting(module(*args, **kwargs))
+
+
+def _tensors(result: Any) -> list[Any]:
+    return [leaf for leaf in trees.flat(result) if isinstance(leaf, TorchTensor)]
+
+
 def _slots(arguments: Any) -> list[Slot]:
     return [leaf for leaf in trees.flat(arguments) if isinstance(leaf, Slot)]
 
 
-def _export(module: Any, arguments: tuple[Any, Any], attempt: int) -> ExportedModule:
+def _export(module: Any, arguments: tuple[Any, Any], size: int) -> ExportedModule:
     torch: Any = sys.modules["torch"]
     slots, traces = _slots(arguments), []
 
@@ -111,25 +138,15 @@ def _export(module: Any, arguments: tuple[Any, Any], attempt: int) -> ExportedMo
             self.training = False
 
         def forward(self, tensors: list[Any]) -> list[Any]:
-            supply = (tensor.clone() for tensor in tensors)  # The module may write to them.
-            args, kwargs = trees.map_leaves(
-                lambda leaf: next(supply) if isinstance(leaf, Slot) else leaf, arguments
-            )
             before = _attributes(module)
-            result = plain_nesting(module(*args, **kwargs))
+            result = _call(module, arguments, tensors)
             after = _attributes(module)
             _refuse_state(module, [key for key in after if before.get(key, ...) is not after[key]])
             nesting = trees.map_leaves(lambda x: ... if isinstance(x, TorchTensor) else x, result)
             traces.append((nesting, _size_tests(tensors)))
-            return [leaf for leaf in trees.flat(result) if isinstance(leaf, TorchTensor)]
+            return _tensors(result)
 
-    device = next((weight.device for weight in module.parameters()), None)
-    examples = [
-        torch.zeros(
-            slot.examples[attempt], dtype=tensor_adapters.to_torch_dtype(slot.dtype), device=device
-        )
-        for slot in slots
-    ]
+    examples = [slot.zeros(size, module) for slot in slots]
     open_sizes = [dict.fromkeys(slot.open_axes, torch.export.Dim.DYNAMIC) for slot in slots]
     program = torch.onnx.export(
         Flat(),
@@ -137,14 +154,49 @@ def _export(module: Any, arguments: tuple[Any, Any], attempt: int) -> ExportedMo
         dynamic_shapes=(open_sizes,),
         opset_version=TORCH_OPSET,
         dynamo=True,
+        optimize=False,
         verbose=False,
     )
     changed = program.exported_program.graph_signature.buffers_to_mutate.values()
     _refuse_state(module, [name.removeprefix(f"{_INNER}.") for name in changed])
-    for weight in list(program.model.graph.initializers.values()):
-        weight.name = weight.name.removeprefix(f"{_INNER}.")
     program.model.graph.name = type(module).__name__
-    return ExportedModule(program.model, *traces[-1])
+    return ExportedModule(_tidied(program.model, slots), *traces[-1])
+
+
+def _tidied(model: ir.Model, slots: list[Slot]) -> ir.Model:
+    """The model simplified without torch's shapes, which for an LSTM are the example's."""
+    for value, slot in zip(model.graph.inputs, slots, strict=True):
+        sizes = enumerate(slot.shapes[EXAMPLE_SIZES[0][0]])
+        value.shape = ir.Shape(None if axis in slot.open_axes else size for axis, size in sizes)
+    for node in all_nodes(model.graph):
+        node.metadata_props.clear()  # Tracebacks, with the paths of this machine.
+        for value in node.outputs:
+            value.shape = None
+    for weight in list(model.graph.initializers.values()):
+        weight.name = str(weight.name).removeprefix(f"{_INNER}.")
+    return simplify(model)
+
+
+def _check(model: ir.Model, module: Any, arguments: tuple[Any, Any], size: int) -> None:
+    """Refuse a model that holds the example's size: at another, its shapes are not the module's."""
+    torch: Any = sys.modules["torch"]
+    tensors = [slot.zeros(size, module) for slot in _slots(arguments)]
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            wanted = [tuple(tensor.shape) for tensor in _tensors(_call(module, arguments, tensors))]
+        session = session_for(model)
+    except Exception:  # The module does not take this size, or onnxruntime lacks a kernel.
+        return
+    try:
+        results = session.run(dict(zip(session.input_names, map(array_of, tensors), strict=True)))
+    except RunError:
+        results = []
+    if [result.shape for result in results] != wanted:
+        raise Refusal(
+            f"torch.onnx exports `{type(module).__name__}` only for the sizes of one example",
+            "Give a number to each size that it depends on. For an LSTM or GRU, pass its cell to "
+            "`scan`, or use a layer of `onnxscript_ext.rnn`.",
+        )
 
 
 def _attributes(module: Any) -> dict[str, Any]:
@@ -178,7 +230,7 @@ def _size_tests(tensors: list[Any]) -> list[str]:
         f"{caller.filename}:{caller.lineno}"
         for assumed in itertools.chain.from_iterable(groups)
         for caller, called in itertools.pairwise(assumed.stack.summary())
-        if called.name == "__bool__" and not caller.filename.startswith(own)
+        if called.name == "__bool__" and not caller.filename.startswith((own, "<string>"))
         if not (caller.line or "").startswith("assert ")  # A mere check chooses nothing.
     )
     return list(dict.fromkeys(places))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.shapes.analysis import ShapeAnalysis
     from onnxscript_ext.simplifier.driver import simplify
     from onnxscript_ext.simplifier.report import Note
-    from onnxscript_ext.tensors.tensor import Tensor
+    from onnxscript_ext.tensors.declared import TensorOrArray as Tensor
     from onnxscript_ext.verifier.driver import verify
 
 __all__ = [

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, overload
 
 from onnxscript_ext import trees
 from onnxscript_ext.control.conditions import choose
@@ -15,6 +15,7 @@ from onnxscript_ext.control.lengths import active_steps, masked
 from onnxscript_ext.control.loop import BareLoop
 from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan import Scan
+from onnxscript_ext.control.state_types import AnyBody, S
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
@@ -25,6 +26,18 @@ from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Tensor
 
 
+# fmt: off
+@overload
+def scan(
+    step: Callable[[S, Any], tuple[S, Any]], init: S, xs: Any = None, *, length: Any = None,
+    axis: int = 0, reverse: bool = False, lengths: Any = None, allow_empty: bool = False,
+) -> tuple[S, Any]: ...
+@overload
+def scan(
+    step: AnyBody, init: Any, xs: Any = None, *, length: Any = None,
+    axis: int = 0, reverse: bool = False, lengths: Any = None, allow_empty: bool = False,
+) -> tuple[Any, Any]: ...
+# fmt: on
 @works_eagerly
 def scan(
     step: Any,
@@ -125,6 +138,12 @@ def _python(value: Any, name: str, kind: type) -> Any:
     return kind(value)
 
 
+@overload
+def while_loop(
+    test: Callable[[S], Any], step: Callable[[S], S], init: S, *, max_steps: Any = None
+) -> S: ...
+@overload
+def while_loop(test: AnyBody, step: AnyBody, init: Any, *, max_steps: Any = None) -> Any: ...
 @works_eagerly
 def while_loop(test: Any, step: Any, init: Any, *, max_steps: Any = None) -> Any:
     """Apply ``step`` while ``test`` holds, as one Loop. The state may grow, and be any nesting.
@@ -149,6 +168,12 @@ def while_loop(test: Any, step: Any, init: Any, *, max_steps: Any = None) -> Any
     return loop.run({"state": init})[0]["state"]
 
 
+@overload
+def cond(
+    predicate: Any, then: Callable[..., S], otherwise: Callable[..., S], *operands: Any
+) -> S: ...
+@overload
+def cond(predicate: Any, then: AnyBody, otherwise: AnyBody, *operands: Any) -> Any: ...
 @works_eagerly
 def cond(predicate: Any, then: Any, otherwise: Any, *operands: Any) -> Any:
     """``then(*operands) if predicate else otherwise(*operands)``, as one If."""

@@ -9,6 +9,7 @@ import pickle
 import queue
 import random
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import (
     CellType,
@@ -290,6 +291,8 @@ class SavedState:
         return [*found, *(("a method", part) for part in (*wrapped, *kind.__bases__))]
 
     def _save_object(self, name: str, value: Any) -> Found:
+        if isinstance(value, threading.Thread) and value.ident not in (None, threading.get_ident()):
+            return []  # It changes by itself, as the monitor of a progress bar does.
         classes = list(filter(_is_users, type(value).__mro__))
         if not classes and not isinstance(value, _LIBRARY_HOLDERS):
             return []

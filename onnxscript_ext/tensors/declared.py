@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from onnxscript_ext.tensors.tensor import Tensor
+
+    TensorOrArray: TypeAlias = Tensor | NDArray[Any]
+    """The public `Tensor` as checkers see it. NumPy declares ``np.tanh(x)`` to be an array."""
+
 
 # fmt: off
 class DeclaredMethods:

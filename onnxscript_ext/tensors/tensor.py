@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
+from onnxscript_ext.tensors.declared import DeclaredMethods
 from onnxscript_ext.tensors.engines import active_engine
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class DType(int):
         return str(self.dtype)
 
 
-class Tensor:
+class Tensor(DeclaredMethods):
     """A value of a script: a tensor, or an ONNX sequence or optional.
 
     A `Concrete` has its value at hand, and a `Traced` stands for a value of the model that is
@@ -124,40 +125,7 @@ class Tensor:
     def __contains__(self, item: Any) -> bool:
         raise Refusal("`in` does not search a tensor", "Compare with == and reduce the result.")
 
-    if TYPE_CHECKING:  # What is installed, for editors and type checkers.
-
-        @property
-        def shape(self) -> Any: ...
-        @property
-        def ndim(self) -> Any: ...
-        @property
-        def size(self) -> Any: ...
-        @property
-        def T(self) -> Tensor: ...
-        def astype(self, dtype: Any, *, copy: bool = True) -> Tensor: ...
-        def __getitem__(self, index: Any) -> Any: ...
-        def __len__(self) -> int: ...
-        def __iter__(self) -> Iterator[Any]: ...
-        def __bool__(self) -> bool: ...
-        def __index__(self) -> int: ...
-        def __int__(self) -> int: ...
-        def __float__(self) -> float: ...
-        def __hash__(self) -> int: ...
-        def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
-        def __neg__(self) -> Any: ...
-        def __add__(self, other: Any) -> Any: ...
-        def __eq__(self, other: object) -> Any: ...
-        def __ne__(self, other: object) -> Any: ...
-
-        __pos__ = __invert__ = __abs__ = __neg__
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __add__
-        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
-        __divmod__ = __rdivmod__ = __pow__ = __rpow__ = __add__
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
-        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __add__
-
-    else:
+    if not TYPE_CHECKING:  # A checker would take any name for an attribute.
 
         def __getattr__(self, name):
             raise AttributeError(
@@ -167,7 +135,7 @@ class Tensor:
 
 
 def install_methods(table: Mapping[str, Any]) -> None:
-    """Give all tensors these methods and properties. Declare each in `Tensor` too."""
+    """Give all tensors these methods and properties. Declare each in `DeclaredMethods` too."""
     for name, method in table.items():
         if vars(Tensor).get(name) is not None:
             raise ValueError(f"tensors have `{name}` already")

@@ -23,6 +23,7 @@ from examples import (
     selective_scan,
     stacked_bidirectional,
     streaming,
+    typed,
     viterbi,
 )
 from tests.support.arrays import floats
@@ -43,6 +44,17 @@ class Example(NamedTuple):
     def feeds(self):
         names = [value.name for value in self.script.to_ir().graph.inputs]
         return [dict(zip(names, leaves(given), strict=True)) for given in self.arguments]
+
+
+def smoothed(X, limit):
+    level, trend, levels = X[0], 0, []
+    for x in X:
+        before, level = level, (x + level + trend) / 2
+        trend = 0.1 * (level - before) + 0.9 * trend
+        levels.append(level)
+    while np.abs(trend).max() > limit:
+        trend = trend / 2
+    return np.tanh(levels), np.clip(level + trend, -3, 3)
 
 
 def elman(h0, X):
@@ -227,6 +239,12 @@ GALLERY = {
         np.cbrt,
         [(np.array([2.0, 27.0, -8.0]),), (np.array([1.0]),)],
         {"root": "N"},
+    ),
+    "typed": Example(
+        typed.smooth,
+        smoothed,
+        [(floats(T, 8), np.float32(0.05)) for T, _ in SIZES],
+        {"levels": "T,8", "return_val1": "8"},
     ),
     "viterbi": Example(
         viterbi.viterbi,

@@ -155,3 +155,25 @@ def test_a_tensor_that_a_loop_changes_is_refused():
     with refused("`count`"):
         fn.to_model_proto()
     assert count == 0
+
+
+def test_a_loop_indexes_a_tensor_and_starts_a_cell_from_none():
+    cell, scales = torch.nn.RNNCell(3, 2).eval(), torch.rand(9)
+
+    @script
+    def fn(X: FLOAT["T", "B", 3]):
+        h = None
+        for t in range(len(X)):
+            h = cell(X[t] * scales[t], h)
+        return h
+
+    X = torch.randn(4, 2, 3)
+    check_compiled(fn, (X,), fn.function(X).detach().numpy())
+
+
+def test_a_model_that_holds_the_size_of_the_example_is_refused():
+    def fixed(_, x):
+        return x.reshape(12, -1) if torch.compiler.is_exporting() else x
+
+    with refused("only for the sizes of one example"):
+        call.to_model_proto(module=Calling(fixed).eval())

@@ -12,6 +12,7 @@ from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.tensor import DType, Tensor
+from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 from onnxscript_ext.tensors.views import as_view
 
 HASHED = (dict, Mapping, Set)
@@ -56,6 +57,8 @@ class _Items:
 
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
+        if isinstance(owner, TorchTensor) and _has_tensor(index):
+            owner = array_of(owner)
         if isinstance(owner, np.ndarray) and has_tensor(index):
             return as_view(subscript(operand(owner), index), owner, index=index)
         key = key_in(owner, index)

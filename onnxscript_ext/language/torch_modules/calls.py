@@ -16,6 +16,7 @@ from onnx_ir import tensor_adapters
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
+from onnxscript_ext.control.conditions import choose
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.models.api import from_onnx
@@ -24,6 +25,7 @@ from onnxscript_ext.language.torch_modules.results import plain_nesting
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.cautions import warn
 from onnxscript_ext.tensors.eager import concrete, engine
+from onnxscript_ext.tensors.maybe_none import MaybeNone
 from onnxscript_ext.tensors.operands import adapt, is_float, operand, settle_dtype
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.torch_objects import TorchModule, TorchTensor, array_of
@@ -98,11 +100,12 @@ class ModuleFunction:
 
     def _traced(self, arguments: Any) -> Any:
         tensors = [leaf for leaf in trees.flat(arguments) if isinstance(leaf, Tensor)]
-        use = trees.map_leaves(
-            lambda leaf: Slot(self._type_of(leaf)) if isinstance(leaf, Tensor) else leaf,
-            arguments,
-        )
-        exported = _exported(self._module, use)
+        if (maybe := next((x for x in tensors if isinstance(x, MaybeNone)), None)) is not None:
+            held, absent = (_replaced(arguments, maybe, new) for new in (maybe.held, None))
+            if not isinstance(self._export_for(absent), Refusal):  # As a cell takes None for zeros.
+                arms = (lambda: self._traced(held)), (lambda: self._traced(absent))
+                return choose(maybe.is_set, *arms, ())
+        exported = self._export_for(arguments)
         if isinstance(exported, Refusal):
             given = ", ".join(str(tensor.type) for tensor in tensors)
             raise Refusal(exported.reason, f"It is called with {given}.", *exported.advice)
@@ -115,6 +118,12 @@ class ModuleFunction:
         outputs = iter(trees.flat(exported.script(*tensors)))
         return trees.map_leaves(lambda x: next(outputs) if x is ... else x, exported.nesting)
 
+    def _export_for(self, arguments: Any) -> _Export | Refusal:
+        use = trees.map_leaves(
+            lambda leaf: Slot(self._type_of(leaf)) if isinstance(leaf, Tensor) else leaf, arguments
+        )
+        return _exported(self._module, use)
+
     def _type_of(self, tensor: Tensor) -> TensorType:
         known = tensor.type
         if not isinstance(known, TensorType) or known.dtype is None or known.shape is None:
@@ -124,6 +133,10 @@ class ModuleFunction:
                 'Annotate the inputs of the script, as in x: FLOAT["B", 8].',
             )
         return known
+
+
+def _replaced(tree: Any, old: Any, new: Any) -> Any:
+    return trees.map_leaves(lambda leaf: new if leaf is old else leaf, tree)
 
 
 def _as_input(leaf: Any, element: ir.DataType | None) -> Any:

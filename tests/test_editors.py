@@ -19,11 +19,15 @@ smooth.compile(threads="2")  # wrong
 scan(step, None, None, revrse=True)  # wrong
 
 
+def same(state: State) -> State:
+    return state
+
+
 def mistaken(x: Tensor, state: State) -> None:
     x.reshap(2)  # wrong
     (x @ x).summ()  # wrong
     print(scan(step, state, x)[0].levl)  # wrong
-    print(while_loop(bool, lambda s: State(*s), state).trnd)  # wrong
+    print(while_loop(bool, same, state).trnd)  # wrong
     print(cond(x, lambda: state, lambda: state).trnd)  # wrong
 """
 

@@ -40,7 +40,8 @@ def is_defined(name, source):
 )
 def test_a_method_has_the_parameters_that_are_declared(name):
     ours, real = (
-        [*inspect.signature(getattr(owner, name)).parameters][1:] for owner in (DECLARED, Tensor)
+        [*inspect.signature(types.MethodType(getattr(owner, name), owner)).parameters]
+        for owner in (DECLARED, Tensor)
     )
     assert ours == [parameter for parameter in real if parameter not in ("a_min", "a_max")]
 

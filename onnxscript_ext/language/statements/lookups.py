@@ -57,7 +57,7 @@ class _Items:
 
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
-        if isinstance(owner, TorchTensor) and _has_tensor(index):
+        if isinstance(owner, TorchTensor) and has_tensor(index):
             owner = array_of(owner)
         if isinstance(owner, np.ndarray) and has_tensor(index):
             return as_view(subscript(operand(owner), index), owner, index=index)

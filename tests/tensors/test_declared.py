@@ -58,4 +58,5 @@ def test_annotated_gives_an_input_its_type():
 
     assert shapes_of(fn.to_model_proto().graph.input) == {"x": "T,2", "pair_0": "2", "pair_1": ""}
     assert fn.compile()(np.float32([[1, 2]]), ([1, 1], 0)).tolist() == [3, 5]
-    assert fn.op_signature.inputs[0].name == "x"
+    x = fn.op_signature.inputs[0]
+    assert [allowed.dtype for allowed in x.type_constraint.allowed_types] == [FLOAT.dtype]

@@ -10,15 +10,16 @@ import itertools
 import os
 import sys
 import threading
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, UnionType
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxscript
-from onnxscript import evaluator, values
+from onnxscript import evaluator, onnx_types, values
 from onnxscript import tensor as onnxscript_tensor
 from onnxscript._internal.irbuilder import IRFunction
 
@@ -27,12 +28,14 @@ from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.control.interpreter import Interpreter, NodeCall
 from onnxscript_ext.effects.saved_state import Decorated, read_cell
+from onnxscript_ext.language.annotations import is_type
 from onnxscript_ext.operators.schemas import NEWEST_OPSET, find_schema, opset_version
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.locations import hide_frames_in
 from onnxscript_ext.tensors.operators import Operator, call_operator
 from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
+from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 
 _GENERATED = "onnxscript.onnx_opset"
@@ -258,6 +261,17 @@ def like_arguments(result: Any, arguments: Sequence[Any]) -> Any:
     )
 
 
+def _in_their_types(hint: Any) -> Any:
+    """The annotation with onnxscript's types in place of `Tensor`, which it cannot read."""
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Tensor:
+        return onnx_types.TensorType
+    if origin is typing.Annotated and args[0] is Tensor:
+        return next(filter(is_type, args), onnx_types.TensorType)
+    changed = tuple(map(_in_their_types, args))
+    return hint if changed == args else (typing.Union if origin is UnionType else origin)[changed]
+
+
 def signature_of(
     opset: values.Opset, name: str, signature: inspect.Signature, hints: Mapping[str, Any]
 ) -> ir.schemas.OpSignature | None:
@@ -268,7 +282,7 @@ def signature_of(
     stub.__name__ = name
     stub.__signature__ = signature  # type: ignore[attr-defined]
     stub.__annotations__ = {
-        key: hint
+        key: _in_their_types(hint)
         for key, hint in hints.items()
         if (key == "return" or key in signature.parameters) and trees.children(hint) is None
     }

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.builder.scopes import Scope
@@ -69,7 +68,7 @@ def emit(
     outputs = [*results, *body.stacked]
     if body.control is not None:
         # With no condition, some runtimes run no step.
-        operands = [operands[0], operand(np.array(True)) if operands[1] is None else operands[1]]
+        operands = [operands[0], operand(True) if operands[1] is None else operands[1]]
         outputs.insert(0, body.control[1] if body.going is True else operand(body.going))
     with tracer.builder.inside(scope):
         inputs = [

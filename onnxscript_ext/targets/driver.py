@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports
 from onnxscript_ext.targets.opsets import convert_opset, expand_newer_operators
@@ -33,5 +34,13 @@ def finish(fitting: Fitting, opset: int | None) -> None:
         convert_opset(fitting, opset)
     if not target.functions:
         fitting.remove_unused()
+        _name_all_nodes(model.graph)
         fitting.proofs().inferencer.annotate(model.graph)
         drop_unused_imports(model)
+
+
+def _name_all_nodes(graph: ir.Graph) -> None:
+    """Some runtimes call a node without a name after its operator, and then find two alike."""
+    for node in all_nodes(graph):
+        node.name = node.name or node.op_type
+    make_names_unique(graph)

@@ -1,4 +1,4 @@
-"""Writing an If for a runtime that wants one shape from both of its arms."""
+"""Writing a choice for a runtime that has no If, or wants one shape from both of its arms."""
 
 from __future__ import annotations
 
@@ -47,3 +47,12 @@ def _tested_count(proofs: Proofs, node: ir.Node, stack: ir.Value) -> ir.Value | 
     count, bound = (proofs.type_of(value).scalar for value in operands(test))
     is_length = count is not None and maximum(count, 0) == maximum(shape[0], 0)
     return operands(test)[0] if bound == 0 and is_length else None
+
+
+def select(emit: Emitter, condition: ir.Value, chosen: ir.Value, other: ir.Value) -> ir.Value:
+    """One of two values of one shape, without an If."""
+    if emit.proofs.type_of(chosen).dtype != ir.DataType.BOOL:
+        return emit.op("Where", condition, chosen, other)
+    # onnxruntime has no Where for BOOL.
+    otherwise = emit.op("And", emit.op("Not", condition), other)
+    return emit.op("Or", emit.op("And", condition, chosen), otherwise)

@@ -5,21 +5,24 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.errors import Declined
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.loops import (
     Control,
     LoopView,
+    ScannedInput,
     StackedOutput,
     StateValue,
     limits_of,
     rebuild_loop,
 )
 from onnxscript_ext.graphs.outputs import copy_of
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.targets.fitting import for_each
+from onnxscript_ext.targets.lowerings.branches import select
 from onnxscript_ext.tensors.operands import BOOL, INT64
-from onnxscript_ext.transforms.emitter import Emitter, twin
+from onnxscript_ext.transforms.emitter import Emitter, needed, twin
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.first_axes import along_first_axes
 from onnxscript_ext.transforms.loops.loop_to_scan import loop_to_scan
@@ -86,3 +89,29 @@ def copy_stacked_values(proofs: Proofs, node: ir.Node) -> None:
         if index >= len(view.states) and value.uses():
             view.body.append(copy := copy_of(value))
             view.body.outputs[index] = copy.outputs[0]
+
+
+@for_each("Scan")
+def read_every_state(proofs: Proofs, node: ir.Node) -> None:
+    """Make each step read a row, and each state: ``new if running else old``, always running."""
+    view = required_view(node)
+    nodes = needed(list(view.body), view.body.outputs)
+    read = {value for each in nodes for value in reads(each)}
+    idle = [state for state in view.states if state.inner not in read]
+    if read.isdisjoint(part.inner for part in view.scanned):
+        require(bool(view.states), "its steps read nothing")
+        idle = idle or view.states[:1]
+    if not idle:
+        return
+    outer, inner = Emitter(proofs), Emitter(proofs)
+    first = view.scanned[0]
+    steps = outer.op("Gather", outer.op("Shape", first.outer), [first.axis])
+    running = _scalar_input(proofs, "running", BOOL)
+    always = outer.op("Expand", outer.constant(np.array([True])), steps)
+    view.scanned.append(ScannedInput(always, running))
+    for state in idle:
+        state.updated = select(inner, running, state.updated, state.inner)
+    assert node.graph is not None
+    node.graph.insert_before(node, outer.nodes)
+    view.body.extend(inner.nodes)
+    rebuild_loop(view)

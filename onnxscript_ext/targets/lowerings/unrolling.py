@@ -14,6 +14,7 @@ from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard
 from onnxscript_ext.operators import traits
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting
+from onnxscript_ext.targets.lowerings.branches import select
 from onnxscript_ext.targets.lowerings.fixed_shapes import is_fixed
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
@@ -150,11 +151,7 @@ def _select(emit: Emitter, condition: ir.Value, chosen: ir.Value, other: ir.Valu
     proofs = emit.proofs
     is_alike = is_fixed(proofs.type_of(chosen)) and proofs.same_shape(chosen, other)
     require(is_alike, "the shape of its result depends on the data")
-    if proofs.type_of(chosen).dtype != ir.DataType.BOOL:
-        return emit.op("Where", condition, chosen, other)
-    # onnxruntime has no Where for BOOL.
-    otherwise = emit.op("And", emit.op("Not", condition), other)
-    return emit.op("Or", emit.op("And", condition, chosen), otherwise)
+    return select(emit, condition, chosen, other)
 
 
 def _require_harmless(proofs: Proofs, body: ir.Graph, what: str) -> None:

@@ -3,7 +3,8 @@
 from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
 from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
 from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths
-from onnxscript_ext.targets.target import Target
+from onnxscript_ext.targets.lowerings.sequences import collect_in_tensor
+from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
     "openvino",
@@ -12,6 +13,8 @@ TARGET = Target(
         # It refuses a Scan that captures a tensor, and gets `h = a * h + b` wrong in one.
         scan_as_loop,
         give_condition,
+        collect_in_tensor,
         compute_empty_constants,  # It reads one as a scalar.
     ),
+    lacks=dict.fromkeys(SEQUENCES, "OpenVINO refuses sequences, or gets them wrong"),
 )

@@ -1,13 +1,18 @@
 """tract, which has Scan but no Loop."""
 
 from onnxscript_ext.targets.lowerings.branches import match_arms
-from onnxscript_ext.targets.lowerings.loops import copy_stacked_values, loop_as_scan
+from onnxscript_ext.targets.lowerings.loops import (
+    copy_stacked_values,
+    loop_as_scan,
+    read_every_state,
+)
 from onnxscript_ext.targets.lowerings.products import (
     einsum_in_body_as_sum,
     vectors_as_sum,
     wide_gemm_as_matmul,
 )
 from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths, run_forwards
+from onnxscript_ext.targets.lowerings.slices import reverse_by_gather
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
@@ -20,6 +25,8 @@ TARGET = Target(
         einsum_in_body_as_sum,  # It never finishes loading one.
         vectors_as_sum,
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
+        reverse_by_gather,
+        read_every_state,  # It drops the inputs that a body does not read, and then fails.
         copy_stacked_values,
     ),
     lacks={

@@ -1,6 +1,5 @@
 """Scripts with a construct that some runtime refuses or gets wrong. Their oracle is eager mode."""
 
-import numpy as np
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 

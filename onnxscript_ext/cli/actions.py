@@ -165,7 +165,10 @@ def export(
             model = scripts.convert(target, bind or (), options)
     version = opset_version(model.opset_imports)
     if (wanted := options.get("opset_version", version)) != version:
-        raise Error(f"--opset {wanted} cannot apply: the script uses operators of opset {version}")
+        raise Error(
+            f"--opset {wanted} cannot apply: the script uses operators of opset {version}. "
+            "Give a --runtime to convert them"
+        )
     show(_save(model, output), *views.signature(model))
 
 

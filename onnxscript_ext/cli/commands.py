@@ -79,6 +79,12 @@ Assume = Annotated[
     list[str] | None,
     typer.Option("--assume", metavar="FACT", help='A fact about symbols, as in "H % 32 == 0".'),
 ]
+Runtime = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="What will run it: onnxruntime, portable, openvino, tract or static."
+    ),
+]
 Check = Annotated[
     bool, typer.Option("--check", help="Run and time both models. Write nothing if they differ.")
 ]
@@ -148,13 +154,16 @@ def export(
     optimize: Annotated[bool, typer.Option("--optimize", help="Optimise the model.")] = False,
     opset: Annotated[
         int | None,
-        typer.Option("--opset", metavar="VERSION", min=1, help="If the script shows none."),
+        typer.Option(
+            "--opset", metavar="VERSION", min=1, help="A default, or with --runtime a must."
+        ),
     ] = None,
+    runtime: Runtime = None,
 ) -> None:
     """Convert a script to a model, or cut a model and freeze its inputs."""
     from onnxscript_ext.cli import actions
 
-    options = {"inline": inline, "optimize": optimize, "opset_version": opset}
+    options = {"inline": inline, "optimize": optimize, "opset_version": opset, "runtime": runtime}
     cuts = {role: names for role, names in (("inputs", inputs), ("outputs", outputs)) if names}
     actions.export(
         script, output, bind, cuts, {name: value for name, value in options.items() if value}
@@ -220,6 +229,11 @@ def optimize(
     no_native: Annotated[
         bool, typer.Option("--no-native", help="Do not turn loops into LSTM, GRU, RNN or CumSum.")
     ] = False,
+    runtime: Runtime = None,
+    opset: Annotated[
+        int | None,
+        typer.Option("--opset", metavar="VERSION", help="Convert to this opset, from 13 on."),
+    ] = None,
     inputs: Inputs = None,
     sizes: Sizes = None,
     assume: Assume = None,
@@ -235,7 +249,8 @@ def optimize(
 
     job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
     job.prepare(freeze_weights=freeze_weights, strip_metadata=strip_metadata)
-    actions.optimize(job, typical, tune=tune, native=not no_native, check=check, verbose=verbose)
+    how = {"tune": tune, "native": not no_native, "runtime": runtime, "opset_version": opset}
+    actions.optimize(job, typical, **how, check=check, verbose=verbose)
 
 
 @app.command(

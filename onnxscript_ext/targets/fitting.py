@@ -26,6 +26,7 @@ from onnxscript_ext.simplifier.premises import declared_ties, read_premises
 from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.target import Lowering, Target
 from onnxscript_ext.tensors.locations import traceback_lines
+from onnxscript_ext.transforms.emitter import Emitter
 
 NodeRewrite: TypeAlias = Callable[[Proofs, ir.Node], None]
 """Replaces the node or leaves it. Raises ``Declined`` if the runtime can have neither."""
@@ -104,6 +105,12 @@ def for_each(*op_types: str) -> Callable[[NodeRewrite], Lowering]:
         return lower
 
     return decorate
+
+
+def insert_before(node: ir.Node, emit: Emitter) -> None:
+    """Put what was emitted in front of a node that stays."""
+    assert node.graph is not None
+    node.graph.insert_before(node, emit.nodes)
 
 
 def drop_unused_imports(model: ir.Model) -> None:

@@ -21,7 +21,7 @@ from onnxscript_ext.operators.versions import adapt
 from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import SequenceType, TensorType, constants
-from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports
+from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports, insert_before
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 
@@ -78,16 +78,15 @@ def _expand_definition(version: int, proofs: Proofs, node: ir.Node) -> None:
         )
         proto = onnx.FunctionProto.FromString(text)
     require(len(proto.node) > 0, reason)
+    del proto.output[len(node.outputs) :]
+    require(all(value.name for value in node.outputs), reason)
     function = ir.serde.deserialize_function(proto)
     formals = require(schema_of(node, proofs.opsets), reason).attributes
     attributes = {name: formal.default for name, formal in formals.items()}
     attributes |= {name: attribute.value for name, attribute in node.attributes.items()}
     emit, interpreter = Emitter(proofs), Interpreter(proofs.opsets)
-    wanted = [index for index, value in enumerate(node.outputs) if value.name]
-    function.outputs[:] = [value for value in function.outputs if value.producer()]
     results = emit.compute(lambda *x: interpreter.call(function, x, attributes), *node.inputs)
-    require(len(results) >= len(wanted) and wanted == list(range(len(node.outputs))), reason)
-    Fragment(emit, results[: len(wanted)]).replace(node)
+    Fragment(emit, results).replace(node)
 
 
 def _type_proto(known: TensorType) -> onnx.TypeProto:
@@ -136,8 +135,7 @@ def _convert(version: int, proofs: Proofs, node: ir.Node) -> None:
     for index, value in enumerate(inputs):
         is_value = isinstance(value, ir.Value | None)
         node.replace_input_with(index, value if is_value else emit.value(value))
-    assert node.graph is not None
-    node.graph.insert_before(node, emit.nodes)
+    insert_before(node, emit)
     node.attributes.clear()
     for name, value in (given | modes).items():
         node.attributes[name] = make_attribute(name, value, target.attributes[name].type)

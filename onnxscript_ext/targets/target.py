@@ -38,6 +38,8 @@ class Target:
     """Whether a weight may be copied, or a larger table made of it, to gain speed."""
     loops: bool = True
     """Whether it runs loops. If not, a form without one wins even where it is slower."""
+    misreads: frozenset[str] = frozenset()
+    """The inputs and attributes of LSTM, GRU and RNN that it gets wrong or refuses."""
     lowerings: tuple[Lowering, ...] = ()
     """They are applied in order, after all other rewrites."""
     lacks: Mapping[str, str] = field(default_factory=dict)

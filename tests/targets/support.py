@@ -1,5 +1,6 @@
 """Running a model in each runtime directly."""
 
+import functools
 import tempfile
 from pathlib import Path
 
@@ -9,9 +10,14 @@ import pytest
 from tests.support.sessions import runner
 
 
+@functools.cache
+def _openvino():
+    return pytest.importorskip("openvino").Core()
+
+
 def on_openvino(model):
     """A function that runs the model on the CPU, in full precision and on one thread."""
-    core = pytest.importorskip("openvino").Core()
+    core = _openvino()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
     request = compiled.create_infer_request()

@@ -84,7 +84,8 @@ def test_a_count_that_is_no_size_may_still_be_zero():
 def test_verify_keeps_to_the_sizes_that_the_form_assumes():
     summing = programs.keeps_the_last_row
     assert verify(summing, runtime="portable") < 1e-5
-    assert verify(plain := summing.to_model_proto(), optimize(plain, runtime="portable")) < 1e-5
+    plain = summing.to_model_proto()
+    assert verify(plain, optimize(plain, runtime="portable")) < 1e-5
 
 
 def test_a_counted_loop_has_its_condition():
@@ -121,6 +122,13 @@ def gru_file(direction, lengths='""'):
 def test_lengths_are_refused_with_the_node(runtime):
     with pytest.raises(ConversionError, match=r"the GRU `mine`.*sequence_lens"):
         optimize(gru_file("forward", "n"), runtime=runtime)
+
+
+def test_an_activation_that_tract_would_ignore_is_refused():
+    model = gru_file("forward")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("activations", ["Relu"] * 2))
+    with pytest.raises(ConversionError, match="does not follow its `activations`"):
+        optimize(model, runtime="tract")
 
 
 @pytest.mark.parametrize("direction", ["reverse", "bidirectional"])

@@ -19,6 +19,7 @@ from onnxscript_ext.optimizer.recognize.polynomials import Columns, WeightBlock
 from onnxscript_ext.optimizer.recognize.reader import Reader
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
+from onnxscript_ext.targets.lowerings.recurrent import misread
 from onnxscript_ext.transforms.emitter import Emitter
 
 
@@ -34,6 +35,8 @@ class NativeCell:
         self.name, self.states = cell.op_type, cell.states
         dtype = self._context.type_of(state.inner).dtype
         require(dtype == ir.DataType.FLOAT, f"onnxruntime has no {cell.op_type} for {dtype}")
+        for name in misread(self._context.target, cell.op_type, cell.attributes):
+            raise Declined(f"the runtime does not follow the `{name}` of {cell.op_type}")
         require(any(gate.recurrent for gate in cell.gates), "no gate reads the state")
         self._hidden, self._rows = self._reader.width(state.inner), self._reader.rows(state.inner)
         self._sources = _sources(cell)

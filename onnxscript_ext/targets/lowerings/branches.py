@@ -10,7 +10,7 @@ from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.targets.fitting import for_each
+from onnxscript_ext.targets.fitting import for_each, insert_before
 from onnxscript_ext.transforms.emitter import Emitter
 
 
@@ -20,7 +20,6 @@ def match_arms(proofs: Proofs, node: ir.Node) -> None:
 
     In ``if n > 0``, the other arm makes ``n`` rows, which is none. Other arms must agree.
     """
-    assert node.graph is not None
     then, otherwise = (node.attributes[f"{side}_branch"].as_graph() for side in ("then", "else"))
     for index, (full, empty) in enumerate(zip(then.outputs, list(otherwise.outputs), strict=True)):
         shape = proofs.shape_of(empty)
@@ -32,7 +31,7 @@ def match_arms(proofs: Proofs, node: ir.Node) -> None:
             sizes = emit.concat([emit.unsqueeze(size, [0]) for size in (count, *rest)], 0)
             # Outside the If, as tract cannot evaluate a symbol in an arm.
             copy = copy_of(emit.op("Expand", emit.number(0, empty), sizes))
-            node.graph.insert_before(node, emit.nodes)
+            insert_before(node, emit)
             otherwise.append(copy)
             otherwise.outputs[index] = copy.outputs[0]
         else:

@@ -9,7 +9,7 @@ from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.operators.traits import BROADCASTING
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.targets.fitting import Fitting
+from onnxscript_ext.targets.fitting import Fitting, insert_before
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 
@@ -48,5 +48,4 @@ def _compute(proofs: Proofs, node: ir.Node) -> None:
         return
     for index in _empty_places(node):
         node.replace_input_with(index, computed(node.inputs[index]))
-    assert node.graph is not None
-    node.graph.insert_before(node, emit.nodes)
+    insert_before(node, emit)

@@ -19,7 +19,7 @@ from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType
-from onnxscript_ext.targets.fitting import for_each
+from onnxscript_ext.targets.fitting import for_each, insert_before
 from onnxscript_ext.targets.lowerings.branches import select
 from onnxscript_ext.tensors.operands import BOOL, INT64
 from onnxscript_ext.transforms.emitter import Emitter, needed, twin
@@ -32,11 +32,11 @@ from onnxscript_ext.transforms.loops.requirements import required_view
 @for_each("Loop")
 def give_condition(proofs: Proofs, node: ir.Node) -> None:
     """Write out a Loop's condition. Without one, some runtimes run no step."""
-    if limits_of(node)[1] is None and node.graph is not None:
+    if limits_of(node)[1] is None:
         emit = Emitter(proofs)
         node.resize_inputs(max(len(node.inputs), 2))
         node.replace_input_with(1, emit.constant(np.array(True)))
-        node.graph.insert_before(node, emit.nodes)
+        insert_before(node, emit)
 
 
 @for_each("Scan")
@@ -111,7 +111,6 @@ def read_every_state(proofs: Proofs, node: ir.Node) -> None:
     view.scanned.append(ScannedInput(always, running))
     for state in idle:
         state.updated = select(inner, running, state.updated, state.inner)
-    assert node.graph is not None
-    node.graph.insert_before(node, outer.nodes)
+    insert_before(node, outer)
     view.body.extend(inner.nodes)
     rebuild_loop(view)

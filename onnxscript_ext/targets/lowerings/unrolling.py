@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard
+from onnxscript_ext.graphs.walk import all_nodes, bodies, has_body, is_standard
 from onnxscript_ext.operators import traits
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting
@@ -117,7 +117,6 @@ def _loop_steps(emit: Emitter, view: LoopView) -> list[ir.Value]:
     _check_size(view, count)
     if exact is None:
         require(not view.stacked, "how many rows it stacks depends on the data")
-        _require_harmless(proofs, view.body, "a step after its end")
 
     def shaped(number: np.generic, like: ir.Value) -> ir.Value:
         return emit.constant(np.full([1] * len(proofs.required_shape(like)), number))
@@ -135,15 +134,16 @@ def _loop_steps(emit: Emitter, view: LoopView) -> list[ir.Value]:
             going = emit.op("And", going, scalar(emit, more))
         state = updated
         steps.append(results[len(state) :])
+    if exact is None:
+        _require_harmless(emit, "a step after its end")
     return [*state, *_stack(emit, view, steps)]
 
 
 def _both_arms(emit: Emitter, node: ir.Node) -> list[ir.Value]:
     arms = [node.attributes[f"{side}_branch"].as_graph() for side in ("then", "else")]
-    for arm in arms:
-        _require_harmless(emit.proofs, arm, "the arm that is not taken")
     condition = scalar(emit, operands(node)[0])
     results = zip(*(_run(emit, arm, []) for arm in arms), strict=True)
+    _require_harmless(emit, "the arm that is not taken")
     return [_select(emit, condition, *pair) for pair in results]
 
 
@@ -154,9 +154,11 @@ def _select(emit: Emitter, condition: ir.Value, chosen: ir.Value, other: ir.Valu
     return select(emit, condition, chosen, other)
 
 
-def _require_harmless(proofs: Proofs, body: ir.Graph, what: str) -> None:
-    """Check that the body may run where the original would have skipped it."""
-    for node in all_nodes(body):
+def _require_harmless(emit: Emitter, what: str) -> None:
+    """Check that the emitted nodes may run where the original would have skipped them."""
+    proofs = emit.proofs
+    inner = [n for node in emit.nodes for body in bodies(node) for n in all_nodes(body)]
+    for node in (*emit.nodes, *inner):
         if is_standard(node, "Div", "Mod", "Gather"):
             first, second = operands(node)
             dtype = proofs.type_of(first).dtype

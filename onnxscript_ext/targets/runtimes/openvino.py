@@ -2,14 +2,15 @@
 
 from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
 from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
-from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths
+from onnxscript_ext.targets.lowerings.recurrent import refuse_misread
 from onnxscript_ext.targets.lowerings.sequences import collect_in_tensor
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
     "openvino",
+    misreads=frozenset({"P", "activation_alpha", "input_forget", "sequence_lens"}),
     lowerings=(
-        refuse_lengths,  # It gives wrong numbers for `sequence_lens`.
+        refuse_misread,
         # It refuses a Scan that captures a tensor, and gets `h = a * h + b` wrong in one.
         scan_as_loop,
         give_condition,

@@ -11,16 +11,22 @@ from onnxscript_ext.targets.lowerings.products import (
     vectors_as_sum,
     wide_gemm_as_matmul,
 )
-from onnxscript_ext.targets.lowerings.recurrent import refuse_lengths, run_forwards
+from onnxscript_ext.targets.lowerings.recurrent import (
+    give_initial_state,
+    refuse_misread,
+    run_forwards,
+)
 from onnxscript_ext.targets.lowerings.slices import reverse_by_gather
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
     "tract",
+    misreads=frozenset({"activations", "clip", "input_forget", "layout", "sequence_lens"}),
     lowerings=(
         loop_as_scan,
         match_arms,
-        refuse_lengths,
+        refuse_misread,
+        give_initial_state,  # Without one, a symbolic batch aborts the process.
         run_forwards,  # It gives wrong numbers for `direction="reverse"`.
         einsum_in_body_as_sum,  # It never finishes loading one.
         vectors_as_sum,

@@ -25,6 +25,7 @@ loops --tune
 loops --threads 0
 loops --memory
 loops --scaling
+runtimes
 profile_counts {models}
 reports_scaling
 """

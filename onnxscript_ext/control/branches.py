@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.builder.lookup import depends_on_constants_alone
 from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.control.conditional_rows import chosen_row
 from onnxscript_ext.control.stand_ins import Missing, any_like, no_rows, with_dtype_of
 from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import EmptyListRead, TrackedList
@@ -46,7 +47,7 @@ from onnxscript_ext.tensors.operands import (
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
-from onnxscript_ext.tensors.views import as_view
+from onnxscript_ext.tensors.views import as_copy, as_view
 
 Later = Callable[[], Any]
 """Gives a merged value, once the If exists."""
@@ -173,7 +174,10 @@ class Branches:
     def _merge_tensors(self, path: trees.Path, a: Tensor, b: Tensor) -> Later:
         kind = max(a.kind, b.kind)
         if isinstance(a, Traced) and isinstance(b, Traced) and a.ir_value is b.ir_value:
-            return lambda: a.of_kind(kind)
+            return lambda: as_view(as_copy(a.of_kind(kind), a), a, b)
+        if chosen := chosen_row(self._tracer, self._scopes, a, b):
+            row = self._merge_tensors(path, *chosen.rows)
+            return lambda: as_view(chosen.put_back(row()).of_kind(kind), a, b)
         first, second = (
             self._within(0, self._fit, a, b),
             self._within(1, self._fit, b, a),

@@ -101,14 +101,23 @@ class Positions:
 
     def is_at_least(self, position: Position, bound: int) -> bool:
         """Whether the position is provably never less, in any step of any loop around it."""
+        return (self._least(position) >= bound) is True
 
+    def is_within(self, position: Position, size: Number) -> bool:
+        """Whether the position is provably that of a row, on an axis of this size."""
+        if not position.terms:
+            return (size >= max(position.constant + 1, -position.constant)) is True
+        greatest = -self._least(Position().plus(position, -1))
+        return self.is_at_least(position, 0) and (greatest < size) is True
+
+    def _least(self, position: Position) -> Number:
         def extreme(value: Any, factor: int) -> Number | None:
             if value not in self._indices:
                 return None
             first, step, length = self._indices[value]
             return first if step * factor > 0 else first + step * (length - 1)
 
-        return (self._sum(position, extreme) >= bound) is True
+        return self._sum(position, extreme)
 
     def _moves(self, value: Any) -> bool:
         return value in self._own

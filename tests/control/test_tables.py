@@ -98,6 +98,36 @@ def warping(X: FLOAT["N", 3]):
     return D
 
 
+def in_either_arm(X: FLOAT["N", 3]):
+    D = np.zeros((len(X) + 1, len(X) + 1), np.int64)
+    for i in range(len(X)):
+        for j in range(len(X)):
+            if X[i, 0] > X[j, 1]:
+                D[i + 1, j + 1] = D[i, j] + 1
+            elif X[i, 1] > 0:
+                D[i + 1, j + 1] = max(D[i, j + 1], D[i + 1, j])
+    return D
+
+
+def in_one_arm(X: FLOAT["N", 3]):
+    Y, counts = X.copy(), np.zeros(2, np.int64)
+    for t, x in enumerate(X):
+        if x[0] > 0:
+            Y[t] = Y[t - 1] + 1
+            counts[0] += 1
+        else:
+            counts[1] += 1
+    return Y, counts
+
+
+def guards_its_bounds(X: FLOAT["N", 3]):
+    Y = X.copy()
+    for t in range(len(X)):
+        if t + 1 < len(X):
+            Y[t + 1] = Y[t]
+    return Y
+
+
 def wraps_round(X: FLOAT["N", 3]):
     Y = X.copy()
     for t in range(len(X) - 1, -1, -1):
@@ -146,6 +176,7 @@ def innermost_bodies(model):
         until_large,
         fixed_count,
         warping,
+        in_either_arm,
     ],
 )
 def test_no_step_copies_the_table(program):
@@ -155,7 +186,23 @@ def test_no_step_copies_the_table(program):
 
 @pytest.mark.parametrize(
     "program",
-    [two_behind, wraps_round, reads_after_writing_the_last, rows_that_may_be_one, reads_it_all],
+    [
+        two_behind,
+        in_one_arm,
+        guards_its_bounds,
+        wraps_round,
+        reads_after_writing_the_last,
+        rows_that_may_be_one,
+        reads_it_all,
+    ],
 )
 def test_other_tables_are_right(program):
     check_as_python(script(program), *INPUTS)
+
+
+@pytest.mark.parametrize("program", [warping, in_either_arm])
+def test_no_outer_step_copies_the_table(program):
+    graph = ir.from_proto(script(program).to_model_proto()).graph
+    outer = next(node for node in all_nodes(graph) if node.op_type == "Loop")
+    scatters = [n for body in bodies(outer) for n in all_nodes(body) if "Scatter" in n.op_type]
+    assert {len(node.outputs[0].shape) for node in scatters} == {1}

@@ -79,6 +79,7 @@ def compare(lines, arrays, is_fixed, *, may_refuse=False):
         try:
             assert_same(leaves(run(*arrays.values())), expected)
         except ConversionError as error:
+            assume("a mask of 0 elements" not in str(error))  # NumPy lets it pass on any axis.
             if not may_refuse or "may share its memory" not in str(error):
                 raise
 

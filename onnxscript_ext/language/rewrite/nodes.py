@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from onnxscript_ext.bytecode import PREFIX
+from onnxscript_ext.bytecode import ITEM, PREFIX
 from onnxscript_ext.language.rewrite.names import HOOKS
 
 LOAD, STORE = ast.Load(), ast.Store()
@@ -71,3 +71,14 @@ def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield statement
         for inner in blocks_of(statement):
             yield from statements_in(inner)
+
+
+def block_parameters(where: Position, name: str = ITEM) -> ast.arguments:
+    """The one optional parameter, by which the frame of a block is known."""
+    return ast.arguments([], [ast.arg(name, **where)], None, [], [], None, [constant(None, where)])
+
+
+def later(value: ast.expr) -> ast.Lambda:
+    """A function that computes the expression."""
+    where = at(value)
+    return ast.Lambda(block_parameters(where), value, **where)

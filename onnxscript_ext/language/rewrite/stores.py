@@ -1,16 +1,61 @@
-"""Finding the statements that change an array in place, and the variables that they reach."""
+"""Finding and rewriting the statements that change an array in place."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from onnxscript_ext.language.rewrite.names import PENDING
-from onnxscript_ext.language.rewrite.nodes import STORE, assign, at, load
+from onnxscript_ext.language.rewrite.nodes import (
+    LOAD,
+    STORE,
+    assign,
+    at,
+    constant,
+    hook,
+    later,
+    load,
+)
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.comprehension)
 _CHANGING_FUNCTIONS = {"at", "copyto", "fill_diagonal", "put_along_axis", "putmask"}
 _CHANGING_METHODS = {"fill", "sort"}
+
+
+@dataclass
+class PlaceRewriter:
+    """Rewrites what a statement changes as a `statements.places.Place`."""
+
+    _visit: Callable[[Any], Any]
+    """Rewrites any other expression."""
+    _variables: frozenset[str]
+
+    def of(self, node: ast.expr) -> ast.expr:
+        """Rewrite what is about to be changed, so that it also tells where it was found."""
+        where = at(node)
+        if isinstance(node, ast.Name) and node.id in self._variables:
+            return hook("variable_place", [later(node), constant(node.id, where)], where)
+        if isinstance(node, ast.Subscript):
+            return ast.Subscript(self.of(node.value), self._visit(node.slice), LOAD, **where)
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
+            args = [self.of(node.value), constant(node.attr, where)]
+            return hook("attribute_place", args, where)
+        return hook("place", [self._visit(node)], where)
+
+    def changing_call(self, node: ast.Call, changed: ast.expr) -> ast.Call:
+        """Rewrite ``np.add.at(x, ...)`` or ``x.fill(...)``, so that it gets the place of ``x``."""
+        where, called = at(node), node.func
+        if isinstance(called, ast.Attribute) and changed is called.value:
+            args = [self.of(changed), constant(called.attr, where)]
+            node.func = hook("changing_method", args, where)
+        else:
+            node.func = hook("changing", [self._visit(called), self.of(changed)], where)
+            del node.args[0]
+        node.args = [self._visit(arg) for arg in node.args]
+        node.keywords = [self._visit(keyword) for keyword in node.keywords]
+        return node
 
 
 def changed_by(statement: ast.AST) -> ast.expr | None:

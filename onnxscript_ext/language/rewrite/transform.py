@@ -17,15 +17,17 @@ from onnxscript_ext.language.rewrite.names import GIVEN, HOOKS
 from onnxscript_ext.language.rewrite.nodes import (
     LOAD,
     STORE,
-    Position,
     assign,
     at,
+    block_parameters,
     constant,
     hook,
+    later,
     load,
     statements_in,
 )
 from onnxscript_ext.language.rewrite.stores import (
+    PlaceRewriter,
     bound_names,
     changed_by,
     one_at_a_time,
@@ -107,15 +109,6 @@ def _movable(*nodes: ast.AST) -> bool:
     return not any(isinstance(n, _BOUND_TO_FRAME) for node in nodes for n in ast.walk(node))
 
 
-def _parameters(where: Position, name: str = ITEM) -> ast.arguments:
-    return ast.arguments([], [ast.arg(name, **where)], None, [], [], None, [constant(None, where)])
-
-
-def _later(value: ast.expr) -> ast.Lambda:
-    where = at(value)
-    return ast.Lambda(_parameters(where), value, **where)
-
-
 def _unpacked_names(target: ast.expr) -> list[str]:
     if isinstance(target, ast.Tuple | ast.List):
         return [name for item in target.elts for name in _unpacked_names(item)]
@@ -131,9 +124,9 @@ def _split(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
     if rest:
         node.elt = hook("spliced", _split(type(node)(node.elt, rest, **where)), where)
     while first.ifs:
-        node.elt = hook("kept", [first.ifs.pop(), _later(node.elt)], where)
+        node.elt = hook("kept", [first.ifs.pop(), later(node.elt)], where)
     iterable, first.iter, node.generators = first.iter, load(ITEM, where), [first]
-    return [iterable, _later(node)]
+    return [iterable, later(node)]
 
 
 class _Rewriter:
@@ -148,6 +141,7 @@ class _Rewriter:
         self._options = options
         self._facts = facts or {}
         self._globals = global_names
+        self._places = PlaceRewriter(self.visit, options.variables)
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -180,7 +174,7 @@ class _Rewriter:
         opening: list[ast.stmt] = [ast.Nonlocal([HOOKS, *names], **where)]
         if self._globals:
             opening.append(ast.Global(self._globals, **where))
-        return ast.FunctionDef(PREFIX + name, _parameters(where), opening + body, [], **where)
+        return ast.FunctionDef(PREFIX + name, block_parameters(where), opening + body, [], **where)
 
     def _drive(
         self, owner: ast.stmt, name: str, head: list[ast.expr], blocks: dict[str, list[ast.stmt]]
@@ -230,7 +224,7 @@ class _Rewriter:
         before: list[ast.stmt] = []
         for pattern in [part for part in patterns if isinstance(part, ast.MatchClass)]:
             where, name = at(pattern.cls), f"{PREFIX}class{len(before)}"
-            before.append(assign(name, hook("pattern", [_later(pattern.cls)], where), where))
+            before.append(assign(name, hook("pattern", [later(pattern.cls)], where), where))
             pattern.cls = ast.Attribute(load(name, where), "kind", LOAD, **where)
         node.subject = hook("matched", [self.visit(node.subject)], at(node))
         for case in node.cases:
@@ -254,7 +248,7 @@ class _Rewriter:
     def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
         name, result = "and" if isinstance(node.op, ast.And) else "or", values[-1]
         for value in reversed(values[:-1]):
-            result = hook(name, [value, _later(result)], at(node))
+            result = hook(name, [value, later(result)], at(node))
         return result
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -269,7 +263,7 @@ class _Rewriter:
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         if not _movable(node.body, node.orelse):
             return self.visit_parts(node)
-        arms = [_later(self.visit(arm)) for arm in (node.body, node.orelse)]
+        arms = [later(self.visit(arm)) for arm in (node.body, node.orelse)]
         return hook("choose", [self._test(node.test), *arms], at(node))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
@@ -283,7 +277,7 @@ class _Rewriter:
         if not chained:
             return node
         names = constant(tuple(type(op).__name__ for op in node.ops), where)
-        return hook("chain", [names, node.left, *map(_later, node.comparators)], where)
+        return hook("chain", [names, node.left, *map(later, node.comparators)], where)
 
     # Assignments
 
@@ -308,7 +302,7 @@ class _Rewriter:
             return ast.Pass(**where)
         plain = ast.Assign([node.target], node.value, **where)
         self.visit_Assign(plain)
-        plain.value = hook("annotated", [plain.value, _later(node.annotation)], where)
+        plain.value = hook("annotated", [plain.value, later(node.annotation)], where)
         return plain
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
@@ -316,7 +310,7 @@ class _Rewriter:
         node.value = self.visit(node.value)
         kind = constant(type(node.op).__name__, where)
         if isinstance(target, ast.Subscript):
-            args = [kind, self._place(target.value), self.visit(target.slice)]
+            args = [kind, self._places.of(target.value), self.visit(target.slice)]
             update = hook("update_item", args, where)
             return ast.Expr(ast.Call(update, [node.value], [], **where), **where)
         if isinstance(target, ast.Attribute):
@@ -348,25 +342,13 @@ class _Rewriter:
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         if isinstance(node.ctx, ast.Store):
-            node.value, node.slice = self._place(node.value), self.visit(node.slice)
+            node.value, node.slice = self._places.of(node.value), self.visit(node.slice)
             return node
         self.visit_parts(node)
         if isinstance(node.ctx, ast.Del):
             node.value = hook("changed", [node.value], at(node))
         node.value = hook("indexed", [node.value], at(node))
         return node
-
-    def _place(self, node: ast.expr) -> ast.expr:
-        """Rewrite what is about to be changed, so that it also tells where it was found."""
-        where = at(node)
-        if isinstance(node, ast.Name) and node.id in self._options.variables:
-            return hook("variable_place", [_later(node), constant(node.id, where)], where)
-        if isinstance(node, ast.Subscript):
-            return ast.Subscript(self._place(node.value), self.visit(node.slice), LOAD, **where)
-        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
-            args = [self._place(node.value), constant(node.attr, where)]
-            return hook("attribute_place", args, where)
-        return hook("place", [self.visit(node)], where)
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
         return ast.Pass(**at(node))  # It is declared once, at the top.
@@ -378,26 +360,13 @@ class _Rewriter:
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         if isinstance(node.value, ast.Call) and (changed := changed_by(node)):
-            node.value = self._changing_call(node.value, changed)
+            node.value = self._places.changing_call(node.value, changed)
             return node
         called = node.value.func if isinstance(node.value, ast.Call) else None
         node.value = self.visit(node.value)
         if not isinstance(called, ast.Name):
             return node
         return ast.If(hook("runs", [load(called.id, at(called))], at(node)), [node], [], **at(node))
-
-    def _changing_call(self, node: ast.Call, changed: ast.expr) -> ast.Call:
-        """Rewrite ``np.add.at(x, ...)`` or ``x.fill(...)``, so that it gets the place of ``x``."""
-        where, called = at(node), node.func
-        if isinstance(called, ast.Attribute) and changed is called.value:
-            args = [self._place(changed), constant(called.attr, where)]
-            node.func = hook("changing_method", args, where)
-        else:
-            node.func = hook("changing", [self.visit(called), self._place(changed)], where)
-            del node.args[0]
-        node.args = [self.visit(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         where, called = at(node), node.func
@@ -416,7 +385,7 @@ class _Rewriter:
         elif isinstance(called, ast.Name) and called.id == "super" and own and not node.args:
             # Python's compiler, too, gives a function its `__class__` on seeing this name.
             implied = ast.Tuple([load("__class__", where), load(own[0].arg, where)], LOAD, **where)
-            node.func = hook("super", [called, _later(implied)], where)
+            node.func = hook("super", [called, later(implied)], where)
         else:
             node.func = hook("call", [self.visit(called)], where)
         if generator:

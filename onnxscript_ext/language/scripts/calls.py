@@ -28,6 +28,7 @@ from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.views import as_any_part, as_view, may_overlap
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.definition import Definition
@@ -95,7 +96,7 @@ def _typed(known: Type, value: Any) -> Any:
     if not isinstance(value, (*NUMERIC, list, tuple, str)):
         return value
     tensor = operand(value)
-    return tensor if tensor.kind is Kind.TENSOR else adapt(tensor, known.dtype)
+    return tensor if tensor.kind is Kind.TENSOR else as_view(adapt(tensor, known.dtype), value)
 
 
 @dataclass
@@ -106,6 +107,7 @@ class _Variant:
     captured: list[ir.Value]
     result: Any
     outputs: list[Traced]
+    inputs: dict[str, Traced]
 
 
 def _call_variant(
@@ -142,6 +144,8 @@ def _call_variant(
     for value, output in zip(node.outputs, variant.outputs, strict=True):
         tracer.builder.inferencer.types[value] = output.type
         made[id(output)] = tracer.tensor_for(value, output.kind)
+        if viewed := [tensors[n] for n, own in variant.inputs.items() if may_overlap(own, output)]:
+            as_any_part(made[id(output)], *viewed)
     return trees.map_leaves(lambda leaf: made.get(id(leaf), leaf), variant.result)
 
 
@@ -181,7 +185,7 @@ def _trace_variant(
         tracer.state(AttributeParameters).call, builder.inferencer.attributes = saved
     tracer.version_for(script.domain, None if script.domain == "" else script.opset.version)
     defined = tracer.functions.define(script.domain, script.name, graph, list(declared.values()))
-    return _Variant(*defined, result, outputs)
+    return _Variant(*defined, result, outputs, inputs)
 
 
 def _can_be_returned(result: Any) -> bool:

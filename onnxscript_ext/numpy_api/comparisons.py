@@ -54,9 +54,9 @@ for _ufunc, _symbol in {
 }.items():
     implements(_ufunc)(functools.partial(_compare, _symbol))
 
-for _ufunc, _symbol in {np.logical_and: "&", np.logical_or: "|", np.logical_xor: "^"}.items():
-    implements(_ufunc)(functools.partial(_logical, _symbol))
-
+implements(np.logical_and)(functools.partial(_logical, "&"))
+implements(np.logical_or)(functools.partial(_logical, "|"))
+implements(np.logical_xor)(functools.partial(_logical, "^"))
 implements(np.logical_not)(lambda x, /: ~as_array(x, bool))
 
 
@@ -89,3 +89,15 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
         a.shape[axis] == b.shape[axis] for axis, (m, n) in enumerate(pairs) if m is None or m != n
     ]
     return choose(functools.reduce(operator.and_, unproved, True), are_all_equal, lambda: False)
+
+
+@implements(np.array_equiv)
+def _array_equiv(a1: Any, a2: Any) -> Any:
+    a, b = as_operand(a1), as_operand(a2)
+    pairs = zip(a.shape[::-1], b.shape[::-1], strict=False)
+    can_broadcast = [(m == n) | (m == 1) | (n == 1) for m, n in pairs]
+    return choose(
+        functools.reduce(operator.and_, can_broadcast, True),
+        lambda: as_number(all_of(_compare("==", a, b))),
+        lambda: False,
+    )

@@ -120,24 +120,30 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
+def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     values = as_floats(f)
     rank = known_rank(values)
     axes = normal_axes(axis, rank)
     if len(spacings) not in (0, 1, len(axes)):
         raise Refusal("np.gradient takes one spacing, or one for each axis")
+    if edge_order not in (1, 2):
+        raise Refusal("the `edge_order` of np.gradient is 1 or 2")
     results = []
     for place, one in enumerate(axes):
         spacing = as_array(spacings[place % len(spacings)] if spacings else 1, values.dtype)
         if spacing.dims == ():
-            slopes = _steps(values, one) / spacing
+            slopes, shares = _steps(values, one) / spacing, (0.5, 0.5)
             inner = (_part(values, one, 2, None) - _part(values, one, None, -2)) / (2 * spacing)
         else:
             widths = _lying_along(_steps(spacing, 0), one, rank)
             slopes, share = _steps(values, one) / widths, widths[:-1] / (widths[:-1] + widths[1:])
             inner = _part(slopes, one, None, -1) * (1 - share) + _part(slopes, one, 1, None) * share
-        ends = _part(slopes, one, None, 1), _part(slopes, one, -1, None)
-        results.append(kernel("Concat", ends[0], inner, ends[1], axis=one))
+            shares = share[:1], 1 - share[-1:]
+        first, last = _part(slopes, one, None, 1), _part(slopes, one, -1, None)
+        if edge_order == 2:
+            first = first + (first - _part(slopes, one, 1, 2)) * shares[0]
+            last = last + (last - _part(slopes, one, -2, -1)) * shares[1]
+        results.append(kernel("Concat", first, inner, last, axis=one))
     return results[0] if len(results) == 1 else tuple(results)
 
 

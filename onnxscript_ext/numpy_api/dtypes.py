@@ -16,7 +16,7 @@ from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.known import python_length
 from onnxscript_ext.tensors.operands import BOOL, DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.sizes import as_number, length_of, scalar
-from onnxscript_ext.tensors.tensor import PYTHON_KINDS, DType, Tensor
+from onnxscript_ext.tensors.tensor import PYTHON_KINDS, DType, Tensor, install_methods
 from onnxscript_ext.tensors.views import as_copy
 
 
@@ -73,3 +73,13 @@ def _tolist(a: Tensor) -> Any:
     if known_rank(a) == 0:
         return _item(a)
     return [_tolist(a[row]) for row in range(python_length(length_of(a)))]
+
+
+install_methods(
+    {
+        "real": property(np.real),
+        "imag": property(np.imag),
+        "itemsize": property(lambda a: a.dtype.itemsize),
+        "nbytes": property(lambda a: a.size * a.dtype.itemsize),
+    }
+)

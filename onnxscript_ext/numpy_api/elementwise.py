@@ -16,6 +16,7 @@ from onnxscript_ext.numpy_api.promotion import as_array, as_floats, filled_like,
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.ufuncs import translates
 from onnxscript_ext.tensors.arithmetic import as_in_python
+from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.tensor import Tensor
@@ -137,6 +138,17 @@ def _real(val: Any) -> Tensor:
 @implements(np.imag)
 def _imag(val: Any) -> Tensor:
     return filled_like(as_array(val), 0)
+
+
+implements(np.isreal)(lambda x: filled_like(as_array(x), True, BOOL))
+implements(np.iscomplex)(lambda x: filled_like(as_array(x), False, BOOL))
+
+
+@translates(np.bitwise_count)
+def _bitwise_count(x: Tensor) -> Any:
+    places = np.arange(8 * x.dtype.itemsize, dtype=np.uint64)
+    bits = (unsqueeze(as_array(abs(x), np.uint64), [-1]) >> places) & 1
+    return kernel("ReduceSum", cast(bits, INT64), [-1], keepdims=0)
 
 
 @implements(method="conj")

@@ -84,10 +84,13 @@ def _nanstd(*args: Any, **kwargs: Any) -> Any:
 
 
 def _extreme(name: str, of_others: _Reduction, neutral: float) -> _Reduction:
-    def call(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def call(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
         x = as_array(a)
-        if not is_float(x.element):
-            return of_others(x, axis, keepdims=keepdims)
+        if not is_float(x.element) or initial is not None or where is not True:
+            values = _replaced(x, neutral)
+            return of_others(values, axis, keepdims=keepdims, initial=initial, where=where)
         check_not_empty(x, axis, "maximum or minimum")
         best = reduced(name, _replaced(x, neutral), axis, keepdims)
         return kernel("Where", any_of(x == x, axis, keepdims=keepdims), best, math.nan)

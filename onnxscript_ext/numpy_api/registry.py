@@ -51,10 +51,10 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
         for function in functions:
             if function in FUNCTIONS:
                 raise ValueError(f"{name_of(function)} is implemented already")
-            FUNCTIONS[function] = checked(name_of(function), implementation)
+            FUNCTIONS[function] = checked(name_of(function), implementation, function)
             OVERLOADS[function] = if_any_tensor(function, FUNCTIONS[function])
         if method is not None:
-            METHODS[method] = checked(f"the method `{method}`", implementation)
+            METHODS[method] = checked(f"the method `{method}`", implementation, *functions[:1])
             install_methods({method: METHODS[method]})
         return implementation
 
@@ -105,14 +105,23 @@ def name_of(function: Any) -> str:
     return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
 
 
-def checked(name: str, implementation: Callable[..., Any]) -> Callable[..., Any]:
+def checked(
+    name: str, implementation: Callable[..., Any], numpys: Any = None
+) -> Callable[..., Any]:
     """The implementation, refusing by name the arguments that it lacks."""
     signature = inspect.signature(implementation)
     parameters = signature.parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
+    places = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values())
+    takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
+
     @functools.wraps(implementation)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > places and not takes_more and hasattr(numpys, "__wrapped__"):
+            # NumPy's own signature names those that follow a parameter which we lack.
+            named = inspect.signature(numpys).bind(*args, **kwargs).arguments
+            args, kwargs = args[:places], dict(list(named.items())[places:])
         for key in [key for key in kwargs if key not in parameters and not takes_any]:
             value, idle = kwargs.pop(key), _IDLE_ARGUMENTS.get(key, ...)
             if type(value) is not type(idle) or value != idle:

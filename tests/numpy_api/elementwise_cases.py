@@ -5,7 +5,7 @@ UNARY = """
     degrees exp exp2 expm1 fabs floor frexp invert isfinite isinf isnan isneginf isposinf log log10
     log1p log2 logical_not modf nan_to_num negative positive rad2deg radians real imag rint round
     around fix sign signbit sin sinc sinh sqrt square tan tanh trunc iscomplexobj isrealobj
-    bool_ float16 float32 float64
+    isreal iscomplex bitwise_count bool_ float16 float32 float64
 """
 BINARY = """
     add arctan2 bitwise_and bitwise_or bitwise_xor copysign divide equal float_power floor_divide
@@ -36,6 +36,8 @@ CASES = [
     "np.clip(x, y, w), np.clip(x, s, 2), np.clip(k, -1000, 1000)",
     "np.where(m, x, y), np.where(x, w, 1), np.where(m, 0.5, x), np.where(m, 1, 0)",
     "np.where(a)",
+    "np.array_equiv(a, u), np.array_equiv(a[:1], a), np.array_equiv(u[:2], u)",
+    "x.real, x.imag, x.nbytes, x.itemsize",
     "np.select([m, x > 1], [x, w], 2)",
     "np.isclose(x, y), np.isclose(x, x, equal_nan=True), np.isclose(x, w, rtol=0.3, atol=0.55)",
     "np.allclose(x, y), np.allclose(x, x), np.allclose(x, x, equal_nan=True)",

@@ -44,7 +44,7 @@ def test_a_call_becomes_the_plain_operator(line, expected):
         ("np.add(x, x, x)", "no `out`"),
         ("np.divide(x, x, where=x > 0)", "np.where"),
         ("x.sum(out=np.zeros(()))", "`sum` of a tensor takes no `out`"),
-        ("np.gradient(x, edge_order=2)", "takes no `edge_order`"),
+        ("np.sum(x, 0, None, x[0])", "takes no `out`"),
         ("x.sum(2)", "axis 2 is out of bounds"),
         ("x.mean((0, -2))", "repeated"),
         ("x[:0].max()", "has no maximum"),

@@ -77,7 +77,11 @@ class Session:
             raise _failure("onnxruntime cannot load the model", error) from None
         # onnxruntime keeps these bytes too, so they cost nothing.
         self._source = source if isinstance(source, bytes) and session_options is None else None
-        self._settings = {"threads": threads, "optimize": optimize, "providers": providers}
+        self._settings: dict[str, Any] = {
+            "threads": threads,
+            "optimize": optimize,
+            "providers": providers,
+        }
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
         self.output_names: list[str] = [value.name for value in self._session.get_outputs()]
 

@@ -210,7 +210,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         """The function's name. Each specialisation that can be converted has its own."""
         if self._definition.is_specialised or (self._is_from_factory and onnxscript_asks()):
             with contextlib.suppress(ConversionError):
-                return self.function_ir.name
+                return str(self.function_ir.name)
         return self._definition.name
 
     @property

@@ -61,4 +61,4 @@ def test_every_supported_call_has_a_case():
     missing += [f"x.{name}" for name in METHODS if name not in attributes]
     missing += [f"math.{name}" for name in MATH if f"math.{name}" not in dotted]
     missing += [f"special.{name}" for name in SPECIAL if f"special.{name}" not in dotted]
-    assert not missing
+    assert not missing, " ".join(missing)

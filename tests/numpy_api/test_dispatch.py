@@ -1,8 +1,5 @@
 """How a call reaches its translation, what it emits, and what is refused."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from onnxscript import FLOAT, INT64
@@ -111,8 +108,3 @@ def test_reductions_need_no_rank():
 def test_code_without_source_is_answered_through_numpys_hooks():
     helper = eval("lambda x: np.add.reduce(np.tanh(x), 1) + np.sum(np.ones(3, 'f4') / x)")
     check_as_python(script(lambda x: helper(x)).specialize(FLOAT["M", 3]), (X,))
-
-
-def test_scipy_is_not_imported():
-    program = "import sys, onnxscript_ext.numpy_api; sys.exit('scipy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -9,6 +9,7 @@ A family registers itself when it is imported here. It is written with these mod
 """
 
 from onnxscript_ext.numpy_api import (  # noqa: F401
+    assignment,
     comparisons,
     creation,
     cumulative,
@@ -39,6 +40,7 @@ from onnxscript_ext.numpy_api import (  # noqa: F401
     special,
     splitting,
     statistics,
+    taking,
     transcendental,
     ufunc_methods,
 )

@@ -24,7 +24,7 @@ from onnxscript_ext.tensors.operands import BOOL, FLOAT, adapt, cast, is_float, 
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.rows import with_row, with_rows
 from onnxscript_ext.tensors.sizes import count_of, size_of, smaller
-from onnxscript_ext.tensors.tensor import Kind, Tensor
+from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])
 
@@ -83,8 +83,8 @@ def _fitted(value: Tensor, part: Tensor) -> Tensor:
 def _replaced(target: Tensor, items: list[Any], new: Tensor) -> Tensor:
     """The target with a part replaced, given an item for each of its first axes."""
     cuts = [k for k, item in enumerate(items) if not (isinstance(item, slice) and _is_all(item))]
-    if not cuts:
-        return new
+    if not cuts:  # The array that was assigned may yet be changed in place.
+        return Concrete(new.value.copy()) if isinstance(new, Concrete) else new
     axis = min(cuts, key=lambda k: not is_scalar(items[k]))  # A row first, as it is the least.
     item, before, after = items[axis], items[:axis], items[axis + 1 :]
     if len(cuts) > 1:

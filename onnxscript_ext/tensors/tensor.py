@@ -118,8 +118,8 @@ class Tensor(DeclaredMethods):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise Refusal(
-            "a tensor cannot be changed in place",
-            "Make a new one, with op.ScatterND, op.Where or op.Concat.",
+            "a tensor cannot be changed in place by code that is not converted",
+            "Assign to its items in a script, or in a helper whose source is available.",
         )
 
     def __contains__(self, item: Any) -> bool:

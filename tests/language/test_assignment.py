@@ -82,6 +82,13 @@ def views_of_other_parts(X: FLOAT["N", 3]):
     return Y, left
 
 
+def copies_what_is_assigned(X: FLOAT["N", 3]):
+    y, ones = X[0].copy(), np.ones(3, np.float32)
+    y[:] = ones
+    ones[0] = 5
+    return y, ones
+
+
 def swaps_buffers(X: FLOAT["N", 3]):
     old, new = np.ones(3, np.float32), np.zeros(3, np.float32)
     for x in X:
@@ -132,6 +139,7 @@ def takes(X: FLOAT["N", 3]):
         through_a_helper,
         through_a_closure,
         views_of_other_parts,
+        copies_what_is_assigned,
         swaps_buffers,
         by_functions,
         takes,

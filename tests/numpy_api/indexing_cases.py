@@ -25,4 +25,6 @@ CASES = [
     "c = u.copy(); np.multiply.at(c, j // 3, v); return c",
     "c = u.copy(); np.maximum.at(c, j // 3, v); return c",
     "c = u.copy(); np.minimum.at(c, j // 3, v); return c",
+    "c = u > 0; np.logical_or.at(c, j // 3, v > 0); return c",
+    "c = u > 0; np.logical_and.at(c, j // 3, v > 0); return c",
 ]

@@ -289,7 +289,7 @@ class _Rewriter:
         node.value = self.visit(node.value)
         if not isinstance(target, ast.Name):
             # Named afterwards: an operator counts its outputs by the unpacking that follows it.
-            names = _unpacked_names(target)
+            names = [name for name in _unpacked_names(target) if not name.startswith(PREFIX)]
             calls = (hook("name", [load(n, where), constant(n, where)], where) for n in names)
             return [node, *(ast.Expr(call, **where) for call in calls)]
         if not isinstance(node.value, ast.Constant) and not target.id.startswith(PREFIX):

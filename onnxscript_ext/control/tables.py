@@ -112,9 +112,10 @@ class Tables:
 
     def _table(self, state: _State) -> _Table | None:
         """None if the step does more than assign, read and measure rows along one axis."""
-        written, chain = self._tracer.state(RowWrites), []
+        written = self._tracer.state(RowWrites)
+        chain: list[RowWrite] = []
         versions = [self._value(state.result)]
-        while versions[0] in written:
+        while versions[0] is not None and versions[0] in written:
             chain.insert(0, written[versions[0]])
             versions.insert(0, self._value(chain[0].table))
         if not chain or versions[0] is not state.inner.ir_value:
@@ -139,7 +140,7 @@ class Tables:
                 if (position := self._positions.of_value(node.inputs[1])) is None:
                     return None
                 table.reads.append(_Read(node, position, versions.index(value)))
-        is_returned = any(v.is_graph_output() for v in versions)
+        is_returned = any(v.is_graph_output() for v in versions if v is not None)
         return None if is_returned else table
 
     def _results(self, but: _State | None = None) -> list[ir.Value | None]:

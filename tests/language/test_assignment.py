@@ -89,6 +89,23 @@ def copies_what_is_assigned(X: FLOAT["N", 3]):
     return y, ones
 
 
+class Cache:
+    def __init__(self, length):
+        self.rows = np.zeros((length, 3), np.float32)
+        self.rows[-1] = 1
+
+    def add(self, t, x):
+        self.rows[t] = x
+        return self.rows.sum(0)
+
+
+def in_an_object(X: FLOAT["N", 3]):
+    cache, Y = Cache(len(X)), np.zeros_like(X)
+    for t in range(len(X)):
+        Y[t] = cache.add(t, X[t])
+    return Y
+
+
 def swaps_buffers(X: FLOAT["N", 3]):
     old, new = np.ones(3, np.float32), np.zeros(3, np.float32)
     for x in X:
@@ -140,6 +157,7 @@ def takes(X: FLOAT["N", 3]):
         through_a_closure,
         views_of_other_parts,
         copies_what_is_assigned,
+        in_an_object,
         swaps_buffers,
         by_functions,
         takes,

@@ -73,7 +73,7 @@ def changed_by(statement: ast.AST) -> ast.expr | None:
 
 def stored_roots(statement: ast.stmt) -> list[str]:
     """The variables whose items the statement changes, as ``a[i][j] = 0`` does those of ``a``."""
-    roots = {}
+    roots: dict[str, None] = {}
     for node in _in_scope(statement):
         part = node if _is_item_target(node) else changed_by(node)
         while isinstance(part, ast.Subscript):

@@ -18,6 +18,7 @@ from onnxscript_ext.bytecode import ITEM, PREFIX, global_names
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.language.rewrite.later_reads import read_after_store, read_later
 from onnxscript_ext.language.rewrite.names import GIVEN, HOOKS, PENDING
+from onnxscript_ext.language.statements import helpers
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import may_overlap
@@ -120,13 +121,19 @@ def _is_block(frame: FrameType) -> bool:
     return frame.f_code.co_varnames[:1] == (ITEM,)
 
 
+def _caller(frame: FrameType) -> FrameType | None:
+    """The frame that made the call, past our own stand-ins for constructors and dispatchers."""
+    caller = frame.f_back
+    return caller.f_back if caller and caller.f_globals is vars(helpers) else caller
+
+
 def _from_outside() -> Iterator[tuple[str, Any, bool]]:
     """The globals and arguments that outlive the converted code, each with whether it is passed."""
     frames = rewritten_frames()
     functions = [frame for frame in frames if not _is_block(frame)]
     for frame in functions:
         yield from ((n, frame.f_globals.get(n), False) for n in global_names(frame.f_code))
-        if frame.f_back not in frames:
+        if _caller(frame) not in frames:
             names, star, stars, values = inspect.getargvalues(frame)
             given = {n: values.get(n) for n in (*names, star, stars) if n} | values.get(GIVEN, {})
             yield from ((name, value, True) for name, value in given.items())

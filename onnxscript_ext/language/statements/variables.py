@@ -8,10 +8,6 @@ from typing import Any
 
 import numpy as np
 
-import numpy as np
-
-import numpy as np
-
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.control.stand_ins import Missing

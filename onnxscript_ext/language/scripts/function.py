@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import copy
 import functools
 import inspect
 import pickle
@@ -112,7 +111,8 @@ class Function(Decorated):
         """The function, but not checking these parameters, or its result for "return"."""
         if not names:
             return self
-        other = copy.copy(self)
+        other = object.__new__(type(self))  # `copy.copy` goes by `__reduce__`, and gives `self`.
+        vars(other).update(vars(self))
         other.annotations = {k: known for k, known in self.annotations.items() if k not in names}
         return other
 

@@ -129,8 +129,8 @@ class Tensor(DeclaredMethods):
 
         def __getattr__(self, name):
             raise AttributeError(
-                f"a tensor has no attribute `{name}`; it has shape, ndim, size, dtype, T and "
-                "astype, and the rest is done with the operators of an opset"
+                f"a tensor has no attribute `{name}`; docs/numpy.md lists those that it has, "
+                "and the rest is done with the operators of an opset"
             )
 
 

@@ -58,10 +58,11 @@ def has_numbers(tree: Any) -> bool:
 
 def has_empty_list(functions: Iterable[Any]) -> bool:
     """Whether one of the functions uses a list that could not be stacked."""
-    return bool(_empty_lists(functions))
+    return bool(empty_lists(functions))
 
 
-def _empty_lists(functions: Iterable[Any]) -> list[TrackedList]:
+def empty_lists(functions: Iterable[Any]) -> list[TrackedList]:
+    """The lists that the functions use, and that could not be stacked."""
     held = enumerate(value for function in functions for value in _variables(function))
     return [
         x
@@ -158,7 +159,7 @@ def learn(
     """``actual``, with the dtypes that ``trace`` gives. If it fails, no model can disagree."""
     current = engine()
     assert isinstance(current, Eager)
-    empty = _empty_lists(roots)
+    empty = empty_lists(roots)
     held = [part for root in roots for part in _variables(root)]
     key = (bool(empty), *map(_role, (*held, *trees.flat(actual))))
     rehearsed = current.state(_Rehearsed)
@@ -167,7 +168,7 @@ def learn(
             traced = rehearse(trace, roots, own) if can_be_undone(roots) else None
         except Exception:
             traced = None
-        if len(empty) > len(_empty_lists(roots)):  # The next such list will need its shape too.
+        if len(empty) > len(empty_lists(roots)):  # The next such list will need its shape too.
             return _like_if_possible(actual, traced)
         rehearsed[key] = traced, held
     return _like_if_possible(actual, rehearsed[key][0])

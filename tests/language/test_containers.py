@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 from onnxscript import FLOAT, INT64
-from onnxscript import opset18 as op
 
 from onnxscript_ext import Error, scan, script, stack, while_loop
 from tests.support.arrays import f32, i64
@@ -227,8 +226,9 @@ def test_a_helper_stacks_what_a_loop_of_no_steps_gave():
         rows, more = [], []
         for _ in range(steps):
             rows.append(x)
-        while op.Constant(value_int=steps):
+        while len(more) < steps:
             more.append(x)
+        assert more == []
         return stack(rows), stack(more)
 
     @script

@@ -16,7 +16,7 @@ from onnxscript_ext import trees
 from onnxscript_ext.control import conditions
 from onnxscript_ext.control.branches import SkippedBlocks
 from onnxscript_ext.control.loop_state import FirstStepDiffers, State
-from onnxscript_ext.control.rehearsal import has_empty_list, has_numbers, learn
+from onnxscript_ext.control.rehearsal import empty_lists, has_empty_list, has_numbers, learn
 from onnxscript_ext.control.remembered_state import RememberedState
 from onnxscript_ext.control.stand_ins import Missing
 from onnxscript_ext.effects import aliases, swallowed
@@ -24,6 +24,7 @@ from onnxscript_ext.effects.aliases import Aliases
 from onnxscript_ext.effects.collected import EmptyListRead
 from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.snapshots import Snapshot
+from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.effects.watch import Watch, check_change
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
@@ -144,15 +145,16 @@ def run_helpers_while(test: Block, body: Block, summary: Any) -> None:
     on_tensor = isinstance(condition, Tensor)
     if on_tensor and not isinstance(engine(), Tracer):
         statement.learn_dtypes(None, condition)
+    starts = conditions.decided(condition)
     while going := conditions.decided(condition):
         body()
         condition = statement.going()
     if going is None:
         statement.trace(None, condition)
-    elif on_tensor and not isinstance(engine(), Tracer):
+    elif not isinstance(engine(), Tracer):
         statement.learn_empty_stacks(None)
-    elif on_tensor and has_empty_list((body,)):
-        statement.attempt(None, 0, on_tensor=True)  # For the shape of an empty stack.
+    elif starts is False:
+        statement.trace_empty_stacks()
 
 
 def run_appending(walk: RunTimeIterable, append: Block) -> None:
@@ -391,6 +393,16 @@ class _Statement:
         """After an eager run, find the shape of the rows for a list that got none."""
         if has_empty_list(self._blocks):
             self._rehearse(walk, walk is not None)
+
+    def trace_empty_stacks(self) -> None:
+        """For a `while` of no steps, find the shape of the rows, and leave all else to Python."""
+        if not (lists := empty_lists(self._blocks)):
+            return
+        before = Snapshot(self._blocks)
+        if self.attempt(None, 0, on_tensor=True):
+            for items in lists:
+                items.when_empty = stack_list(items, 0) if items.has_run else None
+            before.undo()
 
     def _rehearse(self, walk: RunTimeIterable | None, condition: Any) -> State:
         variables = self._variables

@@ -30,6 +30,7 @@ SIMPLIFIERS = {
     "onnxsim": "simplify",
 }
 RUN_SECONDS, LOAD_SECONDS = 3.0, 2.0
+SESSIONS, SMALL_BYTES = 8, 5_000_000
 
 
 def feeds_for(model, feed):
@@ -48,8 +49,8 @@ def feeds_for(model, feed):
     return arrays
 
 
-def speed_ups(jobs, seconds):
-    """How many times as fast as the first job each of the others is."""
+def least_times(jobs, seconds):
+    """Do the jobs in turn for so long, and give the least time of each."""
     least, rounds = dict.fromkeys(jobs, math.inf), 0
     deadline = time.process_time() + seconds
     while rounds < 3 or time.process_time() < deadline:
@@ -58,6 +59,12 @@ def speed_ups(jobs, seconds):
             start = time.process_time()
             job()
             least[name] = min(least[name], time.process_time() - start)
+    return least
+
+
+def speed_ups(*trials):
+    """How many times as fast as the original each other model is, at its best in any trial."""
+    least = {name: min(trial[name] for trial in trials) for name in trials[0]}
     base = least.pop("original")
     return {name: base / value for name, value in least.items()}
 
@@ -87,8 +94,11 @@ def compare(path, feed, tools):
         except Exception as error:  # A peer's failure is a result too.
             print(f"  {name:22}FAILED: {' '.join(str(error).split())[:70]}")
     opening = {name: partial(Session, model, threads=1) for name, model in models.items()}
-    loads = speed_ups(opening, LOAD_SECONDS)
-    runs = speed_ups({name: partial(o().run, feeds) for name, o in opening.items()}, RUN_SECONDS)
+    loads = speed_ups(least_times(opening, LOAD_SECONDS))
+    # Sessions of one small model differ by several per cent, so each gets a few.
+    count = SESSIONS if path.stat().st_size < SMALL_BYTES else 1
+    sessions = ({n: partial(o().run, feeds) for n, o in opening.items()} for _ in range(count))
+    runs = speed_ups(*(least_times(jobs, RUN_SECONDS / count) for jobs in sessions))
     for name in runs:
         figures = f"run {runs[name]:.2f}x   load {loads[name]:.2f}x   took {costs[name]:.1f} s"
         print(f"  {name:22}{figures}", flush=True)

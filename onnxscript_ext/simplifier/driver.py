@@ -21,7 +21,12 @@ from onnxscript_ext.simplifier.equal_states import merge_equal_states
 from onnxscript_ext.simplifier.equal_weights import merge_equal_weights
 from onnxscript_ext.simplifier.fit_functions import fit_to_calls
 from onnxscript_ext.simplifier.fixed_state import trim_loops
-from onnxscript_ext.simplifier.lifting import lift_constants, lower_constants
+from onnxscript_ext.simplifier.lifting import (
+    branches_with_weights,
+    lift_constants,
+    lower_constants,
+    return_constants,
+)
 from onnxscript_ext.simplifier.premises import argument_types, read_premises
 from onnxscript_ext.simplifier.repair import repair_bodies, work_around_runtime
 from onnxscript_ext.simplifier.repeats import merge_repeats
@@ -91,6 +96,7 @@ def simplify_in_place(
     notes: Report = []
     main = Workspace(model, model.graph, notes)
     spaces = {key: Workspace(model, f.graph, notes) for key, f in _callers_first(model)}
+    branches = branches_with_weights(main) if fuse else []
     for work in (main, *spaces.values()):
         repair_bodies(work)
         lift_constants(work)
@@ -114,6 +120,7 @@ def simplify_in_place(
         lower_constants(work)
         make_names_unique(work.root)
         notes += [note for node, note in work.declined.items() if node.graph is not None]
+    return_constants(main, branches)
     keep_bodies_apart(model.graph, [function.graph for function in model.functions.values()])
     report += notes
 

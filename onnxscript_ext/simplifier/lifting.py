@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.disguises import is_sparse
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
+from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
 from onnxscript_ext.simplifier.workspace import Workspace
 
 
@@ -27,6 +30,33 @@ def lift_constants(work: Workspace) -> None:
         tensor = work.tensor_of(value)
         if isinstance(tensor, ir.ExternalTensor) and tensor.nbytes <= SMALL_BYTES:
             value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
+
+
+def branches_with_weights(work: Workspace) -> list[ir.Graph]:
+    """The branches of the root's own Ifs that hold a weight. Ask before constants are lifted."""
+    branches = [body for node in work.root if work.is_plain(node, "If") for body in bodies(node)]
+    return [body for body in branches if any(map(_is_weight, defined_values(body)))]
+
+
+def return_constants(work: Workspace, branches: Collection[ir.Graph]) -> None:
+    """Move each constant that only one of these branches reads into it.
+
+    An If pays on every run for each value that it captures, which slows a small model measurably.
+    """
+    if not branches or work.model.ir_version < 4:
+        return
+    homes = {inner: branch for branch in branches for inner in all_graphs(branch)}
+    for value in list(work.root.initializers.values()):
+        readers = {homes.get(node.graph) if node.graph else None for node in value.consumers()}
+        is_free = not value.is_graph_input() and not value.is_graph_output()
+        home = readers.pop() if len(readers) == 1 else None
+        if home is not None and is_free and not work.is_named_in_a_note(value):
+            del work.root.initializers[value.name or ""]
+            home.initializers.add(value)
+
+
+def _is_weight(value: ir.Value) -> bool:
+    return (tensor := constant_of(value)) is not None and tensor.nbytes > SMALL_BYTES
 
 
 def lower_constants(work: Workspace) -> None:

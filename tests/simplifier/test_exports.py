@@ -75,6 +75,20 @@ def test_a_squeeze_stays_if_either_rank_would_do():
     assert "If" in operators(simplified(model, {"x": floats(3, 2, 1)}, {"x": floats(3, 2, 4)}))
 
 
+def test_a_branch_keeps_the_weights_that_only_it_reads():
+    model = parse(
+        """(float[400] x, bool p) => (float[400] y) { y = If(p) <
+        then_branch = t () => (float[400] a) { s = Add(x, own)  a = Mul(s, both) },
+        else_branch = e () => (float[400] b) { b = Sub(x, both) }> }""",
+        both=floats(400),
+    )
+    own = onnx.numpy_helper.from_array(floats(400, seed=1), "own")
+    model.graph.node[0].attribute[0].g.initializer.append(own)
+    graph = simplified(model, {"x": floats(400), "p": True}).graph
+    assert [weight.name for weight in graph.initializer] == ["both"]
+    assert list(graph.node[0].attribute[0].g.initializer) == [own]
+
+
 @pytest.mark.parametrize("seed", [80035, 80081, 80885])
 def test_a_symbol_is_not_written_once_the_node_that_tied_it_is_gone(seed):
     assert check_seed(seed)

@@ -13,6 +13,9 @@ from onnxscript_ext.numpy_api.registry import FUNCTIONS, SPECIAL, name_of
 from onnxscript_ext.tensors.tensor import Tensor
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numpy.md"
+REFUSING_METHODS = {"partition", "resize", "sort"}
+"""Tensors have these only to say what to write instead."""
+
 HEADING = "## The supported calls\n"
 
 

@@ -10,6 +10,7 @@ from onnxscript_ext import script
 from onnxscript_ext.numpy_api.python_math import MATH
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, METHODS, SPECIAL, name_of
 from tests.numpy_api.cases import CASES, inputs
+from tests.numpy_api.manual import REFUSING_METHODS
 from tests.numpy_api.support import (
     annotation,
     as_function,
@@ -53,12 +54,12 @@ def test_every_supported_call_has_a_case():
             if isinstance(node, ast.Attribute):
                 text = ast.unparse(node)
                 dotted.add(text)
-                if text.partition(".")[0] not in ("np", "math", "special"):
+                if "(" in text or text.partition(".")[0] not in ("np", "math", "special"):
                     attributes.add(node.attr)
-                elif text.startswith("np.") and "(" not in text:
+                elif text.startswith("np."):
                     called.add(eval(text, namespace("")))
     missing = [name_of(function) for function in FUNCTIONS if function not in called]
-    missing += [f"x.{name}" for name in METHODS if name not in attributes]
+    missing += [f"x.{name}" for name in METHODS if name not in attributes | REFUSING_METHODS]
     missing += [f"math.{name}" for name in MATH if f"math.{name}" not in dotted]
     missing += [f"special.{name}" for name in SPECIAL if f"special.{name}" not in dotted]
     assert not missing, " ".join(missing)

@@ -38,6 +38,7 @@ _LIBRARIES = {
     "onnx_ir",
     "onnxscript",
     "torch",
+    "transformers",
     "_pytest",
 }
 _IMMUTABLE = (type(None), int, float, str, bytes, Tensor, ModuleType, np.generic)

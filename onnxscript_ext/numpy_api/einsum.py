@@ -140,7 +140,7 @@ def _without_broadcast_axes(
     tensors: Sequence[Tensor], terms: Sequence[Labels]
 ) -> tuple[list[Tensor], list[Labels]]:
     """Drop each axis of size 1 that meets a larger one, which ONNX's Einsum does not promise."""
-    sizes = collections.defaultdict(list)
+    sizes: dict[Hashable, list[Any]] = collections.defaultdict(list)
     for tensor, term in zip(tensors, terms, strict=True):
         for label, size in zip(term, layout.dims_of(tensor), strict=True):
             if size != 1 and any(layout.differ(size, other) for other in sizes[label]):

@@ -55,11 +55,12 @@ def _transformed(x: Tensor, axis: int, norm: Any, *, inverse: int, onesided: int
     is_accurate = isinstance(length, int) and length.bit_count() == 1
     batch = unsqueeze(x if is_accurate else cast(x, DOUBLE), [0])
     version = max(engine().version_for("", None), _AXIS_IS_INPUT_SINCE)
-    options = {"inverse": inverse, "onesided": onesided}
-    result = call_operator("", "DFT", version, [batch, None, axis + 1], options)
+    result = call_operator("", "DFT", version, [batch, None, axis + 1], {"onesided": onesided})
     result = as_array(squeeze(result, [0]), x.dtype)
-    if power := _SCALES[norm]:
-        result = result * length ** (power if inverse else -power)
+    if inverse:  # onnxruntime's own inverse rounds its scale to float32.
+        result = layout.taken(result, -layout.positions(length), axis)
+    if power := 1 - _SCALES[norm] if inverse else _SCALES[norm]:
+        result = result / length**power
     return ComplexPair(layout.taken(result, 0, -1), layout.taken(result, 1, -1))
 
 

@@ -39,7 +39,7 @@ KERNELS: dict[str, frozenset[ir.DataType]] = {
         "Acos Acosh Asin Asinh Atan Atanh Conv Cosh Det Erf Sinh Softplus Tan": "f2 f4",
         "Gemm": _FLOATS,
         "CumSum Einsum Pow ReduceProd ReduceSum": f"{_FLOATS} i4 i8",
-        "MatMul": f"{_FLOATS} i4 i8 u4 u8",
+        "MatMul": f"{_FLOATS} i4 i8",  # Its unsigned kernels fail on an empty sum.
         "Trilu": f"{_FLOATS} i4 i8 ?",
         "Range": "f4 f8 i2 i4 i8",
         "ArgMax ArgMin ReduceMax ReduceMin": f"{_FLOATS} i1 i4 i8 u1",

@@ -56,7 +56,7 @@ def integers(value: Any, role: str) -> list[Number]:
         value = value.sizes
     if isinstance(value, Tensor) and value.dims:
         value = [value[k] for k in range(python_length(size_of(value, 0)))]
-    is_several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    is_several = isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", 0))
     return [integer(item, role) for item in (value if is_several else [value])]
 
 

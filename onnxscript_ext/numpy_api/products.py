@@ -13,6 +13,7 @@ from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axes, normal_axis
 from onnxscript_ext.numpy_api.einsum import contracted
 from onnxscript_ext.numpy_api.kernels import KERNELS, kernel
+from onnxscript_ext.numpy_api.padding import padded
 from onnxscript_ext.numpy_api.promotion import as_array, promote
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
@@ -67,8 +68,7 @@ def _outer(a: Any, b: Any) -> Tensor:
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Any:
     a, b = (layout.moved_last(x, [normal_axis(axis, known_rank(x))]) for x in _pair(x1, x2, dtype))
     _check_summed(a, b, -1, -1)
-    terms = _times(a, b)
-    total = kernel("ReduceSum", terms, [known_rank(terms) - 1], keepdims=int(keepdims))
+    total: Any = np.sum(_times(a, b), -1, a.dtype, keepdims=keepdims)
     return move_axis(total, -1, axis) if keepdims else total
 
 
@@ -144,7 +144,7 @@ def _cross(
     ahead, behind = (0, 1) if sizes == [2, 2] else ([1, 2, 0], [2, 0, 1])
     if sizes[0] != sizes[1]:
         x, y = (
-            np.pad(v, [(0, 0)] * (known_rank(v) - 1) + [(0, 3 - size)])
+            padded(v, [(0, 0)] * (known_rank(v) - 1) + [(0, 3 - size)])
             for v, size in zip((x, y), sizes, strict=True)
         )
     plus, minus = (

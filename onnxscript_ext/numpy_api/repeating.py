@@ -32,7 +32,7 @@ def _tile(A: Any, reps: Any) -> Tensor:
 
 @implements(np.repeat, method="repeat")
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
-    x, axis = layout.along(a, axis)
+    x, axis = layout.along(layout.with_rank(as_array(a), 1), axis)
     times, rank = layout.as_indices(repeats, "`repeats`"), known_rank(x)
     known = engine().known(times)
     if known_rank(times) > 1 or (known is not None and np.any(known < 0)):
@@ -69,7 +69,8 @@ def _resize(a: Any, new_shape: Any) -> Tensor:
 def _roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     x = as_array(a)
     if axis is None:
-        return layout.reshaped(_roll(layout.flattened(x), shift, 0), x.shape)
+        rolled = _roll(layout.flattened(x), shift, 0)
+        return rolled if known_rank(x) == 1 else layout.reshaped(rolled, x.shape)
     shifts, axes = layout.integers(shift, "a shift"), layout.integers(axis, "an axis")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise TypeMismatch(f"np.roll is given {len(shifts)} shifts for {len(axes)} axes")

@@ -124,7 +124,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
     if known is not None:
         return falling() if np.any(known[:1] > known[-1:]) else rising()
-    falls = np.any(layout.sliced(edges, 0, 0, 1) > layout.sliced(edges, 0, -1))
+    falls = np.any(np.greater(layout.sliced(edges, 0, 0, 1), layout.sliced(edges, 0, -1)))
     return kernel("Where", falls, falling(), rising())
 
 

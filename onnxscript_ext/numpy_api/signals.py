@@ -66,7 +66,6 @@ def _slid(signal: Tensor, taps: Tensor, start: Number, count: Number) -> Tensor:
     """Part of the full correlation of two vectors."""
     width = size_of(taps, 0)
     margins = width - 1 - start, count + start - size_of(signal, 0)
-    margins = tuple(n if isinstance(n := layout.inferred(m), int) else m for m in margins)
     if signal.element == FLOAT:  # onnxruntime has Conv for no other dtype.
         is_fixed = all(isinstance(margin, int) for margin in margins)
         signal = signal if is_fixed else padded(signal, [margins])

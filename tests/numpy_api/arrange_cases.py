@@ -72,7 +72,7 @@ np.percentile(u, 40, method="higher"), np.quantile(j, 0.4, method="midpoint")  #
 np.nanquantile(np.where(a > 1, np.nan, a), 0.3, 1), np.nanpercentile(u, 70)  # filled floats finite
 np.searchsorted(np.sort(u), x), np.sort(np.tile(u, 12)).searchsorted(x, "right")
 np.searchsorted(u, s, sorter=np.argsort(u))
-np.digitize(x, [-1, 0, 2]), np.digitize(x, np.sort(u)[::-1], True), np.digitize(x, [2, 1])  # finite
+np.digitize(x, [0, 1, 3]), np.digitize(x, np.sort(u)[::-1], True), np.digitize(x, [2, 1])  # finite
 np.nonzero(t), u.nonzero(), np.flatnonzero(x), np.argwhere(x)
 np.unique(x), np.unique(x, True, True, True), np.unique(x, equal_nan=False)
 np.unique(a, True, True, True, axis=0), np.unique(t, axis=-1)  # finite filled
@@ -95,15 +95,17 @@ np.kron(a, u), np.kron(x, a)
 np.cross(a[:, :3], u[:3]), np.linalg.cross(a.T[:3], b.T[:3], axis=0)  # fixed wide
 np.einsum("ij,kj", a, b), np.einsum("...i,...i->...", t, a), np.einsum("ii", q), np.einsum("Ba", a)
 np.einsum("ii->i", q), np.einsum("ni,ij,nj->n", a, q, b), np.einsum(",i", s, u)  # finite
-np.einsum(a, [0, 1], u, [1], [0]), np.einsum("ij,ij->j", a, u[None]), np.einsum("ij->", a)
+np.einsum(a, [0, 1], u, [1], [0]), np.einsum("ij,ij->j", a, u[None])  # finite
+np.einsum("ij->", a), np.einsum("bij,bkj->ikb", t, t)  # finite
 np.convolve(u, a.ravel()), np.convolve(u, a.ravel(), "same")  # filled finite
 np.convolve(a.ravel(), u, "valid")  # filled finite
 np.correlate(u, a.ravel(), "same"), np.correlate(a.ravel(), u, "full")  # filled finite
 np.correlate(u, a.ravel())  # filled finite
-np.convolve(u, [1, 2, 1, 3], "same"), np.correlate([1, 2], u, "same")  # filled floats
+c = np.arange(4, dtype=u.dtype); return np.convolve(u, c, "same"), np.correlate(c, u)  # filled finite
+c = np.arange(2, dtype=u.dtype); return np.correlate(c, u, "same"), np.convolve(u, c)  # filled finite
 np.interp(x, np.sort(u), v), np.interp(x, [0, 1], [2, 5], -1, 9)  # filled finite
 np.interp(x, [-1, 0, 1], [0, np.inf, 1])
-np.polyval(u, x), np.polyval([2, 0, 1], x)  # floats wide
+np.polyval(u, x), np.polyval(np.tile(u, 3), x / 8)  # floats wide
 np.vander(u, 3), np.vander(j, increasing=True)  # floats wide
 """
 _LINEAR_ALGEBRA = """

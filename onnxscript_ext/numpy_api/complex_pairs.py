@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, name_of
 from onnxscript_ext.tensors.tensor import Tensor
@@ -132,3 +133,6 @@ class ComplexPair:
 
     def __repr__(self) -> str:
         return "a complex tensor"
+
+
+trees.outline.register(ComplexPair, lambda _: "a complex tensor, in place of its .real and .imag")

@@ -13,7 +13,7 @@ from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
 from onnxscript_ext.numpy_api.creation import full
-from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
+from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote, with_result_kind
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.sorting import sorted_with_order
 from onnxscript_ext.tensors.axes import unsqueeze
@@ -97,6 +97,20 @@ def _dstack(tup: Any) -> Tensor:
 @implements(np.column_stack)
 def _column_stack(tup: Any) -> Tensor:
     return _join(tup, 1, None, lambda rank: list(range(rank, 2)))
+
+
+def joined_by_index(joiner: Any, index: Any) -> Any:
+    """``np.r_[index]`` or ``np.c_[index]``."""
+    items = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(item, str | slice) for item in items):
+        raise Refusal(
+            "np.r_ and np.c_ take no slice or text beside a tensor",
+            "Write np.arange or np.linspace for a slice, and np.concatenate to choose an axis.",
+        )
+
+    axis, least_rank = (0, 1) if joiner is np.r_ else (-1, 2)
+    joined = _join(items, axis, None, lambda rank: list(range(rank, least_rank)))
+    return with_result_kind(joined, [as_operand(item) for item in items])
 
 
 @implements(np.block)

@@ -82,7 +82,8 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
 def _rolled(x: Tensor, shift: Number, axis: int) -> Tensor:
     fits_any_size = isinstance(shift, int) and abs(shift) <= 1
     cut = -shift if fits_any_size else -shift % larger(size_of(x, axis), 1)
-    return layout.joined([layout.sliced(x, axis, cut), layout.sliced(x, axis, 0, cut)], axis)
+    rolled = layout.joined([layout.sliced(x, axis, cut), layout.sliced(x, axis, 0, cut)], axis)
+    return layout.reshaped(rolled, x.shape)  # Inference cannot always add the two parts up.
 
 
 def _register_shift(function: Any, sign: int) -> None:

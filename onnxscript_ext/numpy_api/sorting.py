@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
-from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tensor import Tensor, install_methods
 from onnxscript_ext.tensors.views import as_copy
 
 
@@ -63,13 +64,13 @@ def _lexsort(keys: Any, axis: int = -1) -> Tensor:
     return order
 
 
-def _refuse_in_place(name: str) -> None:
-    @implements(method=name)
+def _refusal_in_place(name: str) -> Callable[..., None]:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise Refusal(
             f"the method `{name}` would change a tensor in place", f"Write x = np.{name}(x, ...)."
         )
 
+    return refuse
 
-for _name in ("sort", "partition", "resize"):
-    _refuse_in_place(_name)
+
+install_methods({name: _refusal_in_place(name) for name in ("sort", "partition", "resize")})

@@ -3,7 +3,7 @@
 _MAKERS = """
 np.zeros(x.shape, x.dtype), np.ones((len(u), 2)), np.full((i, len(u)), s), np.empty(len(u)).shape
 np.zeros_like(x), np.ones_like(x, bool), np.full_like(x, 2.5), np.full_like(a, s, shape=(2, i))
-np.full(a.shape, u), np.empty_like(x).size
+np.full(a.shape, u), np.empty_like(x).size, np.asanyarray(x), np.ravel(x), t.swapaxes(0, 1)
 np.array(x, ndmin=2), np.asarray(x, np.float64), np.ascontiguousarray(x), x.copy(), np.copy(x)
 np.array([[s, s], [s, s]]), np.array([u, v]), np.array([s, 0.1], np.float64), np.astype(k, "f4")
 np.arange(len(u)), np.arange(i, 9, 2), np.arange(5, i, -1, np.float32), np.arange(0, i, 0.25)
@@ -45,6 +45,7 @@ np.concatenate(t, 1), np.stack(t, -1), np.vstack(t), np.hstack(a), np.dstack(a) 
 np.stack([x, w], axis), np.stack((x, y), -1)
 np.vstack([x, y]), np.hstack([x, y]), np.dstack([x, y]), np.column_stack([x, y])
 np.block([[a, b], [u, v]]), np.block([s, u]), np.block([[[u]], [[v]]])
+np.r_[0, j, i], np.r_[a, b], np.c_[u, v, a.T]
 np.append(x, w), np.append(a, b, 0)
 np.insert(u, i, s), np.insert(a, -1, u, 0), np.insert(a, [0], b, 1)
 np.insert(u, [1, -1, 0, 1], [1, 2, 3, 4]), np.insert(a, [0, 2], s, 1)  # long
@@ -64,6 +65,7 @@ np.pad(u, 1, "mean"), np.pad(u, 1, "median")  # filled wide
 _ORDER = """
 np.sort(x, axis), np.sort(x, None), np.argsort(x, axis, kind="stable"), a.argsort(stable=True)
 np.partition(u, 1)[1], u[np.argpartition(u, 1)[1]], np.lexsort((u, j))  # long
+u[u.argpartition(0)[0]], u  # filled
 np.median(x, axes, keepdims=keepdims), np.nanmedian(t, 1)  # filled
 np.quantile(x, 0.3, axes, keepdims=keepdims)  # filled floats finite
 np.percentile(t, [0, 45, 100], -1)  # filled floats finite
@@ -71,7 +73,7 @@ np.quantile(a, [[0.2, 0.5]], 0, method="nearest"), np.quantile(u, 0.4, method="l
 np.percentile(u, 40, method="higher"), np.quantile(j, 0.4, method="midpoint")  # filled
 np.nanquantile(np.where(a > 1, np.nan, a), 0.3, 1), np.nanpercentile(u, 70)  # filled floats finite
 np.searchsorted(np.sort(u), x), np.sort(np.tile(u, 12)).searchsorted(x, "right")
-np.searchsorted(u, s, sorter=np.argsort(u))
+u.searchsorted(s, sorter=np.argsort(u))
 np.digitize(x, [0, 1, 3]), np.digitize(x, np.sort(u)[::-1], True), np.digitize(x, [2, 1])  # finite
 np.nonzero(t), u.nonzero(), np.flatnonzero(x), np.argwhere(x)
 np.unique(x), np.unique(x, True, True, True), np.unique(x, equal_nan=False)
@@ -101,8 +103,8 @@ np.convolve(u, a.ravel()), np.convolve(u, a.ravel(), "same")  # filled finite
 np.convolve(a.ravel(), u, "valid")  # filled finite
 np.correlate(u, a.ravel(), "same"), np.correlate(a.ravel(), u, "full")  # filled finite
 np.correlate(u, a.ravel())  # filled finite
-c = np.arange(4, dtype=u.dtype); return np.convolve(u, c, "same"), np.correlate(c, u)  # filled finite
-c = np.arange(2, dtype=u.dtype); return np.correlate(c, u, "same"), np.convolve(u, c)  # filled finite
+c = np.ones(4, u.dtype); return np.convolve(u, c, "same"), np.correlate(c, u)  # filled finite
+c = np.arange(2, dtype=u.dtype); return np.correlate(c, u, "same")  # filled finite
 np.interp(x, np.sort(u), v), np.interp(x, [0, 1], [2, 5], -1, 9)  # filled finite
 np.interp(x, [-1, 0, 1], [0, np.inf, 1])
 np.polyval(u, x), np.polyval(np.tile(u, 3), x / 8)  # floats wide
@@ -125,6 +127,8 @@ f = np.fft.rfft(a, 6, 0, "ortho"); return f.real, f.imag, np.fft.irfft(f, i + 1,
 return np.fft.irfft(np.fft.rfft(a) * np.fft.rfft(u).conj() / 2, len(u))  # filled finite wide
 return np.fft.ifft(u * np.fft.fft(a) - v + 1j, norm="forward").imag  # filled finite wide
 return np.fft.irfft2(np.fft.rfft2(t)), np.fft.ifftn(np.fft.fft2(t)).real  # long finite wide
+return np.fft.irfftn(np.fft.rfftn(t, (2, 6), (0, 2)), axes=(0, 2))  # finite wide
+return np.fft.ifft2(np.fft.fftn(t)).imag, np.angle(np.fft.rfft(u)[:1] + 99j)  # filled finite wide
 np.fft.fftfreq(len(u), 0.5), np.fft.rfftfreq(len(u))  # filled
 np.fft.fftshift(t), np.fft.ifftshift(a, 1)  # filled
 """

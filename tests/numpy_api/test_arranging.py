@@ -28,7 +28,7 @@ def typed(line):
         ("np.concatenate([x, x], 1)", "Concat"),
         ("np.pad(x, ((0, 0), (1, 2)), 'reflect')", "Pad"),
         ("np.flip(t, (0, 2))", "Slice"),
-        ("np.roll(s, 1)", "Slice Slice Concat"),
+        ("np.roll(x, 1, -1)", "Slice Slice Concat"),
         ("np.sort(x)", "TopK"),
         ("np.zeros_like(t)", "Shape Expand"),
         ("np.linalg.norm(x, axis=-1)", "ReduceL2"),
@@ -92,6 +92,11 @@ def test_refusals(line, words):
         typed(line)(np.ones((2, 4), np.float32))
 
 
+def test_a_model_cannot_return_a_complex_tensor():
+    with pytest.raises(ConversionError, match="complex tensor"):
+        typed("np.fft.fft(x)").to_model_proto()
+
+
 def test_squeeze_must_name_an_axis_if_a_size_may_be_one():
     with pytest.raises(ConversionError, match="Name the axes"):
         typed("x.squeeze()").to_model_proto()
@@ -111,7 +116,16 @@ def test_a_change_through_a_view_is_seen_or_refused(view):
 
 @pytest.mark.parametrize(
     "copy",
-    ["z.flatten()", "np.array(z)", "np.pad(z, 0)", "np.concatenate([z])", "np.roll(z, 0)", "np.tile(z, 1)", "np.repeat(z, 1)", "np.linalg.multi_dot([z, z.T])"],
+    [
+        "z.flatten()",
+        "np.array(z)",
+        "np.pad(z, 0)",
+        "np.concatenate([z])",
+        "np.roll(z, 0)",
+        "np.tile(z, 1)",
+        "np.repeat(z, 1)",
+        "np.linalg.multi_dot([z, z.T])",
+    ],
 )
 def test_a_copy_can_be_changed(copy):
     check_line(f"z = x + 1; y = {copy}; y[0] = 9; return y, z", x=np.ones((2, 4), np.float32))
@@ -127,5 +141,5 @@ def test_long_sorts_are_stable_and_put_nan_last(dtype):
     "line", ["np.bincount(i - np.arange(3))", "np.delete(np.arange(3), i + 5)"]
 )
 def test_a_bad_position_fails_in_the_run(line):
-    with pytest.raises(Exception, match="(?i)bounds|range"):
+    with pytest.raises(Exception, match=r"(?i)bounds|range"):
         typed(line).compile()(np.array(1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscript_ext import trees
 from onnxscript_ext.language.statements.helpers import special_method
+from onnxscript_ext.numpy_api.joining import joined_by_index
 from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.tensor import DType, Tensor
@@ -61,6 +62,8 @@ class _Items:
             owner = array_of(owner)
         if isinstance(owner, np.ndarray) and has_tensor(index):
             return as_view(subscript(operand(owner), index), owner, index=index)
+        if (owner is np.r_ or owner is np.c_) and has_tensor(index):
+            return joined_by_index(owner, index)
         key = key_in(owner, index)
         read = special_method(owner, "__getitem__")
         return owner[key] if read is None else read(key)

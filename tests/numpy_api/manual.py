@@ -36,6 +36,7 @@ def supported_calls():
         for name in vars(Tensor)
         if name[0] != "_" and inspect.getattr_static(np.ndarray, name, None)
     }
+    groups["Methods and attributes"] -= REFUSING_METHODS
     paragraphs = [
         textwrap.fill(f"**{title}:** {', '.join(f'`{n}`' for n in sorted(names))}.", 100)
         for title, names in sorted(groups.items())

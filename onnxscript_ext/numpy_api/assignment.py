@@ -14,9 +14,10 @@ import numpy as np
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.layout import flattened, reshaped
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import checked, implements, name_of
-from onnxscript_ext.numpy_api.taking import along_axis, flat, reshaped, wrapped
+from onnxscript_ext.numpy_api.taking import along_axis, wrapped
 from onnxscript_ext.tensors import indexing
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
 from onnxscript_ext.tensors.indexing import is_scalar, subscript
@@ -105,7 +106,7 @@ def _scattered(target: Tensor, index: Any, new: Tensor, reduction: str | None = 
     """Put each element of the value at its place in the flattened target, in order."""
     numbered = reshaped(apply("Range", 0, count_of(target), 1), list(target.shape))
     places = subscript(numbered, index)
-    inputs = [flat(target), flat(places), flat(_fitted(new, places))]
+    inputs = [flattened(target), flattened(places), flattened(_fitted(new, places))]
     version = _REDUCTION_OPSET if reduction else None
     result = call_operator("", "ScatterElements", version, inputs, {"reduction": reduction})
     return reshaped(result, list(target.shape))
@@ -174,8 +175,8 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Tensor:
 @_changes(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> Tensor:
     target = as_array(a)
-    places = wrapped(flat(as_array(ind)), count_of(target), mode)
-    result = assigned(flat(target), places, _cycled(v, count_of(places)))
+    places = wrapped(flattened(as_array(ind)), count_of(target), mode)
+    result = assigned(flattened(target), places, _cycled(v, count_of(places)))
     return reshaped(result, list(target.shape))
 
 
@@ -211,5 +212,5 @@ def _cycled(values: Any, length: Any) -> Tensor:
     tensor = as_operand(values)
     if tensor.dims == ():
         return tensor
-    tensor = flat(as_array(tensor))
+    tensor = flattened(as_array(tensor))
     return apply("Gather", tensor, apply("Mod", apply("Range", 0, length, 1), count_of(tensor)))

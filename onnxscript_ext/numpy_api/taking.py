@@ -8,24 +8,15 @@ import numpy as np
 
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
-from onnxscript_ext.tensors.axes import reshape_to_parts, unsqueeze
+from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.indexing import subscript
-from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float, operand
+from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-
-
-def reshaped(tensor: Tensor, shape: list[Number]) -> Tensor:
-    """The tensor in this shape, in which 0 is a size of 0."""
-    return reshape_to_parts(tensor, [cast(operand(shape), INT64)])
-
-
-def flat(tensor: Tensor) -> Tensor:
-    """The tensor's elements as a vector."""
-    return tensor if tensor.dims and len(tensor.dims) == 1 else apply("Reshape", tensor, [-1])
 
 
 def wrapped(indices: Any, size: Number, mode: str) -> Tensor:
@@ -60,7 +51,9 @@ def _open_grid(vectors: list[Tensor]) -> tuple[Tensor, ...]:
 def _with_axis(a: Any, axis: Any) -> tuple[Tensor, int]:
     """The tensor and an axis of it. With no axis given, the tensor is flattened."""
     tensor = as_array(a)
-    return (flat(tensor), 0) if axis is None else (tensor, normal_axis(axis, known_rank(tensor)))
+    return (
+        (flattened(tensor), 0) if axis is None else (tensor, normal_axis(axis, known_rank(tensor)))
+    )
 
 
 def _of_kind_of(result: Tensor, source: Any) -> Tensor:
@@ -103,7 +96,7 @@ def _compress_method(a: Any, condition: Any, axis: Any = None) -> Tensor:
 
 @implements(np.extract)
 def _extract(condition: Any, arr: Any) -> Tensor:
-    return _compress(flat(as_array(condition)), arr)
+    return _compress(flattened(as_array(condition)), arr)
 
 
 @implements(np.choose, method="choose")
@@ -125,4 +118,4 @@ def _ix(*args: Any) -> tuple[Tensor, ...]:
     vectors = [as_array(arg) for arg in args]
     if any(known_rank(vector) != 1 for vector in vectors):
         raise TypeMismatch("each argument of np.ix_ must be a vector")
-    return _open_grid([flat(apply("NonZero", v)) if v.element == BOOL else v for v in vectors])
+    return _open_grid([flattened(apply("NonZero", v)) if v.element == BOOL else v for v in vectors])

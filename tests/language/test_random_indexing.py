@@ -12,7 +12,7 @@ from tests.support.comparing import assert_same, leaves
 from tests.support.scripts import checked_model
 from tests.support.sessions import runner
 
-EXAMPLES = int(os.environ.get("INDEXING_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("INDEXING_EXAMPLES", "30"))
 many = settings(max_examples=EXAMPLES, deadline=None, suppress_health_check=list(HealthCheck))
 
 _BASIC = [

@@ -11,6 +11,7 @@ CASES = [
     "np.extract(m, x)",
     "np.choose(k, [x, y, z], mode='clip')",
     "a[np.ix_(j // 3, j > 1)]",
+    "k.choose([x, y], mode='wrap')",
     "x[m]",
     "c = x.copy(); c[m] = y[m]; return c",
     "c = x.copy(); c[m] = s; return c",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from onnxscript_ext.runtime.sessions import Session
 
 _BUDGET_SECONDS = 1.0
-_LOADS, _RUNS = 3, 100
+_LOADS, _RUNS = 20, 100
 
 
 class Speed(NamedTuple):

@@ -43,7 +43,8 @@ def tensor_key(tensor: ir.TensorProtocol, name: str | None) -> Hashable:
         return place, tensor.dtype, tuple(tensor.shape)
     if tensor.dtype == ir.DataType.STRING:
         return name, content_key(tensor.numpy())
-    return name, tensor.dtype, tuple(tensor.shape), hashlib.blake2b(tensor.tobytes()).digest()
+    digest = hashlib.blake2b(tensor.tobytes()).digest()
+    return name, int(tensor.dtype), tuple(tensor.shape), digest
 
 
 class _Source(NamedTuple):

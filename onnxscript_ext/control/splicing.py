@@ -41,8 +41,8 @@ class Splicer:
         """Add the model's nodes to the tracer's current scope, and give its outputs."""
         if (opset := opset_version(self.model.opset_imports) or 0) > tracer.plan.opset:
             tracer.require_opset(opset)
-        for key, text in self.model.metadata_props.items():
-            tracer.state(CarriedMetadata).setdefault(key, text)
+        for entry in self.model.metadata_props.items():
+            tracer.state(CarriedMetadata).setdefault(*entry)
         weights = {}
         for value, (tensor, key) in self._weights.items():
             stored = tracer.builder.weights.value_for_tensor(key, tensor, value.name or "weight")

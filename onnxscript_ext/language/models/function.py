@@ -107,12 +107,13 @@ class ModelFunction(Function):
         if not isinstance(value, Tensor):
             raise self._wrong(name, value)
         self.check_dtype(name, value)
+        tensor: Tensor = value
         is_number = isinstance(value, Concrete) and isinstance(value.source, int | float)
         if is_number and isinstance(wanted, TensorType) and set(wanted.shape or ()) == {1}:
-            value = Concrete(np.reshape(concrete(value).value, [1] * (wanted.rank or 0)))
-        if not _may_be(_content(value.type), _content(wanted)):
-            raise self._wrong(name, value)
-        return value
+            tensor = Concrete(np.reshape(concrete(value).value, [1] * (wanted.rank or 0)))
+        if not _may_be(_content(tensor.type), _content(wanted)):
+            raise self._wrong(name, tensor)
+        return tensor
 
     def _wrong(self, name: str, value: Any) -> TypeMismatch:
         return TypeMismatch(
@@ -192,6 +193,7 @@ def _with_optional_as(wanted: Type, tensor: Tensor | None) -> Tensor:
 
 
 def _result(value: Any, output: ir.Value) -> Tensor:
+    result: Concrete | None
     if isinstance(value, list):
         result = Concrete.sequence(value, output.dtype)
     else:

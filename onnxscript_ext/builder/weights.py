@@ -40,11 +40,11 @@ def tensor_key(tensor: ir.TensorProtocol, name: str | None) -> Hashable:
     """The same for two readings of one weight of a model. External data is not read."""
     if isinstance(tensor, ir.ExternalTensor):
         place = os.path.realpath(tensor.path), tensor.offset, getattr(tensor, "stamp", None)
-        return place, tensor.dtype, tuple(tensor.shape)
+        return place, tensor.dtype, tensor.shape.numpy()
     if tensor.dtype == ir.DataType.STRING:
         return name, content_key(tensor.numpy())
     digest = hashlib.blake2b(tensor.tobytes()).digest()
-    return name, int(tensor.dtype), tuple(tensor.shape), digest
+    return name, tensor.dtype, tensor.shape.numpy(), digest
 
 
 class _Source(NamedTuple):

@@ -4,6 +4,7 @@ import operator
 import warnings
 
 import numpy as np
+import onnx
 import onnxscript
 import pytest
 from hypothesis import given, settings
@@ -16,6 +17,7 @@ from tests.support.arrays import f32, i64, rand
 from tests.support.comparing import assert_same
 from tests.support.scripts import check, check_as_python, examples, refused
 from tests.support.sessions import runner
+from tests.support.versions import is_before
 
 COMMON = ["add", "sub", "mul", "floordiv", "lt", "le", "gt", "ge", "eq", "ne"]
 OPERANDS = {
@@ -150,6 +152,7 @@ def test_basic_indexing(index, dots, at_run_time, known_rank):
     assert_same(fn(x, i64(0)), x[tuple(index)])
 
 
+@pytest.mark.skipif(is_before(onnx, "1.24.0"), reason="its checker gets an empty reversal wrong")
 def test_an_index_tensor_or_mask():
     @script
     def fn(X: FLOAT[2, 3, 4], K: INT64["A", "B"]):

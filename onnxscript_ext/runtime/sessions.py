@@ -152,7 +152,6 @@ def max_opset() -> int:
 def _loads_opset(version: int) -> bool:
     model = onnx.parser.parse_model("<ir_version: 7> g (float x) => (float y) { y = Neg (x) }")
     model.opset_import.add(version=version)
-    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     try:
         LightSession(model)
     except RunError:

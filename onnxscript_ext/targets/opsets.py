@@ -67,7 +67,7 @@ def _standard(fitting: Fitting) -> list[ir.Node]:
 def _expand_definition(version: int, proofs: Proofs, node: ir.Node) -> None:
     """Replace an operator by the function that ONNX defines it as."""
     reason = f"opset {version} has no such operator"
-    native = require(schema_of(node, proofs.opsets), reason).native
+    native: Any = require(schema_of(node, proofs.opsets), reason).native
     require(native.has_function or native.has_context_dependent_function, reason)
     if native.has_function:
         proto = native.function_body
@@ -92,8 +92,8 @@ def _expand_definition(version: int, proofs: Proofs, node: ir.Node) -> None:
 def _type_proto(known: TensorType) -> onnx.TypeProto:
     if known.dtype is None:
         return onnx.TypeProto()
-    shape = known.shape and [size if isinstance(size, int) else None for size in known.shape]
-    return onnx.helper.make_tensor_type_proto(known.dtype, shape)
+    sizes = [size if isinstance(size, int) else None for size in known.shape or ()]
+    return onnx.helper.make_tensor_type_proto(known.dtype, None if known.shape is None else sizes)
 
 
 def _slice_shape(proofs: Proofs, node: ir.Node) -> None:
@@ -165,8 +165,8 @@ def _restate(
     """Say without a newer attribute what is proved to need none."""
     missing = given.keys() - target.attributes.keys()
     if "allowzero" in missing:
-        sizes = proofs.shape_of(node.outputs[0])
-        if sizes is not None and all(proofs.inferencer.less_equal(1, size) for size in sizes):
+        shape = proofs.shape_of(node.outputs[0])
+        if shape is not None and all(proofs.inferencer.less_equal(1, size) for size in shape):
             del given["allowzero"]
     if "noop_with_empty_axes" in missing and isinstance(inputs[-1], list) and inputs[-1]:
         del given["noop_with_empty_axes"]

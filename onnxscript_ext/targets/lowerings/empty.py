@@ -21,7 +21,7 @@ def compute_empty_constants(fitting: Fitting) -> None:
 
 
 def _is_empty(value: ir.Value | None) -> bool:
-    tensor = value and fixed_constant_of(value)
+    tensor = None if value is None else fixed_constant_of(value)
     return tensor is not None and tensor.size == 0
 
 
@@ -38,7 +38,7 @@ def _compute(proofs: Proofs, node: ir.Node) -> None:
     emit = Emitter(proofs)
 
     def computed(value: ir.Value | None) -> ir.Value:
-        tensor = value and fixed_constant_of(value)
+        tensor = None if value is None else fixed_constant_of(value)
         assert tensor is not None
         filler = ir.tensor(np.zeros(1, tensor.dtype.numpy()))
         return emit.op("ConstantOfShape", tensor.shape.numpy(), value=filler)

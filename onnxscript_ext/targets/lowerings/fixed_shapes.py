@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import ConversionError, require
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.shapes.types import TensorType, Type, declared_type
+from onnxscript_ext.shapes.types import TensorType, Type, constants, declared_type
 from onnxscript_ext.targets.fitting import Fitting
 
 
@@ -20,14 +20,14 @@ def require_fixed_inputs(fitting: Fitting) -> None:
     """Refuse an input with a symbolic size, and say how to fix it."""
     proofs = fitting.proofs()
     for value in fitting.model.graph.inputs:
-        if not is_fixed(known := proofs.inferencer.type_of(value)):
+        if not is_fixed(known := proofs.type_of(value)):
             raise ConversionError(
                 f'"{fitting.target.name}" needs fixed shapes, but the input `{value.name}` is '
                 f"{declared_type(value)}\n"
                 f"  Give a script a type such as {value.name}=FLOAT[100, 1, 80], and a file a "
                 f'shape such as inputs={{"{value.name}": [100, 1, 80]}}, or --input in the command.'
             )
-        value.shape = ir.Shape(known.shape)  # An assumption may have fixed it.
+        value.shape = ir.Shape(constants(known.shape) or ())  # An assumption may have fixed it.
 
 
 def require_fixed_values(fitting: Fitting) -> None:

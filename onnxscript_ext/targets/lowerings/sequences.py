@@ -20,7 +20,7 @@ def collect_in_tensor(proofs: Proofs, node: ir.Node) -> None:
             start, insert, join = parts
             dtype = proofs.type_of(join.outputs[0]).dtype
             for value in (state.initial, state.inner, state.updated, state.final):
-                value.type, value.shape = dtype and ir.TensorType(dtype), None
+                value.type, value.shape = None if dtype is None else ir.TensorType(dtype), None
             start.op_type = insert.op_type = "Concat"
             start.attributes["axis"] = insert.attributes["axis"] = join.attributes["axis"]
             join.op_type = "Identity"

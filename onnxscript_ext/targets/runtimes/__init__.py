@@ -7,7 +7,9 @@ from onnxscript_ext.spelling import offer
 from onnxscript_ext.targets.runtimes import onnxruntime, openvino, portable, static, tract
 from onnxscript_ext.targets.target import Target
 
-TARGETS = [module.TARGET for module in (onnxruntime, portable, openvino, tract, static)]
+TARGETS: list[Target] = [
+    module.TARGET for module in (onnxruntime, portable, openvino, tract, static)
+]
 
 
 def target_named(name: str | None) -> Target:

@@ -95,7 +95,7 @@ CASES = {name: case for group in GROUPS.values() for name, case in group.items()
 @functools.cache
 def expected(name):
     _, arguments, reference = CASES[name]
-    return [(leaves(given), leaves(reference(*given))) for given in arguments]
+    return [(list(map(np.asarray, leaves(x))), leaves(reference(*x))) for x in arguments]
 
 
 def check(name, runtime, **options):

@@ -3,16 +3,14 @@
 import itertools
 import os
 
-import onnxruntime
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.runtime.sessions import RunError, Session
 from tests.shapes.oracle import check, make_feeds
 from tests.support.models import parse
-from tests.support.versions import is_before
 
 EXAMPLES = int(os.environ.get("SHAPE_EXAMPLES", "25"))
 seeded = settings(max_examples=EXAMPLES)
@@ -167,8 +165,6 @@ shapes = st.lists(st.sampled_from(["N", "M", "1", "2"]), min_size=1, max_size=3)
     ),
 )
 def test_two_operands(a, b, nodes):
-    if "Sequence" in nodes and is_before(onnxruntime, "1.32.0"):
-        assume(a.count(",") == b.count(","))  # Unequal ranks abort the process.
     agree(f"float[{a}] a, float[{b}] b", nodes)
 
 

@@ -1,13 +1,11 @@
 """The local rewrites: where each applies, and the near misses where it must not."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from tests.simplifier.support import simplified
 from tests.support.arrays import floats, ints
 from tests.support.models import operator_counts, parse
-from tests.support.versions import is_before
 
 CONSTANTS = {
     **{f"i{n}": ints(n) for n in range(7)},
@@ -129,15 +127,11 @@ BATCH = "s = Shape (x) g = Gather (s, s0) b = Unsqueeze (g, i0) "
     ],
 )
 def test_a_reshape_loses_its_shape_chain(text, rank):
-    if "b, rest" in text and is_before(onnxruntime, "1.29.0"):
-        pytest.skip("its Reshape fails on -1 beside a size of 0")
     simplified(model_of(text, rank), *FEEDS, left="Reshape", assume=["B == B"])
 
 
 @pytest.mark.parametrize("target", ["b, m", "b, rest"])
 def test_no_minus_one_beside_a_size_that_may_be_zero(target):
-    if "rest" in target and is_before(onnxruntime, "1.29.0"):
-        pytest.skip("its Reshape fails on -1 beside a size of 0")
     text = f"""(float[B,T,6] x) => (float[?,?] y) {{ {BATCH} n = Gather (s, i1) m = Mul (n, i6)
         t = Concat <axis = 0> ({target}) y = Reshape <allowzero = 1> (x, t) }}"""
     model = parse(text, **CONSTANTS)

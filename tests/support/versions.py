@@ -1,4 +1,4 @@
-"""For the tests that meet a fault of an older onnx or onnxruntime, and not one of ours."""
+"""For the tests that meet a fault of an older dependency, and not one of ours."""
 
 import numpy as np
 

@@ -26,6 +26,7 @@ REFUSED = {
     "tract": {
         "greedy_decoding": "has Scan but no Loop",
         "newton": "number of steps is not known",
+        "typed": "number of steps is not known",
         "appends_sometimes": "has Scan but no Loop",
         "appends_at_fixed_shapes": "has Scan but no Loop",
         "grows_from_one_row": "no tensor of a steady shape",
@@ -34,6 +35,7 @@ REFUSED = {
     },
     "static": {
         "greedy_decoding": "number of steps depends on the data",
+        "typed": "number of steps depends on the data",
         "appends_sometimes": "shape of its result depends on the data",
         "appends_at_fixed_shapes": "shape of its result depends on the data",
     },

@@ -42,6 +42,7 @@ _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (normalizations.near_layer_normalization, ["Div"]),
     (normalizations.normalization_of_sum, ["LayerNormalization"]),
     (fusions.transposed_pad_with_axes, ["Pad"]),
+    (fusions.nearly_neutral_double, ["Add", "Div", "Mul", "Sub"]),
 ]
 _BY_OPERATOR: dict[str, list[Workaround]] = defaultdict(list)
 for _workaround, _op_types in _WORKAROUNDS:

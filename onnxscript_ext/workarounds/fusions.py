@@ -62,6 +62,32 @@ def _declare_as_column(column: ir.Value, flat: ir.Value) -> ir.Value:
     return declare(column, flat.dtype, None if flat.shape is None else [*flat.shape, 1])
 
 
+def nearly_neutral_double(site: Site) -> bool:
+    """Keep ``x + 1e-300`` and ``x * (1 + 1e-9)`` in float64.
+
+    onnxruntime removes an operation whose constant is 0 or 1 once it is rounded to float32.
+    """
+    op_type, (x, constant) = site.node.op_type, site.node.inputs
+    if site.type_of(x).dtype != ir.DataType.DOUBLE:
+        return False
+    neutral = int(op_type in ("Mul", "Div"))
+
+    def is_near(value: ir.Value | None) -> bool:
+        numbers = (array.item() for array in site.sources.literals(value) if array.size == 1)
+        return any(n != neutral and abs(n) < 2 and np.float32(n) == neutral for n in numbers)
+
+    if op_type in ("Add", "Mul") and is_near(x):
+        x, constant = constant, x
+    if not is_near(constant):
+        return False
+    if op_type != "Add":
+        constant = site.emit("Neg", constant, like=constant)
+    if not neutral:
+        return site.replace(site.emit("Sum", x, constant))
+    negated = site.emit(op_type, x, constant, like=site.node.outputs[0])
+    return site.replace(site.emit("Neg", negated))
+
+
 def product_with_reciprocal(site: Site) -> bool:
     """Keep onnxruntime from turning ``x * (1 / d)`` into ``x / d`` where that does harm.
 

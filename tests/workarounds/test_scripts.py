@@ -169,3 +169,23 @@ def test_an_operand_that_would_fail_when_run_is_refused(message):
         misshapen.to_model_proto()
     with pytest.raises(ConversionError, match=message):
         misshapen(floats(2, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sign(abs(x) + 1e-300),
+        lambda x: np.sign(1e-300 + abs(x)),
+        lambda x: np.sign(abs(x) - 1e-300),
+        lambda x: abs(x) * (1 + 1e-9) - x,
+        lambda x: abs(x) / (1 + 1e-9) - x,
+    ],
+)
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_double_that_float32_rounds_to_zero_or_one_still_counts(function, optimize):
+    @script
+    def fn(x: DOUBLE[3]):
+        return function(x)
+
+    x = np.arange(3.0)
+    assert fn.compile(optimize=optimize)(x).tolist() == function(x).tolist()

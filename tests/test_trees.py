@@ -34,5 +34,5 @@ def test_a_registered_container_is_walked_and_rebuilt():
 
 def test_a_registered_container_matches_only_its_own_type():
     assert trees.aligned(Cache(0, (0, 0)), Cache(1, [2, 3]), ("state",), complain) == [1, 2, 3]
-    with pytest.raises(TypeMismatch, match="state is a tuple of 2, not Cache"):
+    with pytest.raises(TypeMismatch, match="state is a tuple of 2, not a Cache"):
         trees.aligned(Cache(0, 0), (1, 2), ("state",), complain)

@@ -77,7 +77,7 @@ class TrackedList(list[Any]):
     def copy(self) -> TrackedList:
         return TrackedList(self)
 
-    def __iadd__(self, items: Any) -> Any:  # type: ignore[misc]
+    def __iadd__(self, items: Any) -> Any:
         self.extend(items)
         return self
 

@@ -131,6 +131,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     results = []
     for place, one in enumerate(axes):
         spacing = as_array(spacings[place % len(spacings)] if spacings else 1, values.dtype)
+        shares: tuple[Any, Any]
         if spacing.dims == ():
             slopes, shares = _steps(values, one) / spacing, (0.5, 0.5)
             inner = (_part(values, one, 2, None) - _part(values, one, None, -2)) / (2 * spacing)

@@ -77,8 +77,8 @@ def _tolist(a: Tensor) -> Any:
 
 install_methods(
     {
-        "real": property(np.real),
-        "imag": property(np.imag),
+        "real": property(lambda a: np.real(a)),
+        "imag": property(lambda a: np.imag(a)),
         "itemsize": property(lambda a: a.dtype.itemsize),
         "nbytes": property(lambda a: a.size * a.dtype.itemsize),
     }

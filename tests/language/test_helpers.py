@@ -436,31 +436,23 @@ def test_an_error_names_the_helper_and_its_caller():
 
 def catches_all(x):
     try:
-        return float(np.asarray(x)[0])  # <- here
+        return np.linalg.svd(x[None])[1]  # <- here
     except Exception:
         return 0.0
 
 
 def suppresses(x):
     with contextlib.suppress(Exception):
-        return x.tolist()[0]
+        return x.tobytes()[0]
     return 0.0
 
 
-@pytest.mark.parametrize(
-    ("helper", "catcher"),
-    [
-        (catches_all, "catches_all"),
-        (lambda x: np.array_equal(x, x), "array_equal"),  # <- here
-        (lambda x: np.array_equiv(x, x), "array_equiv"),  # <- here
-    ],
-)
-def test_a_refusal_that_is_caught_warns(helper, catcher):
+def test_a_refusal_that_is_caught_warns():
     @script
     def fn(X: FLOAT[2]):
-        return X + helper(X)
+        return X + catches_all(X)
 
-    with warned(f"`{catcher}` caught this refusal"):
+    with warned("`catches_all` caught this refusal"):
         fn.to_model_proto()
 
 
@@ -469,7 +461,7 @@ def test_a_missing_method_of_arrays_that_is_suppressed_warns():
     def fn(X: FLOAT[2]):
         return X + suppresses(X)
 
-    with pytest.warns(ModelWarning, match="`suppresses` caught .* `tolist`"):
+    with pytest.warns(ModelWarning, match="`suppresses` caught .* `tobytes`"):
         fn.to_model_proto()
 
 

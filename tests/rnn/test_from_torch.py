@@ -173,9 +173,10 @@ def test_a_state_for_more_layers_is_refused():
         rnn.from_torch(module_of("gru"), initial_state=True)(floats(4, 2, 3), floats(2, 2, 4))
 
 
-def test_torchs_tensors_are_refused_as_arguments():
-    with pytest.raises(Error, match="use NumPy arrays"):
-        rnn.from_torch(module_of("gru"))(torch.zeros(4, 2, 3))
+def test_torchs_tensors_are_inputs_but_no_options():
+    module, X = module_of("gru"), torch.ones(4, 2, 3)
+    layer = rnn.from_torch(module)
+    np.testing.assert_array_equal(layer(X)[1], layer(X.numpy())[1])
     with pytest.raises(Error, match="True or False"):
         rnn.from_torch(module_of("gru"), lengths=torch.tensor([4, 2]))
 

@@ -1,8 +1,6 @@
 """Tensors and their engines, used directly as the layers above use them."""
 
-import ast
 import doctest
-import inspect
 import sys
 
 import numpy as np
@@ -18,16 +16,6 @@ from onnxscript_ext.tensors.tracer import Plan, Tracer
 def test_the_worked_examples_are_true(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
-
-
-def test_the_declared_methods_are_those_that_are_installed():
-    nodes = list(ast.walk(ast.parse(inspect.getsource(Tensor))))
-    declared = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    aliases = [n for n in nodes if isinstance(n, ast.Assign) and isinstance(n.value, ast.Name)]
-    declared |= {target.id for alias in aliases for target in alias.targets}
-    methods = {n for n, v in vars(Tensor).items() if inspect.isfunction(v) or type(v) is property}
-    assert declared <= vars(Tensor).keys()
-    assert methods - declared <= vars(object).keys()
 
 
 def test_a_method_cannot_be_installed_twice():

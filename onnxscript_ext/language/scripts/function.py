@@ -190,7 +190,7 @@ class Function(Decorated):
     def __reduce__(self) -> str | tuple[Any, ...]:
         found = defined_as(self)
         if found is self:
-            return self.__qualname__
+            return str(self.__qualname__)
         if found is self.function:
             return Function, (found, portable(self._default_opset))
         if getattr(getattr(found, "_definition", None), "body", None) is self:

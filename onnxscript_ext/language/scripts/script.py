@@ -142,7 +142,7 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """The function goes by name, and what is bound to it by value."""
         if defined_as(self) is self:
-            return self.__qualname__
+            return str(self.__qualname__)
         held = self._definition
         options = portable((held.opset, held.default_opset, held.keywords))
         fields = held.body, *options, held.bound, portable(held.types)

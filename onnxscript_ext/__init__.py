@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.language.models.api import from_onnx
     from onnxscript_ext.language.scripts.compiled import Compiled
     from onnxscript_ext.language.scripts.script import Script
+    from onnxscript_ext.language.transformed.gradients import grad
     from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
     from onnxscript_ext.reports.drawing.picture import Drawing
@@ -42,6 +43,7 @@ __all__ = [
     "cond",
     "draw",
     "from_onnx",
+    "grad",
     "graph",
     "infer_shapes",
     "inline",
@@ -69,6 +71,7 @@ _HOMES = {
     "language.models.api": ("from_onnx",),
     "language.scripts.compiled": ("Compiled",),
     "language.scripts.script": ("Script",),
+    "language.transformed.gradients": ("grad",),
     "tensors.tensor": ("Tensor",),
     "reports.drawing.picture": ("Drawing",),
     "reports.profiling.totals": ("Profile",),

@@ -1,0 +1,1 @@
+"""Functions of functions, such as `grad`: the public faces of the transforms."""

@@ -1,0 +1,3 @@
+"""The derivatives of ONNX's operators. Importing a module enters its rules in the table."""
+
+from onnxscript_ext.transforms.grad.rules import elementwise  # noqa: F401

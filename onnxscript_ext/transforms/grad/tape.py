@@ -1,0 +1,159 @@
+"""Running a graph forwards, and pulling cotangents back through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxscript_ext.control.interpreter import Bindings, NodeCall
+from onnxscript_ext.control.tracing import TracedFunction, trace
+from onnxscript_ext.graphs import walk
+from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.transforms.grad.activity import active_values, rule_for
+from onnxscript_ext.transforms.grad.cotangents import fitted, sum_to
+from onnxscript_ext.transforms.grad.table import Rule, Step
+
+Cotangents = Sequence[Tensor | None]
+"""None stands for zeros."""
+
+Shares = Iterable[tuple[ir.Value | None, Tensor | None]]
+"""Values of a graph, each with something to add to its cotangent."""
+
+Pullback = Callable[[Cotangents], Shares]
+"""Takes the cotangents of a node's outputs, and gives the shares of what the node reads."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A traced function, and which of its values are active."""
+
+    traced: TracedFunction
+    active: set[ir.Value]
+
+
+Recorder = Callable[[Problem, NodeCall], tuple[Sequence[Any], Pullback]]
+"""Carries out a node in a way of its own, which keeps what the way back will need."""
+
+RECORDERS: dict[tuple[str, str], Recorder] = {}
+"""By domain and operator. They serve the nodes that a rule cannot, such as loops."""
+
+
+class Tape:
+    """One run of a graph, whose cotangents can then be pulled back any number of times."""
+
+    def __init__(
+        self, problem: Problem, graph: ir.Graph, inputs: Sequence[Any], captures: Bindings
+    ) -> None:
+        self._problem, self._graph = problem, graph
+        self._pullbacks: list[tuple[ir.Node, Pullback]] = []
+        interpreter = problem.traced.interpreter.with_hook(self._record)
+        self.values = interpreter.evaluate(graph, inputs, captures)
+        self.outputs = [self.values[value] for value in graph.outputs]
+
+    def pull(self, seeds: Shares) -> dict[ir.Value, Tensor]:
+        """The cotangent of each active value that these seeds reach, captured ones included."""
+        sums: dict[ir.Value, Tensor] = {}
+
+        def add(shares: Shares) -> None:
+            for value, share in shares:
+                if value is not None and share is not None and value in self._problem.active:
+                    if isinstance(self.values[value].type, TensorType):
+                        share = fitted(settle_dtype(share), self.values[value])
+                    sums[value] = apply("Add", sums[value], share) if value in sums else share
+
+        add(seeds)
+        for node, pullback in reversed(self._pullbacks):
+            if any(value in sums for value in node.outputs):
+                add(pullback([sums.get(value) for value in node.outputs]))
+        return sums
+
+    def _record(self, call: NodeCall) -> Sequence[Any]:
+        node, active = call.node, self._problem.active
+        if node.graph is not self._graph or active.isdisjoint(node.outputs):
+            return call.run()
+        key = "" if walk.is_standard(node) else node.domain, node.op_type
+        outputs, pullback = RECORDERS.get(key, _by_rule)(self._problem, call)
+        self._pullbacks.append((node, pullback))
+        return outputs
+
+
+def record(
+    function: Any, arguments: Sequence[Any], needed: Sequence[bool] | None = None
+) -> tuple[Any, Callable[[Cotangents], list[Tensor | None]]]:
+    """Call a function of tensors, and give its result and its pullback.
+
+    The pullback takes a cotangent for each leaf of the result, and gives one for each argument.
+    """
+    traced = trace(function, *arguments)
+    graph = traced.graph
+    inputs = iter(graph.inputs)
+    formals = [None if argument is None else next(inputs) for argument in arguments]
+    wanted = [v for k, v in enumerate(formals) if v is not None and (needed is None or needed[k])]
+    problem = Problem(traced, active_values(graph, wanted, graph.outputs, traced.type_of))
+    tape = Tape(problem, graph, traced.inputs, traced.captures)
+
+    def pullback(cotangents: Cotangents) -> list[Tensor | None]:
+        sums = tape.pull(zip(graph.outputs, cotangents, strict=False))
+        return [None if value is None else sums.get(value) for value in formals]
+
+    return traced.nested(tape.outputs), pullback
+
+
+def _by_rule(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]:
+    node, entry = call.node, rule_for(call.node)
+    if entry is None:
+        raise call.refusal(
+            f"{node.op_type} has no derivative, and lies between the argument and the result",
+            "Put `stop_gradient` round its inputs, or give it a derivative with `custom_vjp`.",
+        )
+    needed = [
+        value in problem.active and (entry.inputs is None or index in entry.inputs)
+        for index, value in enumerate(node.inputs)
+    ]
+    if entry.expand is not None:
+        return _by_expansion(entry.expand, call, needed)
+    step = Step(call, call.run(), needed)
+    return step.outputs, functools.partial(pull_by_rule, entry, step)
+
+
+def pull_by_rule(entry: Rule, step: Step, cotangents: Cotangents) -> Shares:
+    """The shares of a node's inputs, as its rule gives them."""
+    assert entry.pull is not None
+    shares = _listed(entry.pull(step, *cotangents))
+    for index, (value, share) in enumerate(zip(step.call.node.inputs, shares, strict=False)):
+        if share is not None and step.needs(index):
+            yield value, sum_to(share, step.inputs[index]) if entry.broadcasts else share
+
+
+def _by_expansion(
+    expand: Callable[[Step], Any], call: NodeCall, needed: list[bool]
+) -> tuple[Sequence[Any], Pullback]:
+    node = call.node
+
+    def expanded(*varied: Tensor | None) -> list[Any]:
+        inputs = [old if new is None else new for new, old in zip(varied, call.inputs, strict=True)]
+        step = Step(NodeCall(node, inputs, call.interpreter, call.bindings), [], needed)
+        return _listed(expand(step))[: len(node.outputs)]
+
+    # The other inputs are captured, so that what is known of their contents stays known.
+    varied = [
+        tensor if wanted else None for tensor, wanted in zip(call.inputs, needed, strict=True)
+    ]
+    outputs, pullback = record(expanded, varied)
+
+    def pull(cotangents: Cotangents) -> Shares:
+        given = [g for g, output in zip(cotangents, outputs, strict=True) if output is not None]
+        return zip(node.inputs, pullback(given), strict=True)
+
+    return outputs, pull
+
+
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]

@@ -121,12 +121,18 @@ class Workspace(Proofs):
         self, op_type: str, inputs: Sequence[ir.Value | None], /, **attributes: Any
     ) -> ir.Value:
         """The output of a new node, which goes in before the one that a rule replaces."""
-        node = ir.node(op_type, inputs, attributes, name="")
-        (output,) = node.outputs
-        output.name = self.fresh_name("value")
+        return self.emit_all(op_type, inputs, 1, **attributes)[0]
+
+    def emit_all(
+        self, op_type: str, inputs: Sequence[ir.Value | None], count: int, /, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """`emit` for a node with this many outputs."""
+        node = ir.node(op_type, inputs, attributes, num_outputs=count, name="")
+        for output in node.outputs:
+            output.name = self.fresh_name("value")
         self.emitted.append(node)
-        self._unnamed.add(output)
-        return output
+        self._unnamed.update(node.outputs)
+        return node.outputs
 
     def replace(self, node: ir.Node, values: Sequence[ir.Value | None]) -> list[ir.Node]:
         """Make the node's users read ``values``, and remove it with all that only it needed.

@@ -8,6 +8,7 @@ from onnxscript_ext.simplifier.rules import (
     control,
     convolution,
     folding,
+    formulas,
     gemm,
     no_ops,
     parts,
@@ -22,5 +23,6 @@ CLEAN_UPS = (
     *chains.RULES,
     *sizes.RULES,
     *borrowed.RULES,
+    *formulas.RULES,
 )
 FUSIONS = (*convolution.RULES, *gemm.RULES)

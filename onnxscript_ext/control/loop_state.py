@@ -14,7 +14,7 @@ the results fit what was assumed, and that trace becomes the body of the Loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.remembered_state import RememberedState
+from onnxscript_ext.control.settings import settings_in
 from onnxscript_ext.control.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
@@ -95,6 +96,7 @@ class LoopState:
         self._missing = {name: value for name, value in state.items() if isinstance(value, Missing)}
         self._examples: State = {}
         self._varying: set[str] = set()
+        self._settings = dict(settings_in(state))
         self._add_slots(state)
 
     @property
@@ -120,8 +122,9 @@ class LoopState:
                 try:
                     with on_trial() as keep_warnings:
                         scope, state, extra = self._try(trial)
-                except TypeMismatch as error:
-                    if not self._loosen(trial, error):
+                except (Refusal, TypeError, ValueError) as error:
+                    is_loose = isinstance(error, TypeMismatch) and self._loosen(trial, error)
+                    if not is_loose and not self._carry(list(self._settings)):
                         raise
                     continue
                 if self._accepts(scope, state):
@@ -138,9 +141,17 @@ class LoopState:
 
     def _add_slots(self, state: State) -> None:
         for path, leaf in trees.leaves(state):
-            if isinstance(leaf, NUMERIC):
+            if isinstance(leaf, NUMERIC) and path not in self._settings:
                 tensor = operand(leaf)
-                self.slots[path] = Slot(path, tensor, tensor, without_contents(tensor.type))
+                slot = Slot(path, tensor, tensor, without_contents(tensor.type))
+                self.slots.setdefault(path, slot)
+
+    def _carry(self, paths: Iterable[trees.Path]) -> bool:
+        """Make tensors of the settings among these leaves, and say whether there were any."""
+        found = [path for path in paths if self._settings.pop(path, None) is not None]
+        if found:
+            self._add_slots(self.state)
+        return bool(found)
 
     def _try(self, trial: Callable[[State], tuple[State, T]]) -> tuple[Scope, State, T]:
         builder = self.tracer.builder
@@ -151,7 +162,8 @@ class LoopState:
                 slot.inner = self.tracer.input(trees.flat_name(slot.path), slot.assumed)
                 inner.append(slot.inner)
             unbound = {n: value for n, value in self._missing.items() if value is Missing.UNBOUND}
-            return scope, *trial(self.rebuilt(inner) | unbound)
+            state = _replaced(self.rebuilt(inner), (), self._settings)
+            return scope, *trial(state | unbound)
 
     def _accepts(self, scope: Scope, state: State) -> bool:
         """Learn from one trace. False if it assumed too much, and must be done again."""
@@ -174,7 +186,9 @@ class LoopState:
             with self.tracer.builder.inside(scope):
                 results = trees.aligned(before, after, (name,), enters_and_leaves)
             for (path, leaf), result in zip(trees.leaves(before, (name,)), results, strict=True):
-                if path in self.slots and isinstance(result, NUMERIC):
+                if path in self._settings:
+                    fits &= result is self._settings[path] or not self._carry([path])
+                elif path in self.slots and isinstance(result, NUMERIC):
                     fits &= self._fit(scope, self.slots[path], operand(result))
                 else:
                     check_unchanged(path, leaf, result)
@@ -329,6 +343,7 @@ class LoopState:
     def _start_from(self, earlier: LoopState) -> None:
         """Take over what the last trace of the loops around this one found out about it."""
         self.needs_loop |= earlier.needs_loop
+        self._carry(earlier.slots)
         for name, example in earlier._examples.items():
             if isinstance(self.state.get(name), Missing):
                 self._fill(name, example)
@@ -365,7 +380,7 @@ def _inner_first(node: ir.Node) -> Iterator[ir.Node]:
     yield node
 
 
-def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Tensor]) -> Any:
+def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Any]) -> Any:
     return trees.refilled(tree, (by_path.get(at, leaf) for at, leaf in trees.leaves(tree, path)))
 
 

@@ -44,8 +44,8 @@ def assigned(array: Any, index: Any, value: Any) -> Tensor:
     masks = [item for item in items if isinstance(item, Tensor) and item.element == BOOL]
     if len(items) == len(masks) == 1 and new.dims == () and masks[0].dims:
         indexing.without_ellipsis(target, items)
-        indexing.check_mask(target, 0, masks[0])
-        mask = unsqueeze(masks[0], range(known_rank(masks[0]), known_rank(target)))
+        mask = indexing.checked_mask(target, 0, masks[0])
+        mask = unsqueeze(mask, range(known_rank(mask), known_rank(target)))
         return kernel("Where", mask, new, target)  # type: ignore[no-any-return]
     tensors = (item for item in items if isinstance(item, Tensor))
     if not indexing.is_separable(items) or any(known_rank(item) > 1 for item in tensors):

@@ -13,7 +13,7 @@ from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float, operand, settle_dtype
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import Number, integer
+from onnxscript_ext.tensors.sizes import Number, integer, size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 _FIRST, _LAST = -(2**63), 2**63 - 1
@@ -103,8 +103,7 @@ def _positions(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
     """What an index picks, with the coordinates of each position along a last axis."""
     if index.element != BOOL:
         return apply("Unsqueeze", cast(index, INT64), [-1])
-    check_mask(tensor, axis, index)
-    return apply("Transpose", apply("NonZero", index))
+    return apply("Transpose", apply("NonZero", checked_mask(tensor, axis, index)))
 
 
 def _joined(columns: list[Tensor]) -> Tensor:
@@ -185,15 +184,22 @@ def check_bounds(tensor: Tensor, axis: int, index: Any) -> None:
 def _selected(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
     if index.element != BOOL:
         return apply("Gather", tensor, index, axis=axis)
-    check_mask(tensor, axis, index)
-    return apply("Compress", tensor, index, axis=axis)
+    return apply("Compress", tensor, checked_mask(tensor, axis, index), axis=axis)
 
 
-def check_mask(tensor: Tensor, axis: int, mask: Tensor) -> None:
-    """Refuse a mask that is known not to fit the axes from this one on."""
-    for given, size in zip(mask.dims or (), (tensor.dims or ())[axis:], strict=False):
+def checked_mask(tensor: Tensor, axis: int, mask: Tensor) -> Tensor:
+    """The mask, if it fits the axes from this one on.
+
+    Where only the run shows that, it goes through a Gather that is out of bounds if it does not.
+    """
+    for place, given in enumerate(mask.dims or ()):
+        size = None if tensor.dims is None else tensor.dims[axis + place]
         if isinstance(given, int) and isinstance(size, int) and given != size:
             raise TypeMismatch(f"a mask of {given} elements is used on an axis of size {size}")
+        if given is None or given != size:
+            differs = operand(size_of(mask, place) != size_of(tensor, axis + place))
+            mask = apply("Gather", apply("Unsqueeze", mask, [0]), cast(differs, INT64))
+    return mask
 
 
 def _sliced(tensor: Tensor, slices: list[tuple[int, slice]]) -> Tensor:

@@ -6,16 +6,18 @@ import random
 from hypothesis import strategies
 
 from tests.random_programs.arrays import changing_array
+from tests.random_programs.assignments import STATEMENTS
 from tests.random_programs.functions import Function
 from tests.random_programs.idioms import IDIOMS
 from tests.random_programs.scopes import FLOATS, NUMERIC, Closure, Dice, Nest, Scope, Tensor, leaves
 from tests.random_programs.statements import indented
 
-FEATURES = (*IDIOMS, "helpers", "arrays")
+FEATURES = (*IDIOMS, *STATEMENTS, "helpers", "arrays")
 """Each program has about half of these, so that each is dense in some programs."""
 
 HEADER = """\
 from collections import namedtuple
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np

@@ -71,8 +71,10 @@ def _reduction(function):
 
 
 _ERRORS = {
-    **dict.fromkeys([np.exp, np.reciprocal], abs),
-    **dict.fromkeys([np.log, _sigmoid, _softmax], lambda y: 1 + abs(y)),
+    **dict.fromkeys([np.exp, np.reciprocal, np.expm1, np.log1p, np.hypot], abs),
+    **dict.fromkeys(
+        [np.log, np.logaddexp, np.sin, np.cos, _sigmoid, _softmax], lambda y: 1 + abs(y)
+    ),
     **dict.fromkeys([_log_softmax, _log_sum_exp], lambda y: 1 + abs(y)),
     np.tanh: np.sign,
 }
@@ -201,7 +203,8 @@ class Numerics:
 
     def numpy(self, function, *operands, **options):
         """A function of NumPy's. Tensors are promoted as NumPy does it, and arrays adapt."""
-        tensors = [x for x in operands if self.is_tensor(x)]
+        listed = (x for part in operands for x in (part if isinstance(part, list) else [part]))
+        tensors = [x for x in listed if self.is_tensor(x)]
         if not tensors:
             return self._classified(function(*operands, **options), tensors)
         return self._classified(self._node(function, *operands, **options), tensors)

@@ -151,6 +151,7 @@ class Oracle:
             **_TYPES,
             **dict.fromkeys(("script", "graph", "inline"), _unchanged),
             "namedtuple": collections.namedtuple,
+            "dataclass": dataclass,
             "partial": functools.partial,
             "np": NumPy(numerics),
             "_integer": lambda x: int(numerics.cast(x, np.int64)),

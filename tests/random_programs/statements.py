@@ -1,7 +1,9 @@
 """Random assignments, branches and loops, as lines of text."""
 
 import contextlib
+import functools
 
+from tests.random_programs.assignments import assigning
 from tests.random_programs.expressions import INT, Expressions
 from tests.random_programs.scopes import (
     ANY,
@@ -51,7 +53,8 @@ class Statements(Expressions):
     def compound(self):
         """The makers of statements that hold others, with their weights."""
         jumps = self.scope.in_loop or self.result is not None
-        return {self._if: 6, self._loop: 8, self._stacked: 6, self._jump: 7 * jumps}
+        makers = {self._if: 6, self._loop: 8, self._stacked: 6, self._jump: 7 * jumps}
+        return makers | {functools.partial(assigning, self): 6}
 
     @contextlib.contextmanager
     def block(self, *, is_loop=False):

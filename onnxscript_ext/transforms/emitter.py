@@ -209,6 +209,28 @@ class Emitter:
         return kept
 
 
+def scan_of(
+    emit: Emitter,
+    step: Callable[..., list[ir.Value]],
+    initial: Sequence[ir.Value],
+    stacks: Sequence[ir.Value],
+) -> Sequence[ir.Value]:
+    """A Scan of ``step(body, *states, *slices)``, which gives the states and then what to stack."""
+    context, body = emit.proofs, Emitter(emit.proofs)
+    inner = [ir.Value(name=value.name) for value in (*initial, *stacks)]
+    for index, (new, value) in enumerate(zip(inner, (*initial, *stacks), strict=True)):
+        context.set_shape(new, value, context.required_shape(value)[index >= len(initial) :])
+    results = step(body, *inner)
+    states = [
+        StateValue(*parts, ir.Value()) for parts in zip(initial, inner, results, strict=False)
+    ]
+    scanned = [ScannedInput(*parts) for parts in zip(stacks, inner[len(initial) :], strict=True)]
+    stacked = [StackedOutput(value, ir.Value()) for value in results[len(initial) :]]
+    node = emit.scan(body.nodes, states, scanned, stacked).node
+    context.inferencer.infer_node(node)
+    return node.outputs
+
+
 def _name_after_operators(nodes: Iterable[ir.Node]) -> None:
     for node in nodes:
         node.name = ""

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import require
-from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, StateValue
+from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.optimizer.recognize.affine import AffineUpdate
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
 from onnxscript_ext.tensors.axes import shape_part
-from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.emitter import Emitter, scan_of
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _BLOCK = 8
@@ -113,9 +111,9 @@ class Blocks:
 
         numbers = (0, 0 if self._adds else 1)  # The offset and the slope of no steps.
         neutral = [_filled(emit, n, like) for n, like in zip(numbers, blocks, strict=False)]
-        summaries = _scan(emit, summarize, neutral, blocks)
-        _, entering = _scan(emit, cross, [state.initial], summaries)
-        _, filled = _scan(emit, fill, [entering], blocks)
+        summaries = scan_of(emit, summarize, neutral, blocks)
+        _, entering = scan_of(emit, cross, [state.initial], summaries)
+        _, filled = scan_of(emit, fill, [entering], blocks)
         timeline.solve(state, emit.op("Gather", emit.merge_axes(filled, 0), order))
 
     def _step(self, emit: Emitter, h: ir.Value, offset: ir.Value, slope: ir.Value) -> ir.Value:
@@ -150,25 +148,3 @@ def _filled(emit: Emitter, number: int, stack: ir.Value) -> ir.Value:
     result = emit.op("Expand", emit.number(number, stack), *emit.compute(shape_part, stack, 1))
     emit.proofs.set_shape(result, stack, emit.proofs.required_shape(stack)[1:])
     return result
-
-
-def _scan(
-    emit: Emitter,
-    step: Callable[..., list[ir.Value]],
-    initial: Sequence[ir.Value],
-    stacks: Sequence[ir.Value],
-) -> Sequence[ir.Value]:
-    """A Scan of ``step(body, *states, *slices)``, which gives the states and then what to stack."""
-    context, body = emit.proofs, Emitter(emit.proofs)
-    inner = [ir.Value(name=value.name) for value in (*initial, *stacks)]
-    for index, (new, value) in enumerate(zip(inner, (*initial, *stacks), strict=True)):
-        context.set_shape(new, value, context.required_shape(value)[index >= len(initial) :])
-    results = step(body, *inner)
-    states = [
-        StateValue(*parts, ir.Value()) for parts in zip(initial, inner, results, strict=False)
-    ]
-    scanned = [ScannedInput(*parts) for parts in zip(stacks, inner[len(initial) :], strict=True)]
-    stacked = [StackedOutput(value, ir.Value()) for value in results[len(initial) :]]
-    node = emit.scan(body.nodes, states, scanned, stacked).node
-    context.inferencer.infer_node(node)
-    return node.outputs

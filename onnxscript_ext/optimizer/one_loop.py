@@ -9,8 +9,11 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.optimizer.chunks.rewrite import run_in_chunks
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.normalize.products import tidy_products
+from onnxscript_ext.optimizer.normalize.short_axes import short_axes_first
+from onnxscript_ext.optimizer.normalize.wide_inputs import move_wide_work_in
 from onnxscript_ext.optimizer.schedule.choice import Choice
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
@@ -72,7 +75,11 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
             return
     view = along_first_axes(context, view)
     measure_outside(context, view)
+    view = move_wide_work_in(context, view)
     _hoist(context, view)
+    if (stepwise := run_in_chunks(context, view, settings.typical)) is None:
+        return
+    view = short_axes_first(context, stepwise)
     as_written = Emitter(context)
     if settings.stopwatch is not None:
         as_written.copy(view.node, {})

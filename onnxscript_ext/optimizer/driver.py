@@ -26,13 +26,14 @@ from onnxscript_ext.optimizer.normalize.equal_sizes import (
 )
 from onnxscript_ext.optimizer.one_loop import Settings, require_rewritable, rewrite_loop
 from onnxscript_ext.optimizer.schedule.tuning import Stopwatch
+from onnxscript_ext.optimizer.unrolled import check_free_length, roll
 from onnxscript_ext.shapes.findings import Failure
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import Type, map_dims, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
-from onnxscript_ext.simplifier.premises import Axis, read_premises
+from onnxscript_ext.simplifier.premises import Axis, read_premises, tie
 from onnxscript_ext.simplifier.report import Report, checked_report, subject_of
 from onnxscript_ext.spelling import offer
 from onnxscript_ext.targets.driver import finish
@@ -42,6 +43,7 @@ from onnxscript_ext.targets.opsets import check_opset
 from onnxscript_ext.targets.runtimes import target_named
 from onnxscript_ext.targets.target import Target
 from onnxscript_ext.transforms.loops.driver import outermost_loops
+from onnxscript_ext.transforms.rolling.driver import may_be_unrolled
 
 _MAX_THREADS = 1024
 
@@ -58,6 +60,7 @@ def optimize(
     native: bool = True,
     runtime: str | None = None,
     opset_version: int | None = None,
+    free_length: str | None = None,
     report: Report | None = None,
 ) -> Model:
     """Simplify a model and make its loops faster. The argument is left as it was.
@@ -76,6 +79,8 @@ def optimize(
             "openvino", "tract" or "static". All but the first take sizes to be positive, and axes
             of one name to be equal.
         opset_version: The opset to convert the result to, from 13 on.
+        free_length: A name, such as "T", for the length of a sequence whose steps an exporter
+            unrolled. The result then takes other lengths too.
         report: A list that gets a note for each rewrite, and for each that did not apply.
     """
     if not _is_whole(threads, 0, _MAX_THREADS):
@@ -83,14 +88,31 @@ def optimize(
     target = target_named(runtime)
     if opset_version is not None:
         check_opset(opset_version)
+    check_free_length(free_length, target)
     notes = checked_report(report)
     copy = working_copy(model)
     fitting = Fitting(copy, target, inputs, assumption_list(assume))
     assume = list(fitting.assume)
     inline_around_loops(copy, notes)
     has_loops = holds_loop(copy.graph)
-    assume += read_premises(copy, inputs, assume).ties if has_loops and inputs else []
-    simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
+    may_roll = bool(free_length) or (target.loops and may_be_unrolled(copy.graph))
+    goes_on = has_loops or may_roll
+    assume += read_premises(copy, inputs, assume).ties if goes_on and inputs else []
+    simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not goes_on)
+    if may_roll:
+        premises = read_premises(copy, inputs, assume)
+        inferencer, _ = _infer(copy, premises.types, premises.assume)
+        if roll(Context(inferencer, notes, target), copy, free_length):
+            has_loops = True
+            if free_length:  # They are in the model by now, and would fix the length again.
+                inputs = None
+            if free_length and not target.guards:
+                fitting.assume += [tie(free_length), f"{free_length} >= 1"]
+                assume += fitting.assume[-2:]
+            copy = fitting.model = copy.clone()
+            inline_around_loops(copy, notes)
+        # Without loops this is the last call, so it fuses.
+        simplify_in_place(copy, inputs=inputs, assume=assume, report=notes, fuse=not has_loops)
 
     context, claims = _context(copy, inputs, assume, notes, target)
     sizes = _checked_sizes(typical, context.symbols(copy.graph.inputs))

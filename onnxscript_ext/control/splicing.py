@@ -49,7 +49,7 @@ class Splicer:
             weights[value] = Traced(
                 stored, tracer.builder.inferencer.type_of(stored), tracer.builder.root
             )
-        copy = _Copy(tracer, self.name)
+        copy = NodeCopier(tracer, self.name)
 
         def hook(call: NodeCall) -> Sequence[Any]:
             first = call.node.outputs[0]
@@ -88,8 +88,8 @@ class Splicer:
         return {v: (t, tensor_key(t, v.name)) for v, t in tensors.items() if t is not None}
 
 
-class _Copy:
-    """One call of a model, which is copied node by node."""
+class NodeCopier:
+    """Copies nodes as they are, with their bodies, for one call of a model."""
 
     def __init__(self, tracer: Tracer, name: str) -> None:
         self._tracer, self._builder, self._name = tracer, tracer.builder, name

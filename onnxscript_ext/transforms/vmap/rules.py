@@ -10,14 +10,17 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.walk import is_standard
-from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS
+from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, names
 from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.tensors.axes import merge_axes, reshape_to_parts, shape_part, squeeze, unsqueeze
+from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
@@ -25,6 +28,19 @@ from onnxscript_ext.transforms.vmap.call import BatchedCall
 
 BatchingRule = Callable[[BatchedCall], Sequence[Tensor]]
 RULES: dict[str, BatchingRule] = {}
+
+ALONG_AN_AXIS = names(
+    """ArgMax ArgMin Hardmax LayerNormalization LogSoftmax LpNormalization RMSNormalization Softmax
+    Split TopK"""
+)
+"""These work along the attribute ``axis``, or from it on, and leave earlier axes alone."""
+
+NEED_A_BATCH = names(
+    """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
+    GlobalLpPool GlobalMaxPool GroupNormalization InstanceNormalization LRN LpPool MaxPool
+    SpaceToDepth"""
+)
+"""These take one batch axis, which comes first, and treat each index of it alone."""
 
 
 def batch(call: BatchedCall) -> Sequence[Tensor]:
@@ -60,10 +76,27 @@ def _identity(call: BatchedCall) -> Sequence[Tensor]:
     return [call.tensor(0)]
 
 
-@rule(*ELEMENTWISE - {"Identity"}, "Clip", "Det", "PRelu", "Trilu")
+@rule(*ELEMENTWISE - {"Identity"}, "Det", "Trilu")
 def _on_trailing_axes(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
     return call.again()
+
+
+@rule("Clip")
+def _clip(call: BatchedCall) -> Sequence[Tensor]:
+    if not call.is_mapped(1) and not call.is_mapped(2):
+        return call.again()
+    result = call.tensor(0)
+    for index, op_type in ((1, "Max"), (2, "Min")):
+        if call.has(index):
+            require(call.rank(index) <= call.rank(), "a bound is no scalar")
+            result = kernel(op_type, result, call.aligned(index, call.rank()))
+    return [result]
+
+
+@rule("PRelu")
+def _prelu(call: BatchedCall) -> Sequence[Tensor]:
+    return call.again([call.repeated(0), call.aligned(1, call.rank())])
 
 
 @rule("CastLike")
@@ -78,20 +111,24 @@ def _broadcasting(call: BatchedCall) -> Sequence[Tensor]:
     return call.again([call.aligned(index, rank) for index in indices])
 
 
-@rule("ArgMax", "ArgMin", "Hardmax", "LayerNormalization", "LogSoftmax")
-@rule("LpNormalization", "RMSNormalization", "Softmax", "Split", "TopK")
-def _along_an_axis(call: BatchedCall) -> Sequence[Tensor]:
-    call.require_only_first_mapped()
+def axis_of(call: BatchedCall) -> int:
+    """The axis of an operator in ``ALONG_AN_AXIS``, for one sample."""
     op_type = call.node.op_type
     default = 0 if op_type in ("ArgMax", "ArgMin", "Split") else -1
     if op_type in ("Hardmax", "LogSoftmax", "Softmax") and call.opset < 13:
         default = 1
     axis = call.integer("axis", default)
     require(-call.rank() <= axis < call.rank(), "its axis is out of range")
-    return call.again(axis=_shifted(axis))
+    return axis
 
 
-@rule("Concat", "GatherElements")
+@rule(*ALONG_AN_AXIS)
+def _along_an_axis(call: BatchedCall) -> Sequence[Tensor]:
+    call.require_only_first_mapped()
+    return call.again(axis=_shifted(axis_of(call)))
+
+
+@rule("Concat", "GatherElements", "ScatterElements")
 def _along_an_axis_of_all_inputs(call: BatchedCall) -> Sequence[Tensor]:
     inputs = [call.repeated(index) for index in range(len(call.tensors))]
     return call.again(inputs, axis=_shifted(call.integer("axis", 0)))
@@ -139,7 +176,8 @@ def _reduce(call: BatchedCall) -> Sequence[Tensor]:
         return call.again()
     # onnxruntime ignores a negative axis of an empty tensor, so the sign of each axis is kept.
     axes = [_shifted(axis) for axis in axes or range(call.rank())]
-    require(bool(axes), "it reduces a scalar")
+    if not axes:
+        return call.again([unsqueeze(call.tensor(0), [1])], axes=[1], keepdims=0)
     return call.again([call.tensor(0)], axes=axes)
 
 
@@ -152,6 +190,7 @@ def _transpose(call: BatchedCall) -> Sequence[Tensor]:
 @rule("Slice")
 def _slice(call: BatchedCall) -> Sequence[Tensor]:
     call.require_only_first_mapped()
+    require(call.has(1), "its bounds are attributes")
     axes = call.numbers(3) if call.has(3) else range(call.length(1))
     return call.again([*call.tensors[:3], [_shifted(axis) for axis in axes], *call.tensors[4:]])
 
@@ -162,8 +201,13 @@ def _pad(call: BatchedCall) -> Sequence[Tensor]:
     if call.has(3):
         axes = [_shifted(axis) for axis in call.numbers(3)]
         return call.again([*call.tensors[:3], axes])
-    pads, rank = call.numbers(1), call.rank()
-    return call.again([call.tensor(0), [0, *pads[:rank], 0, *pads[rank:]], *call.tensors[2:]])
+    rank = call.rank()
+    if engine().known(call.tensor(1)) is None:
+        halves = (apply("Slice", call.tensor(1), [start], [start + rank]) for start in (0, rank))
+        pads: Any = apply("Concat", [0], next(halves), [0], next(halves), axis=0)
+    else:
+        pads = [0, *call.numbers(1)[:rank], 0, *call.numbers(1)[rank:]]
+    return call.again([call.tensor(0), pads, *call.tensors[2:]])
 
 
 @rule("Reshape")
@@ -175,12 +219,13 @@ def _reshape(call: BatchedCall) -> Sequence[Tensor]:
 
 @rule("Flatten")
 def _flatten(call: BatchedCall) -> Sequence[Tensor]:
-    require(call.integer("axis", 1) == 1 and call.rank() > 0, "it merges leading axes")
-    sizes = call.shape(0)[1:]
-    width = math.prod(size if isinstance(size, int) else 0 for size in sizes)
-    if width == 0:
-        raise Declined("its width is not a fixed number")
-    return [apply("Reshape", call.tensor(0), [0, 0, width])]
+    whole, axis = call.tensor(0), call.integer("axis", 1)
+    sizes = call.shape(0)[1:] if axis == 1 and call.rank() > 0 else [0]
+    if width := math.prod(size if isinstance(size, int) else 0 for size in sizes):
+        return [apply("Reshape", whole, [0, 0, width])]
+    parts = shape_part(whole, 1, _shifted(axis)), shape_part(whole, _shifted(axis))
+    products = (apply("ReduceProd", part) for part in parts)
+    return [reshape_to_parts(whole, [call.sample_count(), *products])]
 
 
 @rule("Expand", "Tile")
@@ -193,10 +238,34 @@ def _repeat(call: BatchedCall) -> Sequence[Tensor]:
 @rule("Gather")
 def _gather(call: BatchedCall) -> Sequence[Tensor]:
     axis = call.integer("axis", 0) % max(call.rank(), 1)
-    if call.is_mapped(0):
-        call.require_only_first_mapped()
+    if not call.is_mapped(1):
         return call.again(axis=axis + 1)
-    return [move_axis(call.again()[0], axis, 0)]
+    if not call.is_mapped(0):
+        return [move_axis(call.again()[0], axis, 0)]
+    indices = unsqueeze(apply("Cast", call.tensor(1), to=ir.DataType.INT64), [-1])
+    result = apply("GatherND", move_axis(call.tensor(0), axis + 1, 1), indices, batch_dims=1)
+    for place in range(1, 1 + axis):  # The axes that lay before the indexed one go back there.
+        result = move_axis(result, place + call.rank(1), place)
+    return [result]
+
+
+@rule("GatherND")
+def _gather_nd(call: BatchedCall) -> Sequence[Tensor]:
+    leading = call.integer("batch_dims", 0)
+    if not call.is_mapped(0) and not leading:
+        return call.again()
+    require(call.opset >= 12, "it has no batch axes at this opset")
+    return call.again([call.repeated(0), call.repeated(1)], batch_dims=leading + 1)
+
+
+@rule("ScatterND")
+def _scatter_nd(call: BatchedCall) -> Sequence[Tensor]:
+    """Each index gets the number of its sample in front."""
+    data, indices, updates = map(call.repeated, range(3))
+    numbers = apply("Range", 0, squeeze(call.sample_count(), [0]), 1)
+    shape = apply("Concat", shape_part(indices, 0, -1), [1], axis=0)
+    column = apply("Expand", unsqueeze(numbers, range(1, 1 + call.rank(1))), shape)
+    return call.again([data, apply("Concat", column, indices, axis=-1), updates])
 
 
 @rule("MatMul")
@@ -244,14 +313,15 @@ def _einsum(call: BatchedCall) -> Sequence[Tensor]:
     equation = call.string("equation", "").replace(" ", "")
     left, arrow, right = equation.partition("->")
     free = [letter for letter in string.ascii_lowercase if letter not in equation]
-    require(bool(arrow and free), "its equation does not name the result")
+    require(bool(free), "its equation leaves no letter free")
+    if not arrow:
+        once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        right = "..." * ("..." in left) + "".join(once)
     terms = [free[0] * call.is_mapped(index) + term for index, term in enumerate(left.split(","))]
     return call.again(equation=f"{','.join(terms)}->{free[0]}{right}")
 
 
-@rule("AveragePool", "BatchNormalization", "Conv", "ConvTranspose")
-@rule("DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization")
-@rule("InstanceNormalization", "LRN", "LpPool", "MaxPool", "SpaceToDepth")
+@rule(*NEED_A_BATCH)
 def _per_sample(call: BatchedCall) -> Sequence[Tensor]:
     """Merge the samples into the first axis, as these operators treat each index of it alone."""
     call.require_only_first_mapped()
@@ -260,3 +330,21 @@ def _per_sample(call: BatchedCall) -> Sequence[Tensor]:
     whole = call.tensor(0)
     (result,) = call.again([merge_axes(whole, 0), *call.tensors[1:]])
     return [reshape_to_parts(result, [shape_part(whole, 0, 2), shape_part(result, 1)])]
+
+
+@rule("GRU", "LSTM", "RNN")
+def _recurrent(call: BatchedCall) -> Sequence[Tensor]:
+    """Merge the samples into the batch, which is the last axis but one of all but the lengths."""
+    require(not any(map(call.is_mapped, (1, 2, 3, 7))), "its weights vary")
+    require(not call.integer("layout", 0), "its batch comes first")
+    inputs = list(call.tensors)
+    for index, axis in ((0, 1), (4, 0), (5, 1), (6, 1)):
+        if call.has(index):
+            inputs[index] = merge_axes(move_axis(call.repeated(index), 0, axis), axis)
+    batch = [call.sample_count(), shape_part(call.tensor(0), -2, -1)]
+
+    def split(result: Tensor) -> Tensor:
+        parts = [shape_part(result, 0, -2), *batch, shape_part(result, -1)]
+        return move_axis(reshape_to_parts(result, parts), -3, 0)
+
+    return list(map(split, call.again(inputs)))

@@ -1,0 +1,137 @@
+"""The values of a function while it runs on all samples.
+
+A value that all samples share is a plain tensor. One that differs is `Mapped` if it can be stacked,
+and `Deferred` if it cannot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.selection import choose_items
+from onnxscript_ext.shapes.types import TensorType, Type, without_contents
+from onnxscript_ext.tensors.axes import unsqueeze
+from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tracer import current_tracer
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped:
+    """A tensor for each sample, all of one shape."""
+
+    tensor: Tensor
+    """The samples lie along its first axis."""
+    merged: Tensor | None = None
+    """The same with its first two axes as one, if it was computed in that form."""
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """A sequence, or a tensor whose shape may differ by sample. Its readers compute it."""
+
+    call: NodeCall
+    cause: NodeCall | None
+    """The node from which on sizes depend on the sample, if any does."""
+
+
+def varies(value: Any) -> bool:
+    """Whether the value may differ from sample to sample."""
+    return isinstance(value, Mapped | Deferred)
+
+
+def tensor_of(value: Any) -> Any:
+    """The tensor of all samples if the value is mapped, and else the value itself."""
+    if isinstance(value, Deferred):
+        raise Declined("it passes on a sequence, or a size that depends on the sample")
+    return value.tensor if isinstance(value, Mapped) else value
+
+
+def stacked(value: Any, count: Tensor) -> Tensor:
+    """The value with an axis of samples, even if they share it. ``count`` has the shape [1]."""
+    tensor: Tensor = tensor_of(value)
+    if isinstance(value, Mapped):
+        return tensor
+    require(isinstance(tensor.type, TensorType), "a sequence depends on the sample")
+    return apply("Expand", tensor, apply("Concat", count, apply("Shape", tensor), axis=0))
+
+
+def sample_numbers(count: Tensor) -> Tensor:
+    """0, 1, 2 and so on, one for each sample."""
+    return apply("Range", 0, apply("Squeeze", count), 1)
+
+
+def flags(condition: Any, count: Tensor) -> Tensor:
+    """A value that has one element for each sample, as a vector."""
+    tensor = stacked(condition, count)
+    return tensor if len(tensor.dims or ()) == 1 else apply("Reshape", tensor, [-1])
+
+
+def any_of(chosen: Tensor) -> Tensor:
+    """Whether a vector of flags has one that is set. The maximum of no flags is negative."""
+    largest = apply("ReduceMax", apply("Cast", chosen, to=ir.DataType.INT32), keepdims=0)
+    return apply("Greater", largest, 0)
+
+
+def first_of(chosen: Tensor) -> Tensor:
+    """The number of the first sample whose flag is set. There must be a sample."""
+    first: Tensor = kernel("ArgMax", chosen, keepdims=0)
+    return first
+
+
+def select(chosen: Tensor, new: Tensor, old: Tensor, rank: int) -> Tensor:
+    """``new`` for the chosen samples and ``old`` for the others. A sample has ``rank`` axes."""
+    result: Tensor = choose_items(unsqueeze(chosen, range(1, 1 + rank)), new, old)
+    return result
+
+
+def taken_from(value: Any, donors: Tensor) -> Any:
+    """The value in which each sample has what the sample with its number in ``donors`` had."""
+    return Mapped(apply("Gather", value.tensor, donors)) if isinstance(value, Mapped) else value
+
+
+def row_type(tensor: Tensor, axis: int = 0) -> TensorType:
+    """The type of a tensor's slices along an axis."""
+    dims = tensor.dims
+    row = dims and tuple(size for k, size in enumerate(dims) if k != axis % len(dims))
+    return TensorType(tensor.element, row)
+
+
+class Body:
+    """A graph attribute under construction. It can be added to several times before it is closed.
+
+    No user's code runs in it, so it needs none of the trials and checks of a script's bodies.
+    """
+
+    def __init__(self, name: str, inputs: Iterable[tuple[str | None, Type]] = ()) -> None:
+        self._name, self._tracer = name, current_tracer()
+        self._scope = self._tracer.builder.new_scope()
+        self.inputs: list[Any] = self.run(
+            lambda: [self._tracer.input(n or "item", without_contents(t)) for n, t in inputs]
+        )
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function, whose nodes go into this graph."""
+        with self._tracer.builder.inside(self._scope):
+            return function(*arguments)
+
+    def close(self, outputs: Sequence[Any]) -> ir.Attr:
+        """The attribute, with these tensors as the outputs of its graph."""
+        values = self.run(lambda: [self._tracer.value_of(settle_dtype(o)) for o in outputs])
+        graph = self._tracer.builder.close(self._scope, self._name, self._scope.inputs, values)
+        return ir.AttrGraph(self._name, graph)
+
+
+def emit(op_type: str, inputs: Sequence[Any], attributes: Sequence[ir.Attr]) -> list[Tensor]:
+    """Add an If, a Scan or a Loop, whose first attribute is a closed `Body`."""
+    tracer = current_tracer()
+    count = len(attributes[0].value.outputs) - (op_type == "Loop")
+    return tracer.run(("", op_type, tracer.plan.opset), inputs, attributes, count)

@@ -16,7 +16,7 @@ from onnxscript_ext.control.tracing import trace
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
-from onnxscript_ext.tensors.operands import operand
+from onnxscript_ext.tensors.operands import NUMERIC, operand
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 from onnxscript_ext.transforms.vmap.batcher import Batcher
@@ -37,11 +37,11 @@ def map_samples(
     """
     function = as_function(function, "the function of `vmap`")
     given = [*trees.leaves(tuple(args), ("args",)), *trees.leaves(kwargs, ("kwargs",))]
-    axes = [*axes_of(in_axes, tuple(args), "in_axes"), *axes_of(0, kwargs, "in_axes")]
+    axes = [*axes_of(in_axes, tuple(args)), *axes_of(0, kwargs)]
     batches = {
         index: _samples_first(path, leaf, axis)
         for index, ((path, leaf), axis) in enumerate(zip(given, axes, strict=True))
-        if axis is not None and leaf is not None
+        if axis is not None and isinstance(leaf, NUMERIC)
     }
     tensors = _of_one_length({given[index][0]: batch for index, batch in batches.items()})
     kinds = {index: batch.kind for index, batch in batches.items()}
@@ -65,7 +65,7 @@ def map_samples(
     )
 
 
-def axes_of(axes: Any, tree: Any, name: str) -> Iterator[int | None]:
+def axes_of(axes: Any, tree: Any, name: str = "in_axes") -> Iterator[int | None]:
     """An axis for each leaf of ``tree``. One axis may stand for a whole part of the nesting."""
     if axes is None or (isinstance(axes, numbers.Integral) and not isinstance(axes, bool)):
         yield from [None if axes is None else int(axes)] * len(trees.flat(tree))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.language.models.api import from_onnx
     from onnxscript_ext.language.scripts.compiled import Compiled
     from onnxscript_ext.language.scripts.script import Script
+    from onnxscript_ext.language.transformed.batching import vmap
     from onnxscript_ext.language.transformed.gradients import grad
     from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
@@ -60,6 +61,7 @@ __all__ = [
     "to_source",
     "unroll",
     "verify",
+    "vmap",
     "while_loop",
 ]
 
@@ -71,6 +73,7 @@ _HOMES = {
     "language.models.api": ("from_onnx",),
     "language.scripts.compiled": ("Compiled",),
     "language.scripts.script": ("Script",),
+    "language.transformed.batching": ("vmap",),
     "language.transformed.gradients": ("grad",),
     "tensors.tensor": ("Tensor",),
     "reports.drawing.picture": ("Drawing",),

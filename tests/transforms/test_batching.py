@@ -114,12 +114,12 @@ def test_a_shape_of_the_step_is_taken_before_the_loop():
 
 def test_an_operator_without_a_rule_stays_and_is_named():
     def step(d, x, v):
-        return d.Tanh(d.ScatterElements(d.Exp(v), [0], d.Slice(v, [3], [4])))
+        return d.Tanh(d.ReverseSequence(d.Exp(d.Reshape(v, [2, 2])), [1, 2]))
 
     optimized, report = checked(stateless(step))
     assert "Scan" in operators(optimized)
     assert "remove-loop" not in applied(report)
-    assert "ScatterElements" in reason(report, "remove-loop")
+    assert "ReverseSequence" in reason(report, "remove-loop")
 
 
 @pytest.mark.parametrize("to", [TensorProto.BFLOAT16, TensorProto.STRING])

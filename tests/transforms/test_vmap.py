@@ -72,7 +72,7 @@ def test_newton_stops_for_each_sample_by_itself():
             x, steps = 0.5 * (x + a / x), steps + 1
         return x, steps
 
-    found = operators(check(root, f32(1, 2, 1e4, 0)))
+    found = operators(check(root, f32([1, 2, 1e4, 0])))
     assert found.count("Loop") == 1 and "Scan" not in found
 
 
@@ -83,8 +83,8 @@ def test_a_finished_sample_does_not_index_past_its_end():
             i += 1
         return i
 
-    rows = f32([1, 1, 1, 1], [1, -1, 1, 1], [1, 1, 1, -1])
-    assert "Scan" not in operators(check(first_negative, rows, i64(3, 0, 0)))
+    rows = f32([[1, 1, 1, 1], [1, -1, 1, 1], [1, 1, 1, -1]])
+    assert "Scan" not in operators(check(first_negative, rows, i64([3, 0, 0])))
 
 
 def test_counts_jumps_and_returns_depend_on_the_sample():
@@ -101,7 +101,7 @@ def test_counts_jumps_and_returns_depend_on_the_sample():
                 return -total
         return total
 
-    assert "Scan" not in operators(check(walk, normal(8, 5, 3), i64(0, 5, 3, 5, 1, 5, -2, 4)))
+    assert "Scan" not in operators(check(walk, normal(8, 5, 3), i64([0, 5, 3, 5, 1, 5, -2, 4])))
 
 
 @pytest.mark.parametrize("index", [[0, 9, 2], [7, 8, 9], [0, 1, 2]])
@@ -110,7 +110,7 @@ def test_an_arm_sees_only_the_samples_that_take_it(index):
     def guarded(x: FLOAT[3], i: INT64):
         return x[i] if i < 3 else x.sum()
 
-    assert "Scan" not in operators(check(guarded, normal(3, 3), i64(*index)))
+    assert "Scan" not in operators(check(guarded, normal(3, 3), i64(index)))
 
 
 @pytest.mark.parametrize("steps", [0, 3])
@@ -131,7 +131,7 @@ def test_a_ragged_middle_runs_sample_by_sample():
         kept = x[x > 0]
         return kept.sum() * 2, (x[:n] ** 2).sum(), len(kept)
 
-    check(positive, normal(4, 5), i64(0, 1, 5, 3))
+    check(positive, normal(4, 5), i64([0, 1, 5, 3]))
 
 
 def test_a_ragged_result_is_refused_at_its_line():
@@ -149,7 +149,7 @@ def test_indexing_and_assignment_by_the_sample():
         y[1, j] = x[0, i].sum(0)
         return y, x[:, i], x[..., j], np.clip(x, x[0, 0, 0], 1)
 
-    model = check(moved, normal(3, 2, 4, 3), i64([0, -1], [3, 3], [1, 2]), i64(2, -1, 0))
+    model = check(moved, normal(3, 2, 4, 3), i64([[0, -1], [3, 3], [1, 2]]), i64([2, -1, 0]))
     assert "Scan" not in operators(model)
 
 
@@ -171,7 +171,7 @@ def test_inside_itself_and_inside_a_loop():
     def table(A: FLOAT["T", "N"], b: FLOAT["M"]):
         return np.stack([vmap(vmap(halvings, (None, 0)), (0, None))(a, b) for a in A])
 
-    A, b = f32([1, 9, 40], [3, 0.1, 17]), f32(0.7, 5)
+    A, b = f32([[1, 9, 40], [3, 0.1, 17]]), f32([0.7, 5])
     expected = np.ceil(np.log2(A[..., None] / b)).clip(0).astype(np.int64)
     assert_close(table(A, b), expected)
     assert_close(table.compile()(A, b), expected)
@@ -196,7 +196,11 @@ def test_defaults_of_a_script_are_shared():
 
 def test_each_sample_draws_its_own_numbers():
     def noisy(x):
-        return op.RandomNormal(shape=[2]), op.RandomUniformLike(W), op.Multinomial(W, sample_size=30)
+        return (
+            op.RandomNormal(shape=[2]),
+            op.RandomUniformLike(W),
+            op.Multinomial(W, sample_size=30),
+        )
 
     for draws in vmap(noisy)(normal(4)):
         assert len(np.unique(draws, axis=0)) == 4
@@ -207,9 +211,9 @@ def test_one_sample_is_not_broadcast_against_many():
     def added(a: FLOAT["N"], b: FLOAT["M"]):
         return vmap(np.add)(a, b)
 
-    assert_close(added.compile()(f32(1, 2), f32(3, 4)), f32(4, 6))
-    with pytest.raises(Exception, match="[Rr]eshape"):
-        added.compile()(f32(1, 2), f32(3, 4)[:1])
+    assert_close(added.compile()(f32([1, 2]), f32([3, 4])), f32([4, 6]))
+    with pytest.raises(Exception, match="Reshape"):
+        added.compile()(f32([1, 2]), f32([3, 4])[:1])
 
 
 @pytest.mark.parametrize(
@@ -241,5 +245,5 @@ def test_the_function_may_not_change_python_state():
     def main(x: FLOAT["N"]):
         return vmap(remember)(x) + seen[0]  # <- here
 
-    with refused(""):
+    with refused("seen|list|escaped"):
         main.to_model_proto()

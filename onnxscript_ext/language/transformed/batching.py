@@ -77,5 +77,9 @@ class _Mapping(Transform):
                 return tree
 
         is_listed = isinstance(self.in_axes, tuple | list)
-        axes = itertools.chain(self.in_axes, itertools.repeat(0)) if is_listed else itertools.repeat(self.in_axes)
+        axes = (
+            itertools.chain(self.in_axes, itertools.repeat(0))
+            if is_listed
+            else itertools.repeat(self.in_axes)
+        )
         return {name: with_axes(tree, next(axes)) for name, tree in parameters.items()}

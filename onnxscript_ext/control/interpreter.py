@@ -19,7 +19,7 @@ import dataclasses
 import inspect
 import keyword
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -44,6 +44,9 @@ Bindings = Mapping[ir.Value, Any]
 
 Hook = Callable[["NodeCall"], Sequence[Any]]
 """Carries out one node, and gives one result for each of its outputs."""
+
+REPLAY = "onnxscript_ext.replay"
+"""In the ``meta`` of a node that only transforms see: the function of its inputs that made it."""
 
 _NOTHING: Bindings = MappingProxyType({})
 
@@ -92,6 +95,8 @@ class NodeCall:
         """
         node = self.node
         inputs = self.inputs if inputs is None else inputs
+        if node.domain and (replay := node.meta.get(REPLAY)) is not None:
+            return list(replay(inputs))
         if node.attributes:
             attributes = self.attributes | attributes
         if (function := self.function) is not None:
@@ -169,11 +174,16 @@ class Interpreter:
                 f"the graph `{graph.name}` takes {len(formals)} inputs, not {len(inputs)}"
             )
         own = dict(zip(formals, inputs, strict=True))
-        bindings = _layered(own, captures)
         for value in graph.initializers.values():
             if value not in captures and value.const_value is not None:
                 own[value] = _weight(value.name or "weight", value.const_value)
-        for node in graph:
+        return self.carry_out(graph, _layered(own, captures))
+
+    def carry_out(self, nodes: Iterable[ir.Node], known: Bindings) -> Bindings:
+        """Carry out some nodes, in order, and give their values along with the known ones."""
+        own: dict[ir.Value, Any] = {}
+        bindings = _layered(own, known)
+        for node in nodes:
             given = [None if value is None else _read(bindings, value) for value in node.inputs]
             call = NodeCall(node, given, self, bindings)
             results = self.hook(call)

@@ -58,6 +58,10 @@ class TracedFunction:
         return trees.with_present(self.result, outputs)
 
 
+class OpenTraces(list[GraphArgument]):
+    """The functions that are being traced for a transform, innermost last."""
+
+
 def trace(function: Any, *arguments: Any) -> TracedFunction:
     """Trace ``function(*arguments)``, and add nothing to the model that is being built.
 
@@ -125,7 +129,11 @@ def _trace_with(
             trees.refilled(tree, (stand_in(*found) for found in trees.leaves(tree, (name,))))
             for name, tree in zip(body.parameters, arguments, strict=False)
         ]
-        result = body.function(*inner)
+        tracer.state(OpenTraces).append(body)
+        try:
+            result = body.function(*inner)
+        finally:
+            tracer.state(OpenTraces).pop()
         outputs = [tracer.value_of(settle_dtype(leaf)) for leaf in trees.present(result)]
     mark_escaped(appended)
     graph = builder.close(scope, body.name, scope.inputs, outputs)

@@ -10,10 +10,9 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.control.tracing import trace
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.grad import rules  # noqa: F401  It fills the table.
-from onnxscript_ext.transforms.grad.activity import active_values
+from onnxscript_ext.transforms.grad import branches, custom, loops, rules  # noqa: F401  Tables.
 from onnxscript_ext.transforms.grad.cotangents import filled_like
-from onnxscript_ext.transforms.grad.tape import Problem, Tape
+from onnxscript_ext.transforms.grad.tape import Tape
 
 
 class Recording:
@@ -27,9 +26,8 @@ class Recording:
         self._graph = graph = traced.graph
         self._arguments = tuple(arguments)
         self._results: list[ir.Value] = trees.present(traced.result[0])
-        active = active_values(graph, graph.inputs, self._results, traced.type_of)
-        self._tape = Tape(Problem(traced, active), graph, traced.inputs, traced.captures)
-        self.result, self.aux = traced.nested(self._tape.outputs)
+        self._tape = Tape.of(traced, graph.inputs, self._results)
+        self.result, self.aux = traced.nested(self._tape.read(graph.outputs))
 
     def pull(self, cotangents: Sequence[Tensor | None]) -> tuple[Any, ...]:
         """The cotangent of each argument, from one for each leaf of the result."""

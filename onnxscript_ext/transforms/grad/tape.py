@@ -36,6 +36,8 @@ class Problem:
 
     traced: TracedFunction
     active: set[ir.Value]
+    postponed: frozenset[tuple[ir.Node, int]] = frozenset()
+    """The nodes and inputs whose shares the caller works out, after the loop that they are in."""
 
 
 Recorder = Callable[[Problem, NodeCall], tuple[Sequence[Any], Pullback]]
@@ -46,16 +48,27 @@ RECORDERS: dict[tuple[str, str], Recorder] = {}
 
 
 class Tape:
-    """One run of a graph, whose cotangents can then be pulled back any number of times."""
+    """One run of some nodes, through which cotangents can be pulled back any number of times."""
 
-    def __init__(
-        self, problem: Problem, graph: ir.Graph, inputs: Sequence[Any], captures: Bindings
-    ) -> None:
-        self._problem, self._graph = problem, graph
+    def __init__(self, problem: Problem, nodes: Iterable[ir.Node], known: Bindings) -> None:
+        self._problem, self._nodes = problem, dict.fromkeys(nodes)
         self._pullbacks: list[tuple[ir.Node, Pullback]] = []
         interpreter = problem.traced.interpreter.with_hook(self._record)
-        self.values = interpreter.evaluate(graph, inputs, captures)
-        self.outputs = [self.values[value] for value in graph.outputs]
+        self.values = interpreter.carry_out(self._nodes, known)
+
+    @classmethod
+    def of(
+        cls, traced: TracedFunction, arguments: Iterable[ir.Value], results: Iterable[ir.Value]
+    ) -> Tape:
+        """Run a traced function, to differentiate some of its outputs by some of its inputs."""
+        graph = traced.graph
+        problem = Problem(traced, active_values(graph, arguments, results, traced.type_of))
+        inputs = dict(zip(graph.inputs, traced.inputs, strict=True))
+        return cls(problem, graph, inputs | traced.captures)
+
+    def read(self, values: Iterable[ir.Value]) -> list[Tensor]:
+        """What these values were in the run."""
+        return [self.values[value] for value in values]
 
     def pull(self, seeds: Shares) -> dict[ir.Value, Tensor]:
         """The cotangent of each active value that these seeds reach, captured ones included."""
@@ -76,7 +89,7 @@ class Tape:
 
     def _record(self, call: NodeCall) -> Sequence[Any]:
         node, active = call.node, self._problem.active
-        if node.graph is not self._graph or active.isdisjoint(node.outputs):
+        if node not in self._nodes or active.isdisjoint(node.outputs):
             return call.run()
         key = "" if walk.is_standard(node) else node.domain, node.op_type
         outputs, pullback = RECORDERS.get(key, _by_rule)(self._problem, call)
@@ -96,14 +109,13 @@ def record(
     inputs = iter(graph.inputs)
     formals = [None if argument is None else next(inputs) for argument in arguments]
     wanted = [v for k, v in enumerate(formals) if v is not None and (needed is None or needed[k])]
-    problem = Problem(traced, active_values(graph, wanted, graph.outputs, traced.type_of))
-    tape = Tape(problem, graph, traced.inputs, traced.captures)
+    tape = Tape.of(traced, wanted, graph.outputs)
 
     def pullback(cotangents: Cotangents) -> list[Tensor | None]:
         sums = tape.pull(zip(graph.outputs, cotangents, strict=False))
         return [None if value is None else sums.get(value) for value in formals]
 
-    return traced.nested(tape.outputs), pullback
+    return traced.nested(tape.read(graph.outputs)), pullback
 
 
 def _by_rule(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]:
@@ -114,7 +126,9 @@ def _by_rule(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]
             "Put `stop_gradient` round its inputs, or give it a derivative with `custom_vjp`.",
         )
     needed = [
-        value in problem.active and (entry.inputs is None or index in entry.inputs)
+        value in problem.active
+        and (entry.inputs is None or index in entry.inputs)
+        and (node, index) not in problem.postponed
         for index, value in enumerate(node.inputs)
     ]
     if entry.expand is not None:

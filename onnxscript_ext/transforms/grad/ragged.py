@@ -1,0 +1,45 @@
+"""Saving a value whose shape changes from step to step of a loop.
+
+The loop collects the numbers in a sequence, and stacks the shapes. Straight after it the sequence
+is joined into one vector, so that a loop around it has only tensors to save.
+"""
+
+from __future__ import annotations
+
+from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.sizes import compute_size, zeros
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tracer import current_tracer
+from onnxscript_ext.transforms.grad.cotangents import reshaped
+from onnxscript_ext.transforms.grad.positions import flat
+
+
+def no_items(known: TensorType) -> Tensor:
+    """The sequence before the first step. An empty item lets it be joined after no steps."""
+    assert known.dtype is not None
+    return apply("SequenceConstruct", zeros(known.dtype, [0]))
+
+
+def with_item(items: Tensor, item: Tensor) -> Tensor:
+    """The sequence after a step."""
+    return apply("SequenceInsert", items, flat(item))
+
+
+def layout_of(item: Tensor) -> Tensor:
+    """The row that a step stacks: the item's number of elements, and then its shape."""
+    return apply("Concat", flat(apply("Size", item)), apply("Shape", item), axis=0)
+
+
+def with_ends(layouts: Tensor) -> Tensor:
+    """The stacked layouts, each with the place where its item ends in front of it."""
+    return apply("Concat", apply("CumSum", layouts[:, :1], 0), layouts, axis=1)
+
+
+def item_of(numbers: Tensor, layout: Tensor, known: TensorType) -> Tensor:
+    """One step's item, from the joined sequence and a row of `with_ends`."""
+    end = layout[:1]
+    part = apply("Slice", numbers, end - layout[1:2], end)
+    sizes = [compute_size(current_tracer(), size) for size in known.shape or ()]
+    shape = [layout[2 + axis] if size is None else size for axis, size in enumerate(sizes)]
+    return reshaped(part, shape)

@@ -92,8 +92,8 @@ def _letters(labels: Labels) -> dict[Hashable, str]:
 def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Tensor:
     equation, *given = operands if isinstance(operands[0], str) else _as_equation(operands)
     tensors = promote(*given) if dtype is None else [as_array(x, dtype) for x in given]
-    terms, result = _parsed(equation.replace(" ", ""), tensors)
-    product = contracted(*_without_broadcast_axes(tensors, terms), result)
+    terms, result = parsed(equation.replace(" ", ""), tensors)
+    product = contracted(*without_broadcast_axes(tensors, terms), result)
     is_view = len(terms) == 1 and set(terms[0]) == set(result)
     return as_rearranged_view(product, given[0]) if is_view else product
 
@@ -108,7 +108,7 @@ def _as_equation(operands: Sequence[Any]) -> tuple[Any, ...]:
     return ",".join(map(spelt, operands[1::2])) + result, *operands[:-1:2]
 
 
-def _parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
+def parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
     """The labels of each tensor and of the result. Those for ``...`` are negative numbers."""
     if not _EQUATION.fullmatch(equation):
         raise Refusal(f"{equation!r} is no equation for np.einsum")
@@ -136,7 +136,7 @@ def _parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Lab
     return terms, result
 
 
-def _without_broadcast_axes(
+def without_broadcast_axes(
     tensors: Sequence[Tensor], terms: Sequence[Labels]
 ) -> tuple[list[Tensor], list[Labels]]:
     """Drop each axis of size 1 that meets a larger one, which ONNX's Einsum does not promise."""

@@ -15,7 +15,9 @@ from onnxscript_ext.graphs import walk
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad.activity import active_values, rule_for
 from onnxscript_ext.transforms.grad.cotangents import fitted, sum_to
 from onnxscript_ext.transforms.grad.table import Rule, Step
@@ -125,6 +127,8 @@ def _by_rule(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]
             f"{node.op_type} has no derivative, and lies between the argument and the result",
             "Put `stop_gradient` round its inputs, or give it a derivative with `custom_vjp`.",
         )
+    if walk.is_standard(node) and call.opset < OLDEST_OWN_OPSET:
+        current_tracer().require_opset(OLDEST_OWN_OPSET)  # No rule knows the older meanings.
     needed = [
         value in problem.active
         and (entry.inputs is None or index in entry.inputs)

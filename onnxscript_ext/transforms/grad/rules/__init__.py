@@ -1,3 +1,10 @@
 """The derivatives of ONNX's operators. Importing a module enters its rules in the table."""
 
-from onnxscript_ext.transforms.grad.rules import elementwise  # noqa: F401
+from onnxscript_ext.transforms.grad.rules import (  # noqa: F401
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    shapes,
+    windows,
+)

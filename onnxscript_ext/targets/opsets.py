@@ -6,9 +6,9 @@ import functools
 import re
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
+from onnxscript_ext.control.definitions import by_definition, has_definition
 from onnxscript_ext.control.interpreter import Interpreter
 from onnxscript_ext.errors import Error, require
 from onnxscript_ext.graphs.constants import TO_THE_END, fixed_constant_of
@@ -67,33 +67,15 @@ def _standard(fitting: Fitting) -> list[ir.Node]:
 def _expand_definition(version: int, proofs: Proofs, node: ir.Node) -> None:
     """Replace an operator by the function that ONNX defines it as."""
     reason = f"opset {version} has no such operator"
-    native: Any = require(schema_of(node, proofs.opsets), reason).native
-    require(native.has_function or native.has_context_dependent_function, reason)
-    if native.has_function:
-        proto = native.function_body
-    else:
-        given = [_type_proto(proofs.type_of(value)).SerializeToString() for value in node.inputs]
-        text = native.get_context_dependent_function(
-            ir.serde.serialize_node(node).SerializeToString(), given
-        )
-        proto = onnx.FunctionProto.FromString(text)
-    require(len(proto.node) > 0, reason)
-    del proto.output[len(node.outputs) :]
-    require(all(value.name for value in node.outputs), reason)
-    function = ir.serde.deserialize_function(proto)
-    formals = require(schema_of(node, proofs.opsets), reason).attributes
-    attributes = {name: formal.default for name, formal in formals.items()}
-    attributes |= {name: attribute.value for name, attribute in node.attributes.items()}
+    schema = require(schema_of(node, proofs.opsets), reason)
+    require(has_definition(schema) and all(value.name for value in node.outputs), reason)
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
     emit, interpreter = Emitter(proofs), Interpreter(proofs.opsets)
-    results = emit.compute(lambda *x: interpreter.call(function, x, attributes), *node.inputs)
+    results = emit.compute(
+        lambda *x: by_definition(interpreter, schema, x, attributes, len(node.outputs)),
+        *node.inputs,
+    )
     Fragment(emit, results).replace(node)
-
-
-def _type_proto(known: TensorType) -> onnx.TypeProto:
-    if known.dtype is None:
-        return onnx.TypeProto()
-    sizes = [size if isinstance(size, int) else None for size in known.shape or ()]
-    return onnx.helper.make_tensor_type_proto(known.dtype, None if known.shape is None else sizes)
 
 
 def _slice_shape(proofs: Proofs, node: ir.Node) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.operators.traits import REDUCTIONS
 from onnxscript_ext.tensors.sizes import larger
 from onnxscript_ext.tensors.tensor import Tensor
@@ -22,7 +23,7 @@ from onnxscript_ext.transforms.grad.rules.support import (
     total,
     where,
 )
-from onnxscript_ext.transforms.grad.table import Step, rule
+from onnxscript_ext.transforms.grad.table import Step, expansion, rule
 
 
 @dataclass(frozen=True)
@@ -99,3 +100,16 @@ def _softmax(step: Step, g: Any) -> list[Any]:
 @rule("LogSoftmax")
 def _log_softmax(step: Step, g: Any) -> list[Any]:
     return [g - np.exp(step.output) * total(g, [attributes_of(step)["axis"]], keepdims=True)]
+
+
+@expansion("CumProd")
+def _cumulative_product(step: Step) -> Any:
+    x, axis, given = step.inputs[0], step.operand("axis"), attributes_of(step)
+    if isinstance(axis, Tensor):
+        raise step.refusal("its axis is known only at run time")
+    axis = int(np.ravel(axis)[0]) % step.rank(x)
+    backwards = [axis] if given["reverse"] else []
+    x = layout.flipped(x, backwards)
+    if given["exclusive"]:
+        x = layout.sliced(op("Pad", x, [1, 0], 1, [axis]), axis, 0, -1)
+    return layout.flipped(np.cumprod(x, axis), backwards)

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,27 @@ def runner(model):
 
 def operators_run(model, sizes):
     """The operators that onnxruntime really runs, which tells the branch that a guard takes."""
+    return {event["args"]["op_name"] for event in _node_runs(model, feeds(model, sizes))}
+
+
+def most_products(model, *inputs):
+    """How often the busiest MatMul runs, which tells whether a loop took its steps one by one."""
+    names = [value.name for value in model.graph.input]
+    events = _node_runs(model, dict(zip(names, inputs, strict=True)))
+    products = [event for event in events if "MatMul" in event["args"]["op_name"]]
+    return max(
+        Counter((event["name"], event["args"]["node_index"]) for event in products).values(),
+        default=0,
+    )
+
+
+def _node_runs(model, inputs):
     with tempfile.TemporaryDirectory() as folder:
         prefix = str(Path(folder, "run"))
         session = _session(model, enable_profiling=True, profile_file_prefix=prefix)
-        session.run(None, feeds(model, sizes))
+        session.run(None, inputs)
         events = json.loads(Path(session.end_profiling()).read_text())
-    return {event["args"]["op_name"] for event in events if event["cat"] == "Node"}
+    return [event for event in events if event["cat"] == "Node"]
 
 
 def _session(model, **settings):

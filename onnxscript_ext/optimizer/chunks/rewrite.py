@@ -24,7 +24,6 @@ from onnxscript_ext.optimizer.chunks.arithmetic import LEAST_EXPONENT
 from onnxscript_ext.optimizer.chunks.operands import exponent_of
 from onnxscript_ext.optimizer.chunks.scan import ChunkedScan
 from onnxscript_ext.optimizer.context import Context
-from onnxscript_ext.optimizer.recognize.labels import CONTRACTIONS
 from onnxscript_ext.optimizer.recognize.matrix_states import (
     KEY,
     VALUE,
@@ -57,7 +56,7 @@ def run_in_chunks(context: Context, view: LoopView, typical: Mapping[str, int]) 
     """
     linear = [state for state in view.states if is_updated_linearly(view, state)]
     matrices = [state for state in linear if _may_be_matrix(context, state)]
-    if not matrices or not any(node.op_type in CONTRACTIONS for node in view.body):
+    if not matrices:
         return view
     try:
         found = _recognized(context, view, matrices, linear, typical)
@@ -75,9 +74,7 @@ def _may_be_matrix(context: Context, state: StateValue) -> bool:
     """Whether the state has two axes other than a batch of open size."""
     shape = context.known_shape(state.inner) or ()
     fixed = sum(isinstance(size, int) and size > 1 for size in shape)
-    return fixed >= 2 or sum(not isinstance(size, int) for size in shape) >= 2 - fixed + (
-        fixed == 1
-    )
+    return fixed >= 2 or sum(not isinstance(size, int) for size in shape) >= 2
 
 
 def _at(size: Dim, typical: Mapping[str, int]) -> int:

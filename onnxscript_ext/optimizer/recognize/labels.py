@@ -15,8 +15,11 @@ from onnxscript_ext.transforms.emitter import Emitter
 Labels = tuple[Hashable, ...]
 """A name for each axis of a value. Axes with one name run together; one of size 1 has None."""
 
-REARRANGEMENTS = VIEWS | {"Expand", "Identity", "Transpose"}
-"""With labels on the axes, the result of these is just their first operand."""
+REARRANGEMENTS = VIEWS | {"Expand", "Gather", "Identity", "Transpose"}
+"""With labels on the axes, the result of these is just their first operand.
+
+A Gather counts only if it drops an axis of size 1, as ``x[:, 0]`` may.
+"""
 
 CONTRACTIONS = frozenset({"Einsum", "Gemm", "MatMul", "ReduceSum"})
 """These multiply their operands, and sum over the labels that the result lacks."""
@@ -58,7 +61,10 @@ def _names(proofs: Proofs, node: ir.Node, result: Labels) -> Sequence[Sequence[H
         return [_last(result, rank) for rank in ranks]
     if kind == "Expand":
         return [_last(result, ranks[0])]
-    if kind in VIEWS:
+    if kind == "Gather":
+        sizes = {shapes[0][node.attributes.get_int("axis", 0)], *shapes[1]}
+        require(sizes == {1}, "a Gather picks a part of it")
+    if kind in VIEWS or kind == "Gather":
         kept = list(present(result))
         require(len(kept) == sum(size != 1 for size in shapes[0]), "a Reshape merges or cuts axes")
         return [[None if size == 1 else kept.pop(0) for size in shapes[0]]]

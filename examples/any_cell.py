@@ -21,7 +21,7 @@ class WeightedAverageCell:
         self.to_score, self.to_value = to_score, to_value
 
     def initial_state(self, batch):
-        zeros = op.Expand(0.0, [batch, HIDDEN])
+        zeros = np.zeros((batch, HIDDEN), np.float32)
         return {"total": zeros, "weight": zeros}
 
     def __call__(self, state, x):

@@ -9,18 +9,18 @@ from onnxscript_ext import inline, script, while_loop
 rng = np.random.default_rng(0)
 VOCABULARY, WIDTH, END = 12, 8, 4
 embedding = rng.normal(size=(VOCABULARY, WIDTH)).astype(np.float32)
-W_query, W_key, W_value = rng.normal(size=(3, WIDTH, WIDTH)) / WIDTH**0.5
-W_out = rng.normal(size=(WIDTH, VOCABULARY))
+W_query, W_key, W_value = rng.normal(size=(3, WIDTH, WIDTH)).astype(np.float32) / WIDTH**0.5
+W_out = rng.normal(size=(WIDTH, VOCABULARY)).astype(np.float32)
 
 
 def append(rows, row):
-    return op.Concat(rows, row[None], axis=0)
+    return np.concatenate([rows, row[None]])
 
 
 @inline
 def next_token(state):
     """One head of attention, from the last token to all the tokens so far."""
-    x = op.Gather(embedding, state["tokens"][-1])
+    x = embedding[state["tokens"][-1]]
     keys, values = append(state["keys"], x @ W_key), append(state["values"], x @ W_value)
     attention = op.Softmax(keys @ (x @ W_query) / WIDTH**0.5)
     token = op.ArgMax((x + attention @ values) @ W_out, keepdims=0)
@@ -29,7 +29,7 @@ def next_token(state):
 
 @script()
 def decode(prompt: INT64["P"], limit: INT64):
-    earlier = op.Gather(embedding, prompt[:-1])
+    earlier = embedding[prompt[:-1]]
     start = {"tokens": prompt, "keys": earlier @ W_key, "values": earlier @ W_value}
     final = while_loop(lambda state: state["tokens"][-1] != END, next_token, start, max_steps=limit)
     tokens = final["tokens"]

@@ -2,9 +2,8 @@
 
 import numpy as np
 from onnxscript import DOUBLE
-from onnxscript import opset21 as op
 
-from onnxscript_ext import scan, script, stack
+from onnxscript_ext import scan, script
 
 
 @script()
@@ -18,14 +17,14 @@ def rk4(f, y0: DOUBLE["N"], times: DOUBLE["T"]):
         y = y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
         return y, y
 
-    _, later = scan(step, y0, (times[:-1], times[1:] - times[:-1]), allow_empty=True)
-    path = op.Concat(y0[None], later, axis=0)
+    _, later = scan(step, y0, (times[:-1], np.diff(times)), allow_empty=True)
+    path = np.concatenate([y0[None], later])
     return path
 
 
 def spring(t, y):
     position, velocity = y
-    return stack([velocity, -position])
+    return np.stack([velocity, -position])
 
 
 oscillator = rk4.specialize(f=spring, y0=DOUBLE[2])

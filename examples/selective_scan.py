@@ -18,8 +18,8 @@ W_b, W_c = rng.normal(size=(2, CHANNELS, STATES)) / 2
 def selective_scan(X: FLOAT["T", "B", CHANNELS]):
     def step(h, inputs):
         x, delta, b, c = inputs
-        h = op.Exp(delta[:, :, None] * A) * h + (delta * x)[:, :, None] * b[:, None, :]
-        return h, op.Einsum(h, c, equation="bdn,bn->bd")
+        h = np.exp(delta[:, :, None] * A) * h + (delta * x)[:, :, None] * b[:, None, :]
+        return h, np.einsum("bdn,bn->bd", h, c)
 
     # The state starts as 0.0, and is broadcast to [B, CHANNELS, STATES].
     h, readout = scan(step, 0.0, (X, op.Softplus(X @ W_delta), X @ W_b, X @ W_c))

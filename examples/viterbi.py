@@ -14,6 +14,7 @@ def viterbi(start: FLOAT["S"], transition: FLOAT["S", "S"], emissions: FLOAT["T"
     def forward(prior, emission):
         scores = prior + emission
         paths = scores[:, None] + transition
+        # `paths.max(0)` and `paths.argmax(0)` would also look for NaN, at every step.
         return op.ReduceMax(paths, [0], keepdims=0), (scores, op.ArgMax(paths, keepdims=0))
 
     def backward(state, best_before):
@@ -23,7 +24,7 @@ def viterbi(start: FLOAT["S"], transition: FLOAT["S", "S"], emissions: FLOAT["T"
     last = op.ArgMax(scores[-1], keepdims=0)
     # A sequence of one step has nothing to go back over.
     _, earlier = scan(backward, last, best_before[:-1], reverse=True, allow_empty=True)
-    path = op.Concat(earlier, last[None], axis=0)
+    path = np.append(earlier, last)
     score = scores[-1, last]
     return path, score
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxscript
 
-from onnxscript_ext import ConversionError, Error, ShapeError, inline, scan, trees
+from onnxscript_ext import Error, ShapeError, inline, scan, trees
 from onnxscript_ext.rnn.checks import numpy_dtype
 
 op: Any = onnxscript.opset13
@@ -134,16 +134,13 @@ class Stacked(Layer):
         return tuple(layer.initial_state(batch, dtype) for layer in self.layers)
 
 
+@inline
 def _initial_state_of(cell: Any, batch: Any, dtype: Any) -> Any:
     if not hasattr(cell, "initial_state"):
         name = getattr(cell, "__name__", type(cell).__name__)
         raise Error(f"the cell `{name}` has no `initial_state(batch)`, so give it a state")
     takes_dtype = "dtype" in inspect.signature(cell.initial_state).parameters
-    try:
-        return cell.initial_state(batch, dtype=dtype) if takes_dtype else cell.initial_state(batch)
-    except ConversionError as error:
-        error.add_note("To make zeros for a batch of any size: op.Expand(0.0, [batch, size]).")
-        raise
+    return cell.initial_state(batch, dtype=dtype) if takes_dtype else cell.initial_state(batch)
 
 
 def _parts(state: Any, count: int, owner: str) -> list[Any]:
@@ -167,7 +164,7 @@ def _type_of(for_one: Any, for_two: Any, batch: str | int) -> Any:
 
 def _swap_time_and_batch(x: Any) -> Any:
     _check_rank(x, 2, "a sequence needs an axis for time and one for the batch")
-    return op.Transpose(x, perm=[1, 0, *range(2, x.ndim)])
+    return np.swapaxes(x, 0, 1)
 
 
 def _side_by_side(forward: Any, backward: Any) -> Any:

@@ -175,11 +175,11 @@ def test_a_users_cell_streams_with_plain_arrays():
     assert {type(part) for part in (start, *layer.step(start, X[0]))} == {np.ndarray}
 
 
-def test_an_initial_state_made_by_numpy_gets_advice():
+def test_an_initial_state_may_be_made_by_numpy():
     cell = RunningSum()
     cell.initial_state = lambda batch: np.zeros((batch, 3))
-    with pytest.raises(Error, match=r"op\.Expand\(0\.0, \[batch, size\]\)"):
-        run.specialize(rnn.RNN(cell), SEQUENCE).to_model_proto()
+    _, Y = run.specialize(rnn.RNN(cell), SEQUENCE).compile()(X)
+    np.testing.assert_allclose(Y, X.cumsum(0), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

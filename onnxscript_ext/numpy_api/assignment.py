@@ -24,7 +24,7 @@ from onnxscript_ext.tensors.indexing import is_scalar, subscript
 from onnxscript_ext.tensors.operands import BOOL, FLOAT, adapt, cast, is_float, is_integer
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.rows import with_row, with_rows
-from onnxscript_ext.tensors.sizes import count_of, size_of, smaller
+from onnxscript_ext.tensors.sizes import Number, count_of, size_of, smaller
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])
@@ -93,9 +93,24 @@ def _replaced(target: Tensor, items: list[Any], new: Tensor) -> Tensor:
         new = _replaced(subscript(target, (*[_ALL] * axis, item)), rest, new)
     if is_scalar(item):
         return with_row(target, axis, item, new)
+    if isinstance(item, slice) and item.step is None:
+        return _spliced(target, axis, item, new)
     if isinstance(item, slice) or item.element == BOOL:
         item = subscript(apply("Range", 0, size_of(target, axis), 1), item)
     return with_rows(target, axis, item, new)
+
+
+def _spliced(target: Tensor, axis: int, part: slice, new: Tensor) -> Tensor:
+    """The target with adjacent rows replaced. Concat copies blocks, and a scatter elements."""
+    before, pieces = (_ALL,) * axis, [new]
+    start: Number = 0
+    if part.start is not None:
+        pieces.insert(0, subscript(target, (*before, slice(part.start))))
+        start = size_of(pieces[0], axis)
+    if part.stop is not None:
+        pieces.append(subscript(target, (*before, slice(start + size_of(new, axis), None))))
+    joined = apply("Concat", *(piece.of_kind(Kind.TENSOR) for piece in pieces), axis=axis)
+    return reshaped(joined, list(target.shape))
 
 
 def _is_all(item: slice) -> bool:
@@ -107,8 +122,8 @@ def _scattered(target: Tensor, index: Any, new: Tensor, reduction: str | None = 
     numbered = reshaped(apply("Range", 0, count_of(target), 1), list(target.shape))
     places = subscript(numbered, index)
     inputs = [flattened(target), flattened(places), flattened(_fitted(new, places))]
-    version = _REDUCTION_OPSET if reduction else None
-    result = call_operator("", "ScatterElements", version, inputs, {"reduction": reduction})
+    version, options = (_REDUCTION_OPSET, {"reduction": reduction}) if reduction else (None, {})
+    result = call_operator("", "ScatterElements", version, inputs, options)
     return reshaped(result, list(target.shape))
 
 

@@ -32,7 +32,7 @@ STATEMENTS = {
             "$y = {x}.copy(); for $t, $v in enumerate({M}):;     if $v > 0:;         $y[$t] = $v",
             "M",
         ),
-        Idiom("$y = {x}.copy(); for $v in {K}:;     $y[0] += $v;     $y[-1] = $y[0] - $y[1]", "F"),
+        Idiom("$y = {x}.copy(); for $v in {K}:;     $y[0] += $v;     $y[-1] = $y[0] - $y[-1]", "F"),
         Idiom("$y = {x}.copy(); for $k in {INT64 K}:;     $y[$k % {#F}] {=|+=} {N}", "F N"),
         Idiom(
             "$y = {x}.copy(); for $i in range(1, {#M}):;     for $j in range({0|1}, {#N}):"

@@ -132,6 +132,8 @@ class _Comparison:
             try:
                 _agree(lambda feeds: flattened(main(**bound, **feeds)), [case])
             except onnxscript_ext.ConversionError as error:
+                if _empty_stack(error) not in (None, *self._oracle.filled, *case.shapeless):
+                    raise Undefined("a list is never appended to") from None
                 if _empty_stack(error) not in case.shapeless:
                     raise
 

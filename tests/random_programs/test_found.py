@@ -160,6 +160,12 @@ FOUND = {
         def main(X: FLOAT["T", 2]):
             return op.Gemm(X, np.ones((2, 3)), np.arange(3.0))
     """,
+    "an assignment by two index tensors, before scatters had reductions": """
+        def main(X: FLOAT["T", 2]):
+            Y = X.copy()
+            Y[np.arange(len(X)), np.arange(len(X)) % 2] = X[:, 0] + 1
+            return Y
+    """,
 }
 
 

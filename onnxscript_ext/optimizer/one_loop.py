@@ -105,6 +105,7 @@ def _require_no_guard(context: Context, view: LoopView) -> None:
 def _optimize_open_loop(context: Context, view: LoopView) -> None:
     """What can be done for a Loop whose steps are not known beforehand."""
     if not undeclared_stacks(context, view):
+        measure_outside(context, view)
         tidy_products(context, view)
         view = required_view(view.node)
     nodes = invariant_nodes(context, view)

@@ -36,12 +36,15 @@ def by_variance(x):
 
 
 def logarithm_after_a_loop(x):
-    return np.log(np.stack([sigmoid(row - 30) for row in x]))
+    rows = []
+    for row in x:
+        rows.append(sigmoid(row - 30))
+    return np.log(np.stack(rows))
 
 
 def operators_left(function):
     """Those of the simplified model, which must agree with NumPy on ordinary and odd values."""
-    model = simplify(script(lambda x: function(x)).specialize(FLOAT[4, 4]).to_model_proto())
+    model = simplify(script(function).specialize(FLOAT[4, 4]).to_model_proto())
     odd = np.float32([[1, np.nan, 2, 3], [-np.inf, 0, 1, 2], [900, 901, 903, 904], [1, 1, 1, 1]])
     for x in np.float32(floats(4, 4)), odd:
         with np.errstate(all="ignore"):
@@ -82,3 +85,31 @@ def test_a_formula_becomes_its_operator(function, left):
 )
 def test_a_near_miss_stays(function, absent):
     assert absent not in operators_left(function)
+
+
+def test_a_choice_of_numbers_in_a_loop_needs_no_branch():
+    def votes(x):
+        total = x[0]
+        for row in x:
+            total = total + row * (2.0 if row[0] > 0 else -1.0)
+        return total
+
+    assert "If" not in operators_left(votes)
+
+
+@pytest.mark.parametrize(
+    ("activation", "native"),
+    [(sigmoid, 1), (lambda x: np.maximum(x, 0), 1), (lambda x: np.maximum(x, 0.5), 0)],
+)
+def test_a_recurrence_in_numpy_becomes_the_native_operator(activation, native):
+    W, U = np.float32(floats(2, 4, 4))
+
+    def elman(X: FLOAT["T", 4]):
+        h, Y = np.zeros(4, np.float32), np.empty_like(X)
+        for t in range(len(X)):
+            Y[t] = h = activation(W @ X[t] + U @ h)
+        return Y
+
+    model, X = script(elman).to_model_proto(optimize=True), np.float32(floats(5, 4))
+    assert operator_counts(model)["RNN"] == native
+    np.testing.assert_allclose(runner(model)(X)[0], elman(X), rtol=1e-4, atol=1e-5)

@@ -130,6 +130,10 @@ class Reader:
             case "Div":
                 require(list(terms[1].terms) == [frozenset()], "it divides by a tensor")
                 return terms[0].scaled(1 / terms[1].terms[frozenset()])
+            case "Max":  # NumPy spells Relu as `np.maximum(x, 0)`.
+                others = [term for term in terms if term.terms]
+                require(len(others) == 1 < len(terms), "it uses Max")
+                return _activate("Relu", others[0])
         return _activate(node.op_type, terms[0])
 
     def _reshape(self, node: ir.Node, value: ir.Value, columns: range) -> Polynomial:
@@ -259,7 +263,7 @@ def _moved(columns: range, offset: int) -> range:
     return range(columns.start + offset, columns.stop + offset)
 
 
-_ELEMENTWISE = ("Add", "Sum", "Sub", "Neg", "Mul", "Div", "Sigmoid", "Tanh", "Relu")
+_ELEMENTWISE = ("Add", "Sum", "Sub", "Neg", "Mul", "Div", "Max", "Sigmoid", "Tanh", "Relu")
 _RULES: dict[str, Callable[[Reader, ir.Node, ir.Value, range], Polynomial]] = {
     **dict.fromkeys(_ELEMENTWISE, Reader._elementwise),
     **dict.fromkeys(RESHAPES, Reader._reshape),

@@ -15,6 +15,8 @@ from onnxscript_ext.shapes.types import OptionalType, TensorType, declared_type
 from onnxscript_ext.simplifier.sweep import Replacement, Rule
 from onnxscript_ext.simplifier.workspace import Workspace, is_used
 
+_WHERE_DTYPES = ("float32", "float64", "int32", "int64")
+
 
 def _inline_branch(node: ir.Node, work: Workspace) -> Replacement:
     condition = work.type_of(node.inputs[0]).scalar
@@ -84,6 +86,23 @@ def _negated_condition(node: ir.Node, work: Workspace) -> None:
         work.remove(negation)
 
 
+def _choice_of_numbers(node: ir.Node, work: Workspace) -> Replacement:
+    """In a body, ``1 if c else -1`` becomes a Where, which is faster and can leave a loop."""
+    if node.graph is work.root or work.opset < 9 or work.shape_of(node.inputs[0]) != ():
+        return None
+    numbers = []
+    for side in ("then", "else"):
+        branch = node.attributes[f"{side}_branch"].as_graph()
+        copy = work.producer_of(branch.outputs[0], "Identity") if len(node.outputs) == 1 else None
+        number = work.array_of(copy.inputs[0]) if copy and len(branch) == 1 else None
+        if copy is None or number is None or number.ndim or number.dtype.name not in _WHERE_DTYPES:
+            return None
+        if number == 0 and np.signbit(number):  # onnxruntime's Where would lose the sign.
+            return None
+        numbers.append(copy.inputs[0])
+    return [work.emit("Where", [node.inputs[0], *numbers])]
+
+
 def _skip_idle_loop(node: ir.Node, work: Workspace) -> Replacement:
     view = view_loop(node)
     if view is None or view.control is None:
@@ -129,5 +148,6 @@ RULES = (
     Rule("same-in-both-branches", ("If",), _same_in_both_branches),
     Rule("known-condition", ("If",), _condition_inside),
     Rule("swap-branches", ("If",), _negated_condition),
+    Rule("choice-of-numbers", ("If",), _choice_of_numbers),
     Rule("idle-loop", ("Loop",), _skip_idle_loop),
 )

@@ -178,8 +178,8 @@ def test_a_users_cell_streams_with_plain_arrays():
 def test_an_initial_state_may_be_made_by_numpy():
     cell = RunningSum()
     cell.initial_state = lambda batch: np.zeros((batch, 3))
-    _, Y = run.specialize(rnn.RNN(cell), SEQUENCE).compile()(X)
-    np.testing.assert_allclose(Y, X.cumsum(0), rtol=1e-5, atol=1e-6)
+    total, _ = run.specialize(rnn.RNN(cell), SEQUENCE).compile()(X)
+    np.testing.assert_allclose(total, X.sum(0), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.compiled import Compiled
     from onnxscript_ext.language.scripts.script import Script
     from onnxscript_ext.language.transformed.batching import vmap
-    from onnxscript_ext.language.transformed.gradients import grad
+    from onnxscript_ext.language.transformed.custom import custom_vjp, stop_gradient
+    from onnxscript_ext.language.transformed.gradients import grad, jacobian, value_and_grad, vjp
     from onnxscript_ext.optimizer import optimize
     from onnxscript_ext.reports import draw, profile, to_source
     from onnxscript_ext.reports.drawing.picture import Drawing
@@ -42,12 +43,14 @@ __all__ = [
     "Tensor",
     "analyze_shapes",
     "cond",
+    "custom_vjp",
     "draw",
     "from_onnx",
     "grad",
     "graph",
     "infer_shapes",
     "inline",
+    "jacobian",
     "load",
     "optimize",
     "profile",
@@ -58,9 +61,12 @@ __all__ = [
     "script",
     "simplify",
     "stack",
+    "stop_gradient",
     "to_source",
     "unroll",
+    "value_and_grad",
     "verify",
+    "vjp",
     "vmap",
     "while_loop",
 ]
@@ -74,7 +80,8 @@ _HOMES = {
     "language.scripts.compiled": ("Compiled",),
     "language.scripts.script": ("Script",),
     "language.transformed.batching": ("vmap",),
-    "language.transformed.gradients": ("grad",),
+    "language.transformed.gradients": ("grad", "jacobian", "value_and_grad", "vjp"),
+    "language.transformed.custom": ("custom_vjp", "stop_gradient"),
     "tensors.tensor": ("Tensor",),
     "reports.drawing.picture": ("Drawing",),
     "reports.profiling.totals": ("Profile",),

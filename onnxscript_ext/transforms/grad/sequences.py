@@ -6,10 +6,8 @@ cotangent is a tensor. The operators on sequences only move numbers, and share o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from onnxscript_ext.control.interpreter import NodeCall
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, innermost, without_contents
 from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.operators import apply, call_operator
@@ -54,12 +52,17 @@ def _numbered(value: Tensor, first: Any) -> tuple[Tensor, Tensor]:
     """A tensor or sequence like this one that counts up from ``first``, and how many it counts."""
     if not isinstance(value.type, SequenceType):
         return positions_in(value) + first, apply("Size", value)
-    padded = _padded(value)
-    sizes = _concatenated(apply("SequenceMap", padded, body=lambda x: flat(apply("Size", x))))
     count = apply("Size", _joined(value))
-    runs = apply("SplitToSequence", apply("Range", 0, count, 1) + first, sizes)
+    return in_items(apply("Range", 0, count, 1) + first, value), count
+
+
+def in_items(vector: Tensor, like: Tensor) -> Tensor:
+    """The vector, cut into a sequence whose items have the shapes of those of ``like``."""
+    padded = _padded(like)
+    sizes = _concatenated(apply("SequenceMap", padded, body=lambda x: flat(apply("Size", x))))
+    runs = apply("SplitToSequence", vector, sizes)
     items = apply("SequenceMap", runs, padded, body=lambda run, x: reshaped(run, apply("Shape", x)))
-    return apply("SequenceErase", items), count
+    return apply("SequenceErase", items)
 
 
 @rule(
@@ -81,8 +84,9 @@ def _moved(step: Step, g: Tensor) -> Any:
     ]
 
 
-def mapped_by_loop(call: NodeCall, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """What a SequenceMap gives, computed by a Loop."""
+@expansion("SequenceMap")
+def _mapped_by_loop(mapping: Step) -> list[Tensor]:
+    call, inputs = mapping.call, mapping.inputs
     body = call.node.attributes["body"].as_graph()
 
     def step(index: Tensor, going: Tensor, *lists: Tensor) -> list[Tensor]:
@@ -95,8 +99,3 @@ def mapped_by_loop(call: NodeCall, inputs: Sequence[Tensor]) -> list[Tensor]:
     empty = [apply("SequenceEmpty", dtype=output.dtype) for output in body.outputs]
     trips = apply("SequenceLength", inputs[0])
     return list(call_operator("", "Loop", None, [trips, True, *empty], {"body": step}, outputs=1))
-
-
-@expansion("SequenceMap")
-def _sequence_map(step: Step) -> Any:
-    return mapped_by_loop(step.call, step.inputs)

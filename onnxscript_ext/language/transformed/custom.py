@@ -14,6 +14,7 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.transformed.arguments import by_position, fitted_to, positions
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Tensor, Traced
+from onnxscript_ext.transforms.grad import batching  # noqa: F401  It tells `vmap` of the marks.
 from onnxscript_ext.transforms.grad.custom import is_transforming, stopped, with_rule
 
 
@@ -103,8 +104,8 @@ class custom_vjp(Decorated):
             varied = [k for k in range(len(args)) if k not in static]
             if not isinstance(given, tuple | list) or len(given) != len(varied):
                 raise Refusal(
-                    f"the backward function of a `custom_vjp` must return a tuple of {len(varied)}, "
-                    f"with a cotangent for each argument, but gives {trees.outline(given)}"
+                    "the backward function of a `custom_vjp` must return a cotangent for each "
+                    f"argument, as a tuple of {len(varied)}, but gives {trees.outline(given)}"
                 )
             shares = dict(zip(varied, given, strict=True))
             return [
@@ -125,4 +126,4 @@ def _where_traced(first: Any, now: Any) -> Any:
 
 
 def _unlike_the_function(label: str, own: str, given: str) -> str:
-    return f"{label} of a function is {own}, but the forward function of its `custom_vjp` gives {given}"
+    return f"{label} is {own}, but the forward function of the `custom_vjp` gives {given}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -27,6 +27,9 @@ from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, stacked, ten
 _CONTROL_FLOW = {"If": batch_if, "Loop": batch_loop, "Scan": batch_scan}
 _DRAW_FOR_EACH_ELEMENT = ("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")
 
+OWN_RULES: dict[tuple[str, str], Callable[[NodeCall, Tensor], Sequence[Any]]] = {}
+"""For the nodes that another transform makes, by domain and operator. Each is given the count."""
+
 
 class Batcher:
     """Carries out nodes on shared and mapped values.
@@ -50,6 +53,8 @@ class Batcher:
         try:
             is_ready = not any(isinstance(value, Deferred) for value in read)
             require(is_ready, "it reads a sequence, or a size that depends on the sample")
+            if own := OWN_RULES.get((node.domain, node.op_type)):
+                return own(call, self._count)
             if walk.is_standard(node, *_CONTROL_FLOW):
                 return _CONTROL_FLOW[node.op_type](call, self._proofs, self._count)
             return self._draw(call) if draws else self._operator(call)

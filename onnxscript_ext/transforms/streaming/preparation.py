@@ -1,0 +1,132 @@
+"""Bringing a model into the form that the rules expect, and finding its types."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import onnx_ir as ir
+
+from onnxscript_ext.builder.finish import finish_model
+from onnxscript_ext.control.splicing import Splicer
+from onnxscript_ext.dims.algebra import Dim, symbol
+from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.inlining import expand_calls
+from onnxscript_ext.graphs.source_lines import Frames
+from onnxscript_ext.graphs.walk import all_nodes, defined_values, is_standard
+from onnxscript_ext.numpy_api.kernels import WRITTEN_FOR
+from onnxscript_ext.operators.schemas import opset_version
+from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
+from onnxscript_ext.shapes.inputs import InputShapes, input_types
+from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.shapes.types import declared_type, dims_of, symbols_in
+from onnxscript_ext.simplifier.driver import simplify_in_place
+from onnxscript_ext.simplifier.premises import declared_ties
+from onnxscript_ext.spelling import offer
+from onnxscript_ext.tensors.engines import running
+from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.transforms.loops.driver import loops_to_scans
+from onnxscript_ext.transforms.streaming.lengths import Timing
+
+T = TypeVar("T")
+
+_MAX_ROUNDS = 16  # Each shows the lengths behind one more guarded loop or table.
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A model of the whole sequence: simplified, at opset 18 or later, with no local function."""
+
+    model: ir.Model
+    types: Inferencer
+    timing: Timing
+
+
+class _UnplacedTracer(Tracer):
+    """A tracer whose nodes come from a model, and from no line of a script."""
+
+    def here(self) -> Frames:
+        return ()
+
+
+def traced(opset: int, build: Callable[[Tracer], T]) -> T:
+    """What ``build`` makes with a running tracer, at this opset or the later one that it needs."""
+    plan = Plan(max(opset, WRITTEN_FOR), inline=True)
+    while True:
+        tracer = _UnplacedTracer(plan, sys._getframe())
+        try:
+            with running(tracer):
+                return build(tracer)
+        except Restart:
+            continue
+
+
+def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequence[str]) -> Whole:
+    """Prepare a working copy. An input that has a default value keeps that value."""
+    for value in [value for value in model.graph.inputs if value.is_initializer()]:
+        model.graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, 4)
+    types = input_types(model, inputs, assume, Inferencer(model.opset_imports))
+    for value, known in zip(model.graph.inputs, types, strict=True):
+        if value.shape is not None:  # Sizes without a name get one.
+            value.shape = ir.Shape([d if isinstance(d, int) else str(d) for d in dims_of(known)])
+    symbols = sorted({name for known in types for name in symbols_in(known)})
+    if axis not in symbols:
+        raise Error(
+            f"no input has an axis called {axis!r}; {offer(str(axis), symbols, 'symbols')}. "
+            f"Name the time axis with `inputs`, as in inputs={{'x': [1, 80, {axis!r}]}}"
+        )
+    expand_calls(model)
+    if (opset_version(model.opset_imports) or 0) < WRITTEN_FOR:
+        model = traced(WRITTEN_FOR, lambda tracer: _upgraded(tracer, model))
+
+    facts = [*assume, *declared_ties(model), *(f"{symbol(name)} >= 1" for name in symbols)]
+    limits: list[str] = []
+    shortest = 1
+    for _ in range(_MAX_ROUNDS):
+        long_enough = [*facts, f"{symbol(axis)} >= {shortest}"]
+        simplify_in_place(model, assume=long_enough)
+        if any(is_standard(node, "Loop") for node in all_nodes(model.graph)):
+            loops_to_scans(Proofs(infer_model(model, assume=long_enough, strict=True)), model.graph)
+            model = model.clone()  # A rewrite that was given up may still count as a user.
+            simplify_in_place(model, assume=long_enough)
+        whole = infer_model(model, assume=[*long_enough, *limits])
+        if found := [fact for fact in _table_limits(model, whole, axis) if fact not in limits]:
+            limits += found
+            whole = infer_model(model, assume=[*long_enough, *limits])
+        timing = Timing.of(axis, _sizes(model, whole))
+        if timing.shortest <= shortest and not found:
+            break
+        shortest = max(shortest, timing.shortest)
+    return Whole(model, whole, Timing(axis, timing.multiple, shortest))
+
+
+def _upgraded(tracer: Tracer, model: ir.Model) -> ir.Model:
+    graph, name = model.graph, model.graph.name or "model"
+    types = list(map(declared_type, graph.inputs))
+    tracer.builder.inferencer.reserve(found for known in types for found in symbols_in(known))
+    inputs = [tracer.input(v.name or "", t) for v, t in zip(graph.inputs, types, strict=True)]
+    results = map(tracer.value_of, Splicer(model, name).splice(tracer, inputs))
+    outputs = [(old.name or "", new) for old, new in zip(graph.outputs, results, strict=True)]
+    upgraded = finish_model(tracer.builder, tracer.functions, name, outputs)
+    upgraded.metadata_props.update(model.metadata_props)
+    return upgraded
+
+
+def _sizes(model: ir.Model, types: Inferencer) -> Iterator[Dim | None]:
+    for value in defined_values(model.graph):
+        yield from dims_of(types.type_of(value))
+
+
+def _table_limits(model: ir.Model, types: Inferencer, axis: str) -> Iterator[str]:
+    """The facts that each table which is cut to the length of the sequence is long enough."""
+    timing, proofs = Timing(axis), Proofs(types)
+    for node in model.graph:
+        if is_standard(node, "Slice") and (shape := proofs.shape_of(node.inputs[0])):
+            ends = proofs.type_of(node.inputs[2]).data or ()
+            axes = proofs.ints_of(node, "axes", 3, range(len(ends))) or ()
+            for end, cut in zip(ends, axes, strict=False):
+                if timing.is_timed(end) and isinstance(shape[cut], int):
+                    yield f"{end} <= {shape[cut]}"

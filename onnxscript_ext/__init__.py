@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from onnxscript_ext.simplifier.driver import simplify
     from onnxscript_ext.simplifier.report import Note
     from onnxscript_ext.tensors.declared import TensorOrArray as Tensor
+    from onnxscript_ext.transforms.streaming.driver import stream
+    from onnxscript_ext.transforms.streaming.runner import Stream
     from onnxscript_ext.verifier.driver import verify
 
 __all__ = [
@@ -40,6 +42,7 @@ __all__ = [
     "Script",
     "ShapeAnalysis",
     "ShapeError",
+    "Stream",
     "Tensor",
     "analyze_shapes",
     "cond",
@@ -62,6 +65,7 @@ __all__ = [
     "simplify",
     "stack",
     "stop_gradient",
+    "stream",
     "to_source",
     "unroll",
     "value_and_grad",
@@ -89,6 +93,8 @@ _HOMES = {
     "simplifier.report": ("Note",),
     "optimizer": ("optimize",),
     "simplifier.driver": ("simplify",),
+    "transforms.streaming.driver": ("stream",),
+    "transforms.streaming.runner": ("Stream",),
     "verifier.driver": ("verify",),
     "reports": ("draw", "profile", "to_source"),
     "shapes": ("analyze_shapes", "infer_shapes", "register_shape_rule"),

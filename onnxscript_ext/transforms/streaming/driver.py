@@ -15,7 +15,7 @@ import onnx_ir as ir
 import onnxscript_ext.transforms.streaming.rules  # noqa: F401  Fills RULES.
 from onnxscript_ext.builder.finish import finish_model
 from onnxscript_ext.control.interpreter import Interpreter, NodeCall
-from onnxscript_ext.dims.algebra import Dim, symbol
+from onnxscript_ext.dims.algebra import symbol
 from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import ConversionError, Declined, Error, Refusal, require
 from onnxscript_ext.files.copies import working_copy
@@ -35,7 +35,7 @@ from onnxscript_ext.tensors.sizes import Number, size_of
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.transforms.streaming.clock import Clock, scaled
-from onnxscript_ext.transforms.streaming.frames import Frames, Padded, TotalSize, resized
+from onnxscript_ext.transforms.streaming.frames import Frames, Padded, TotalSize
 from onnxscript_ext.transforms.streaming.interface import Interface, Signal
 from onnxscript_ext.transforms.streaming.lengths import length_at
 from onnxscript_ext.transforms.streaming.pairs import Pairs
@@ -249,7 +249,9 @@ class _Hook:
 def _finish(model: ir.Model, interface: Interface) -> None:
     """Simplify the model of chunks, declare its shapes, and make its `length` optional."""
     graph = model.graph
-    symbols = {name for v in graph.inputs for name in symbols_in(declared_type(v))} - interface.growing
+    symbols = {
+        name for v in graph.inputs for name in symbols_in(declared_type(v))
+    } - interface.growing
     positive = [f"{symbol(name)} >= 1" for name in sorted(symbols)]
     simplify_in_place(model, assume=[*declared_ties(model), *positive])
     infer_model(model, assume=positive).annotate(graph)

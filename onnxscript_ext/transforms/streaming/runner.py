@@ -81,7 +81,7 @@ class Run:
         self._accept(steady)
 
     def push(self, /, **pieces: Any) -> Arrays:
-        """Take the next frames of some inputs, and give the frames of each output that are ready."""
+        """Take the next frames of some inputs, and give those of each output that are ready."""
         self._accept(pieces)
         unit = self._stream.chunk or self._stream.multiple
         ready = min(self._held(name) // s.rate for name, s in self._stream.inputs.items())
@@ -188,7 +188,9 @@ class Run:
         for name, signal in stream.outputs.items():
             first = int(self._fed * signal.rate) - signal.delay
             end = None if total is None else max(signal.length(total) - first, 0)
-            ready[name] = results[name][(slice(None),) * signal.axis + (slice(max(-first, 0), end),)]
+            ready[name] = results[name][
+                (slice(None),) * signal.axis + (slice(max(-first, 0), end),)
+            ]
         self._state = {name: results[f"new_{name}"] for name in interface.states}
         self._waiting, self._fed = rest, self._fed + count
         return ready

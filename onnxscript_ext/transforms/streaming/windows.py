@@ -13,7 +13,9 @@ from onnxscript_ext.transforms.streaming.clock import Clock, along, cut
 from onnxscript_ext.transforms.streaming.frames import Frames, Padded
 
 
-def window_input(clock: Clock, padded: Padded, span: int = 1, stride: int = 1) -> tuple[Tensor, int]:
+def window_input(
+    clock: Clock, padded: Padded, span: int = 1, stride: int = 1
+) -> tuple[Tensor, int]:
     """What a window of ``span`` frames reads, with no padding of its own, and its result's delay.
 
     The window fits the tensor exactly, once for each frame of the result.

@@ -85,7 +85,9 @@ def view(site: Site) -> Pairs:
     def compute(block: Block) -> Tensor:
         tensor = block.of(pairs)
         sizes = shape_part(tensor, -2)
-        return apply("Reshape", tensor, apply("Concat", leading, sizes, axis=0) if leading else sizes)
+        return apply(
+            "Reshape", tensor, apply("Concat", leading, sizes, axis=0) if leading else sizes
+        )
 
     return _made_of([pairs], compute, pairs.pattern)
 
@@ -183,5 +185,3 @@ def _attention(site: Site) -> Sequence[Any]:
     inputs = [block.as_queries(queries), block.as_keys(keys), block.as_keys(values), visible]
     tensor, *rest = site.call.run(inputs, is_causal=0)
     return [site.clock.frames(tensor, site.shape, block.rate, block.delay), *[None] * len(rest)]
-
-

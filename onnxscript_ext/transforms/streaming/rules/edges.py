@@ -67,7 +67,9 @@ def _slice(site: Site) -> Sequence[Any]:
     value, clock, rank = site.only_frames(), site.clock, len(site.shape)
     timed = clock.timing.axes(site.shape)
     if isinstance(value, Frames):
-        cuts_time = value.axis in site.axes(3, rank, range(site.fixed(site.input_shape(1)[0], "rank")))
+        cuts_time = value.axis in site.axes(
+            3, rank, range(site.fixed(site.input_shape(1)[0], "rank"))
+        )
         if not cuts_time and all(isinstance(bound, Tensor) for bound in site.inputs[1:3]):
             return site.each_frame()
     starts, ends = site.sizes(1) or [], site.sizes(2) or []
@@ -87,4 +89,6 @@ def _slice(site: Site) -> Sequence[Any]:
     tensor, delay = window_input(clock, Padded(unfolded(value), -first), 1, step)
     if step > 1:
         ranges[value.axis] = 0, TO_THE_END, step
-    return [clock.frames(sources.sliced(site, tensor, ranges), site.shape, value.rate / step, delay)]
+    return [
+        clock.frames(sources.sliced(site, tensor, ranges), site.shape, value.rate / step, delay)
+    ]

@@ -115,7 +115,9 @@ def _share_counted(
     clock = site.clock
     starts = clock.positions(frames.rate / window.stride, delay) * window.stride
     read = unsqueeze(starts, [1]) + np.arange(0, window.span, window.dilation, dtype=np.int64)
-    counted = apply("Cast", clock.inside(read, frames.length + extra, first), to=frames.tensor.element)
+    counted = apply(
+        "Cast", clock.inside(read, frames.length + extra, first), to=frames.tensor.element
+    )
     return along(apply("ReduceMean", counted, [1], keepdims=0), frames)
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
-from onnxscript_ext.optimizer.chunks.rewrite import run_in_chunks
+from onnxscript_ext.optimizer.chunks.rewrite import few_steps, run_in_chunks
 from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.optimizer.normalize.pointers import defer_pointers
 from onnxscript_ext.optimizer.normalize.products import tidy_products
 from onnxscript_ext.optimizer.normalize.short_axes import short_axes_first
 from onnxscript_ext.optimizer.normalize.wide_inputs import move_wide_work_in
@@ -79,7 +80,10 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
     _hoist(context, view)
     if (stepwise := run_in_chunks(context, view, settings.typical)) is None:
         return
+    if stepwise is not view:
+        settings = replace(settings, typical=settings.typical | few_steps(context, stepwise))
     view = short_axes_first(context, stepwise)
+    defer_pointers(context, view)
     as_written = Emitter(context)
     if settings.stopwatch is not None:
         as_written.copy(view.node, {})

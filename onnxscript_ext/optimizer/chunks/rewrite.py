@@ -70,6 +70,11 @@ def run_in_chunks(context: Context, view: LoopView, typical: Mapping[str, int]) 
         return view
 
 
+def few_steps(context: Context, view: LoopView) -> dict[str, int]:
+    """Typical sizes for the Scan that serves short sequences, in which each further If shows."""
+    return dict.fromkeys(symbols_of(context.required_shape(view.scanned[0].outer)[0]), 1)
+
+
 def _may_be_matrix(context: Context, state: StateValue) -> bool:
     """Whether the state has two axes other than a batch of open size."""
     shape = context.known_shape(state.inner) or ()

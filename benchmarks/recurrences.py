@@ -1,0 +1,91 @@
+"""Modern recurrences beside JAX's `scan`: ``python -m benchmarks.recurrences [NAME ...]``.
+
+Each cell is written once. We export it and run it in onnxruntime, before and after `optimize`, and
+JAX compiles the same function. Times are CPU milliseconds on one thread, the best of several.
+"""
+
+import argparse
+import functools
+import os
+import time
+
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+
+import jax
+import numpy as np
+
+from benchmarks.loops import load
+from onnxscript_ext import optimize
+from tests.support import matrix_cells as cells
+
+ROUNDS = 9
+RATES = -np.random.default_rng(0).uniform(1, 16, (1536, 16)).astype(np.float32)
+
+
+def mamba(xp, h, q, k, v, b):
+    dt = 0.05 * b
+    h = xp.exp(dt[..., None] * RATES) * h + cells.outer(dt * v, k)
+    return h, (h @ q[..., None])[..., 0]
+
+
+def attention(step, batch=1):
+    return step, cells.shapes(step, (batch, 8), 64, 64), 512 // batch
+
+
+CELLS = {
+    "mamba2": attention(cells.mamba2),
+    "gated_attention": attention(cells.gated_attention),
+    "mlstm": attention(cells.mlstm),
+    "delta_rule": attention(cells.delta_rule),
+    "mamba2, batch 8": attention(cells.mamba2, 8),
+    "delta_rule, batch 8": attention(cells.delta_rule, 8),
+    "mamba": (mamba, ([(1, 1536, 16)], [(1, 16), (1, 16), (1, 1536), (1, 1536)]), 256),
+}
+
+
+def cell_case(step, shapes, steps):
+    """The model, its inputs, and a function that runs the peer."""
+    inputs, count = cells.inputs_of(step, *shapes, steps), len(shapes[0])
+    state, xs = jax.device_put((cells.packed(inputs[:count]), inputs[count:]))
+    compiled = jax.jit(functools.partial(jax.lax.scan, lambda s, row: step(jax.numpy, s, *row)))
+    peers = {"JAX": lambda: jax.block_until_ready(compiled(state, xs))[1]}
+    return cells.model_of(step, *shapes), inputs, peers
+
+
+CASES = {name: functools.partial(cell_case, *cell) for name, cell in CELLS.items()}
+
+
+def best_times(runs):
+    """The least time of each function in milliseconds, taking them in turn."""
+    best = dict.fromkeys(runs, np.inf)
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            start = time.process_time()
+            run()
+            best[name] = min(best[name], 1e3 * (time.process_time() - start))
+    return best
+
+
+def measure(model, inputs, peers):
+    feeds = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
+    plain, fast = (load(m.SerializeToString(), 1) for m in (model, optimize(model)))
+    runs = {"plain": lambda: plain.run(None, feeds)[-1], "ours": lambda: fast.run(None, feeds)[-1]}
+    expected = runs["plain"]()
+    for run in (runs | peers).values():
+        np.testing.assert_allclose(run(), expected, atol=1e-3 * np.abs(expected).max())
+    return best_times(runs | peers)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=list(CASES), metavar="NAME")
+    print("| Cell | Plain | Optimised | Speed-up | Speed beside the peer |\n|---|---|---|---|---|")
+    for name in parser.parse_args().names:
+        times = measure(*CASES[name]())
+        plain, ours = times.pop("plain"), times.pop("ours")
+        peers = ", ".join(f"{took / ours:.2f} ({peer})" for peer, took in times.items())
+        print(f"| {name} | {plain:.1f} | {ours:.2f} | {plain / ours:.1f} | {peers} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

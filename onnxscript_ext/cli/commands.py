@@ -253,6 +253,34 @@ def optimize(
     actions.optimize(job, typical, **how, check=check, verbose=verbose)
 
 
+@app.command(epilog=_examples("batch in.onnx -o out.onnx --axis state=1 --axis rate=none"))
+def batch(
+    model: ModelArgument,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."
+        ),
+    ],
+    axes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--axis",
+            metavar="NAME=AXIS",
+            help="The batch axis of an input or output, or none. By default its first of size 1.",
+        ),
+    ] = None,
+    name: Annotated[str, typer.Option(metavar="SYMBOL", help="What to call the size.")] = "batch",
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    bind: Bind = None,
+) -> None:
+    """Give a model that was frozen at batch 1 a batch of any size."""
+    from onnxscript_ext.cli import actions, batching
+
+    batching.batch(actions.Job(model, bind, inputs, sizes, output=output), axes or (), name)
+
+
 @app.command(
     epilog=_examples(
         "verify in.onnx out.onnx", "verify models.py:cumulative_sum --bind body_graph=Body"

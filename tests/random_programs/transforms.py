@@ -1,0 +1,97 @@
+"""What `vmap` and `grad` of a program must give, from runs of the oracle on other inputs."""
+
+import contextlib
+import zlib
+
+import numpy as np
+
+from onnxscript_ext import grad, script
+from tests.random_programs.oracle import Oracle, flattened
+from tests.random_programs.rounding import Undefined
+
+_SAMPLES = 4
+_STEP = 2.0**-9
+
+
+class Variations(Oracle):
+    """An oracle that can be given its inputs."""
+
+    def __init__(self, text):
+        super().__init__(text)
+        self._random = np.random.default_rng(zlib.crc32(text.encode()))
+        self._given = {}
+
+    def inputs(self, sizes):
+        return super().inputs(sizes) | {name: x.copy() for name, x in self._given.items()}
+
+    def _run_on(self, sizes, feeds):
+        self._given = feeds
+        try:
+            return self.run(sizes)
+        finally:
+            self._given = {}
+
+    def some_of(self, names):
+        """At least one of the names."""
+        return [name for name in names if self._random.random() < 0.7] or list(names)
+
+    def batch(self, sizes, mapped):
+        """Feeds in which the ``mapped`` inputs have samples, and each sample's answer."""
+        shared, samples, answers = self.inputs(sizes), [], []
+        for number in range(_SAMPLES):
+            own = self.inputs(sizes | {"sample": number}) if number else shared
+            with contextlib.suppress(Undefined):
+                answers.append(self._run_on(sizes, shared | {name: own[name] for name in mapped}))
+                samples.append(own)
+        return shared | {name: np.stack([own[name] for own in samples]) for name in mapped}, answers
+
+    def slope(self, sizes, floats):
+        """Feeds, a direction, the slope of `loss` along it, and how far that may be off.
+
+        The feeds are moved off the halves, on which ties are common. Where a kink or a jump is
+        still near, the slopes on the two sides differ, and so much is allowed.
+        """
+        feeds, direction = self.inputs(sizes), {}
+        for name in floats:
+            shape, dtype = feeds[name].shape, feeds[name].dtype
+            feeds[name] = np.array(feeds[name] + self._random.integers(1, 32, shape) / 64, dtype)
+            direction[name] = self._random.choice([-1, -0.5, 0.25, 1], shape)
+
+        def at(step):
+            moved = {n: np.array(feeds[n] + step * direction[n], feeds[n].dtype) for n in floats}
+            return self._run_on(sizes, feeds | moved)[0]
+
+        results = [at(step) for step in (-_STEP, 0, _STEP)]
+        if not all(np.isfinite(result).all() for result in flattened(results)):
+            raise Undefined("an infinite result has no slope")
+        before, here, after = map(loss, results)
+        noise = 2.0**-19 * (1 + loss([np.abs(np.float64(result)) for result in results[1]]))
+        slope = (after - before) / (2 * _STEP)
+        return (
+            feeds,
+            direction,
+            slope,
+            (abs(after - 2 * here + before) + noise) / _STEP + abs(slope) / 100,
+        )
+
+
+def loss(results):
+    """One number, in which neighbouring elements have different weights."""
+    total = np.float64(0)
+    for result in results:
+        elements = np.ravel(result).astype(np.float64)
+        total = total + np.sum(elements * (np.arange(len(elements)) % 3 + 1))
+    return total
+
+
+def gradient_model(main, opset, floats):
+    """A model with the inputs of ``main``, which gives the gradients of `loss` by the floats."""
+
+    @script(default_opset=opset)
+    def gradients(given):
+        def of_floats(varied):
+            return loss(flattened(main(**(given | varied))))
+
+        return list(grad(of_floats)({name: given[name] for name in floats}).values())
+
+    return gradients.to_model_proto(given=main.__annotations__)

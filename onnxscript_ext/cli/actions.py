@@ -208,6 +208,18 @@ def optimize(
     _rewrite(job, "Optimising", run, typical=sizes, check=check, verbose=verbose)
 
 
+def batch(job: Job, axes: list[str] | None, name: str) -> None:
+    from onnxscript_ext.cli import batching  # The language is slow to import.
+    from onnxscript_ext.language.transformed.batch_axis import with_batch_axis
+
+    assert job.output is not None
+    chosen = dict(map(batching.parse_axis, axes or ()))
+    with working("Batching"):
+        batched = with_batch_axis(onnxscript_ext.simplify(job.model, **job.premises), chosen, name)
+    notes = map(plain, batching.notes(batched))
+    show(_save(batched.model, job.output), *views.signature(batched.model), *notes)
+
+
 def _rewrite(
     job: Job,
     task: str,

@@ -276,9 +276,9 @@ def batch(
     bind: Bind = None,
 ) -> None:
     """Give a model that was frozen at batch 1 a batch of any size."""
-    from onnxscript_ext.cli import actions, batching
+    from onnxscript_ext.cli import actions
 
-    batching.batch(actions.Job(model, bind, inputs, sizes, output=output), axes or (), name)
+    actions.batch(actions.Job(model, bind, inputs, sizes, output=output), axes, name)
 
 
 @app.command(

@@ -38,7 +38,7 @@ def test_a_frozen_model_gets_a_batch(run, frozen):
     onnx.checker.check_model(model := onnx.load("many.onnx"), full_check=True)
     ends = [*model.graph.input, *model.graph.output]
     assert [v.name for v in ends] == ["image.0", "state", "gain", "scores", "next", "total"]
-    assert operators(model)[:3] == ["Conv", "Relu", "GlobalAveragePool"]
+    assert "Conv Relu GlobalAveragePool Reshape Softmax" in " ".join(operators(model))
     image, state, one = floats(5, 2, 6, 4), floats(2, 5, 3), runner(frozen)
     each = [one(image[k : k + 1], state[:, k : k + 1].copy(), f32(2)) for k in range(5)]
     scores, following, total = zip(*each, strict=True)

@@ -36,14 +36,16 @@ class Batched:
 
 
 def with_batch_axis(
-    model: ir.Model, axes: Mapping[str, int | None] | None = None, name: str = "batch"
+    frozen: ir.Model, axes: Mapping[str, int | None] | None = None, name: str = "batch"
 ) -> Batched:
     """The model for any number of samples, each of which gets the result that it got alone.
 
     The batch takes the place of the first axis of size 1, or of the one in ``axes``. All samples
     share an input that has none, and an output that has none gets a new first axis.
+    The model must be simplified, so that the shapes of its outputs are written on them.
     """
-    frozen = simplify(model)  # That writes the shapes of the outputs, and folds sizes.
+    if not name.isidentifier():
+        raise Error(f"{name!r} cannot name a size; use a word such as N")
     script = from_onnx(frozen)
     inputs = [value for value in frozen.graph.inputs if not value.is_initializer()]
     ends = {str(value.name): value for value in (*inputs, *frozen.graph.outputs)}

@@ -20,10 +20,13 @@ from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, symbols_in
+from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.vmap.values import (
+    LOOP_INPUTS,
     Body,
     Deferred,
     Mapped,
@@ -135,9 +138,17 @@ class Region:
             )
             return stacks
 
+        def loop() -> list[Tensor]:
+            body = Body("body", LOOP_INPUTS)
+            number, going = body.inputs
+            rows = {value: body.run(apply, "Gather", t, number) for value, t in mapped.items()}
+            own = body.run(self._one_sample, rows)
+            attribute = body.close([going, *(own[value] for value in wanted)])
+            return emit("Loop", [apply("Squeeze", count), settle_dtype(True)], [attribute])
+
         stacks: list[Tensor] = []
         if any(self._proofs.shape_of(value) is None for value in wanted):
-            return scan()  # With no rank, there is no empty result to give for no samples.
+            return loop()  # onnxruntime's Scan must know the rank of what it stacks.
         tracer = current_tracer()
         guarded: Sequence[Tensor] = choose(
             size_of(sources[0], 0) > 0,

@@ -17,12 +17,13 @@ from onnxscript_ext.graphs.loops import LoopView, Traversal, layout_of, scan_att
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, Type, without_shape
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
-from onnxscript_ext.tensors.operands import BOOL, INT64, settle_dtype
+from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.branches import is_harmless
 from onnxscript_ext.transforms.vmap.values import (
+    LOOP_INPUTS,
     Body,
     Mapped,
     any_of,
@@ -37,11 +38,6 @@ from onnxscript_ext.transforms.vmap.values import (
     tensor_of,
     varies,
 )
-
-_CONTROL: list[tuple[str | None, Type]] = [
-    ("step", TensorType(INT64, ())),
-    ("going", TensorType(BOOL, ())),
-]
 
 
 def _like(models: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
@@ -120,7 +116,7 @@ def batch_loop(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
             (part.inner.name, _type_at_any_step(value, part.initial, part.inner, proofs))
             for value, part in zip(state, view.states, strict=True)
         ]
-        body = Body("body", [*_CONTROL, *types])
+        body = Body("body", [*LOOP_INPUTS, *types])
         return body, body.run(call.run_body, "body", _like([*limits, *state], body.inputs))
 
     state, body, results = _settle(call.inputs[at.state], count, build, at.updated)
@@ -191,7 +187,7 @@ def _until_all_finish(
         return [any_of(active), active, *updated]
 
     types = [(part.inner.name, s.type) for part, s in zip(view.states, starts, strict=True)]
-    body = Body("body", [*_CONTROL, ("active", active.type), *types])
+    body = Body("body", [*LOOP_INPUTS, ("active", active.type), *types])
     attribute = body.close(body.run(step, *body.inputs))
     inputs = [None if varies(trips) else trips, any_of(active), active, *starts]
     return list(map(Mapped, emit("Loop", inputs, [attribute])[1:]))

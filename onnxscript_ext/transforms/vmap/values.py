@@ -18,10 +18,13 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.selection import choose_items
 from onnxscript_ext.shapes.types import TensorType, Type, without_contents
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operands import BOOL, INT64, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import current_tracer
+
+LOOP_INPUTS = (("step", TensorType(INT64, ())), ("going", TensorType(BOOL, ())))
+"""The first inputs of a Loop's body."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from onnxscript_ext.dims.algebra import evaluate, product, symbols_of
 from onnxscript_ext.errors import Declined, ShapeError, require
 from onnxscript_ext.graphs.loops import FINISHED, LoopView, ScannedInput, rebuild_loop
 from onnxscript_ext.graphs.producers import made_by
-from onnxscript_ext.graphs.walk import all_nodes, bodies, detach
+from onnxscript_ext.graphs.walk import all_nodes, detach
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.recognize.labels import (
@@ -82,7 +82,7 @@ class _Mover:
         view.scanned = [other for other in view.scanned if other is not part] + self._scanned
         rebuild_loop(view)
         for node in reversed(self._moved):
-            _leave_to_its_readers(node)
+            self._leave_to_fallbacks(node)
 
     def _row_of(self, value: ir.Value, labels: Labels) -> ir.Value:
         """One step of a value from outside the loop, with the axes of the wide input's step."""
@@ -126,30 +126,31 @@ class _Mover:
         """Decline if a wide tensor would still be computed. A guard's fallback may read it."""
         for node in self._moved:
             require(not node.outputs[0].is_graph_output(), "it is a result")
-            branch = _only_branch(node, [self._view.node, *self._moved])
-            others = set(_readers(node)).difference([self._view.node, *self._moved])
-            require(branch is not None or not others, "something else reads it")
+            others = _readers(node).difference([self._view.node, *self._moved])
+            rare = (all_nodes(branch) for branch in self._fallbacks(node) if others)
+            require(not others.difference(*rare), "something else reads it")
+
+    def _fallbacks(self, node: ir.Node) -> Iterator[ir.Graph]:
+        """The branches after a node that guards take in place of this loop."""
+        assert node.graph is not None
+        for finished in (n for n in all_nodes(node.graph) if FINISHED in n.metadata_props):
+            branch = finished.attributes.get_graph("else_branch", finished.graph)
+            if branch is not None and self._view.node not in all_nodes(branch):
+                yield branch
+
+    def _leave_to_fallbacks(self, node: ir.Node) -> None:
+        """Give each fallback that reads the node a copy, and remove it if nothing else does."""
+        for branch in list(self._fallbacks(node)) if _readers(node) else []:
+            if readers := _readers(node).intersection(all_nodes(branch)):
+                copy = Emitter(self._context).copy(node, {})
+                branch.insert_before(branch[0], copy)
+                for reader, index in list(node.outputs[0].uses()):
+                    if reader in readers:
+                        reader.replace_input_with(index, copy.outputs[0])
+        if node.graph is not None and not _readers(node):
+            node.graph.remove(node)
+            detach(node)
 
 
-def _readers(node: ir.Node) -> Iterator[ir.Node]:
-    return (reader for reader in node.outputs[0].consumers() if reader.graph is not None)
-
-
-def _only_branch(node: ir.Node, ignored: list[ir.Node]) -> ir.Graph | None:
-    """The branch of a guard beside the node that holds all its readers, other than the ignored."""
-    readers = set(_readers(node)).difference(ignored)
-    guards = (n for n in node.graph or () if n.op_type == "If" and FINISHED in n.metadata_props)
-    branches = (branch for guard in guards for branch in bodies(guard))
-    return next((b for b in branches if readers and readers <= {*all_nodes(b)}), None)
-
-
-def _leave_to_its_readers(node: ir.Node) -> None:
-    """Move a node into the fallback that still reads it, or remove it if nothing does."""
-    branch, graph = _only_branch(node, []), node.graph
-    assert graph is not None
-    if branch is not None:
-        graph.remove(node)
-        branch.insert_before(branch[0], node)
-    elif not any(_readers(node)):
-        graph.remove(node)
-        detach(node)
+def _readers(node: ir.Node) -> set[ir.Node]:
+    return {reader for reader in node.outputs[0].consumers() if reader.graph is not None}

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
-from onnxscript_ext.graphs.producers import operands
+from onnxscript_ext.graphs.producers import input_of, operands
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, VIEWS
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.emitter import Emitter
@@ -93,9 +93,14 @@ def _last(labels: Labels, count: int) -> Labels:
     return labels[len(labels) - count :]
 
 
+def summed_axes(proofs: Proofs, reduction: ir.Node) -> list[int]:
+    """The axes that a reduction names. Raises ``Declined`` if it names none."""
+    listed = reduction.attributes.get_ints("axes") or proofs.required_ints(input_of(reduction, 1))
+    return list(require(listed or None, "a reduction names no axes"))
+
+
 def _before_sum(proofs: Proofs, node: ir.Node, result: Labels, rank: int) -> list[Hashable]:
-    listed = node.attributes.get_ints("axes") or proofs.required_ints([*node.inputs, None][1])
-    axes = {axis % rank for axis in require(listed or None, "a ReduceSum names no axes")}
+    axes = {axis % rank for axis in summed_axes(proofs, node)}
     if len(result) == rank:
         return [object() if axis in axes else result[axis] for axis in range(rank)]
     kept = iter(result)

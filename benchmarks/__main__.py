@@ -10,6 +10,7 @@ import sys
 RUNS = """
 converter --large
 scan_speed
+numpy_programs
 export_speed
 fetch_models {models}
 shapes control

@@ -13,8 +13,8 @@ from onnxscript_ext.operators.schemas import schema_of
 from onnxscript_ext.operators.traits import VIEWS, names
 from onnxscript_ext.runtime import sessions
 from onnxscript_ext.runtime.kernels import kernel_for
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import constants
-from onnxscript_ext.simplifier.workspace import Workspace
 from onnxscript_ext.workarounds.driver import with_right_kernels
 
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -46,7 +46,7 @@ class NotComputable(Exception):
     """Raised for a node that cannot be folded. It stays, and is left to the runtime."""
 
 
-def why_not_foldable(node: ir.Node, work: Workspace) -> str | None:
+def why_not_foldable(node: ir.Node, work: Proofs) -> str | None:
     """Why the node must stay even if its inputs are constants."""
     schema = schema_of(node, work.opsets)
     is_listed = (node.op_type in _EXACT or node.op_type in _ROUNDING) and work.is_plain(node)
@@ -59,19 +59,19 @@ def why_not_foldable(node: ir.Node, work: Workspace) -> str | None:
     return None
 
 
-def _dequantizes(cast: ir.Node, work: Workspace) -> bool:
+def _dequantizes(cast: ir.Node, work: Proofs) -> bool:
     source = work.type_of(cast.inputs[0])
     if source.dtype is None or source.dtype in (ir.DataType.BOOL, ir.DataType.STRING):
         return False
     return source.dtype.bitwidth <= 8 and bool(source.shape)
 
 
-def static_shape(value: ir.Value, work: Workspace) -> tuple[int, ...] | None:
+def static_shape(value: ir.Value, work: Proofs) -> tuple[int, ...] | None:
     sizes = constants(work.shape_of(value))
     return sizes if min(sizes or (), default=0) >= 0 else None
 
 
-def bytes_of(value: ir.Value, work: Workspace) -> int | None:
+def bytes_of(value: ir.Value, work: Proofs) -> int | None:
     """The size that the value would have as a constant, if it is known."""
     shape, dtype = static_shape(value, work), work.type_of(value).dtype
     if shape is None or dtype is None or dtype == ir.DataType.STRING:
@@ -80,14 +80,14 @@ def bytes_of(value: ir.Value, work: Workspace) -> int | None:
 
 
 def evaluate(
-    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
+    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Proofs
 ) -> ir.TensorProtocol:
     """Compute one output of a node from the inputs that are present, or raise NotComputable."""
     compute = _as_view(node, index, work) or _in_runtime(node, index, inputs, work)
     return derive(compute, inputs)
 
 
-def _as_view(node: ir.Node, index: int, work: Workspace) -> Callable[..., np.ndarray] | None:
+def _as_view(node: ir.Node, index: int, work: Proofs) -> Callable[..., np.ndarray] | None:
     """Compute an operator that only moves data in NumPy, which need not read the data."""
     before, after = work.shape_of(node.inputs[0]), static_shape(node.outputs[index], work)
     if before is None or after is None:
@@ -102,7 +102,7 @@ def _as_view(node: ir.Node, index: int, work: Workspace) -> Callable[..., np.nda
 
 
 def _in_runtime(
-    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Workspace
+    node: ir.Node, index: int, inputs: Sequence[ir.TensorProtocol], work: Proofs
 ) -> Callable[..., np.ndarray]:
     """Compute a node in onnxruntime, so that it rounds as it would have at run time."""
     dtypes = {work.type_of(node.outputs[index]).dtype, *(tensor.dtype for tensor in inputs)}

@@ -14,13 +14,20 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.equality import node_key
-from onnxscript_ext.graphs.producers import input_of, operands
+from onnxscript_ext.graphs.producers import operands
+from onnxscript_ext.graphs.tensors import is_readable
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import constants
-from onnxscript_ext.simplifier.evaluation import NUMPY_TYPES
+from onnxscript_ext.simplifier.evaluation import (
+    FLOATS,
+    NUMPY_TYPES,
+    NotComputable,
+    evaluate,
+    why_not_foldable,
+)
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.rolling.rows import Timeline, contents
-from onnxscript_ext.transforms.rolling.template import Template
+from onnxscript_ext.transforms.rolling.template import Template, table_key
 
 Step = dict[ir.Value, ir.Value]
 """The graph's values at one step, by those of the template."""
@@ -44,14 +51,14 @@ class Matcher:
         self._timeline, self._template = timeline, template
         self._makers = {value: node for node in template.nodes for value in node.outputs}
         self._varying = {*self._makers, *template.rows, *template.states}
-        self._folded: dict[tuple[ir.Node, ir.Value], ir.Value] = {}
-        """The constant that a product was folded into, by its node and the zeros that it read."""
+        self._folded: Step = {}
+        """The constants that values of the template seem to have been folded into."""
 
     def match(self) -> Match:
         """The longest run of steps around the template's own."""
         template = self._template
         first, state = template.step, {value: value for value in template.states}
-        while (before := self._state_before(first - 1, state)) is not None:
+        while (before := self._state_before(state)) is not None:
             step = self._carry_out(first - 1, before)
             if step is None or self._next_state(step) != state:
                 break
@@ -102,11 +109,22 @@ class Matcher:
         varying = [value for value in operands(node) if value in self._varying]
         if not all(value in step for value in varying):
             return []
-        key, operand = node_key(node, step), step[varying[0]]
-        for user in operand.consumers():
-            if user.op_type == node.op_type and user.graph is node.graph and node_key(user) == key:
+        for user in step[varying[0]].consumers():
+            if user.op_type != node.op_type or user.graph is not node.graph:
+                continue
+            entries = {
+                ours: theirs
+                for ours, theirs in zip(operands(node), operands(user), strict=False)
+                if ours in self._template.tables and ours not in step
+                if table_key(ours) == table_key(theirs)
+            }
+            aliases = step | entries if entries else step
+            if entries and user.outputs[0] in step.values():
+                continue
+            if node_key(user) == node_key(node, aliases):
+                step.update(entries)
                 return list(user.outputs)
-        return [self._folded[node, operand]] if (node, operand) in self._folded else []
+        return self._without_zero(node, step) or self._fold(node, step)
 
     def _cannot_fail(self, node: ir.Node) -> bool:
         """Whether the loop may run a node that the graph does not. Integers can make one fail."""
@@ -125,41 +143,61 @@ class Matcher:
             return False
         return self._proofs.same_shape(a, b)
 
-    def _state_before(self, number: int, after: Step) -> Step | None:
+    def _state_before(self, after: Step) -> Step | None:
         """A guess at the state from which a step arrives at ``after``."""
         states, bound = self._template.states, {}
         pending = [(states[value], actual) for value, actual in after.items()]
-        products: list[tuple[ir.Node, ir.Value]] = []
         for value, actual in pending:
             if value in bound or value not in self._varying:
                 continue
             bound[value] = actual
-            if node := self._makers.get(value):
-                maker = actual.producer()
-                if fixed_constant_of(actual) is not None:
-                    products.append((node, actual))
-                elif maker is not None and maker.op_type == node.op_type:
-                    pending += zip(operands(node), operands(maker), strict=False)
-        for node, constant in products:
-            self._unfold(node, constant, bound)
-        return {value: bound[value] for value in states} if bound.keys() >= states.keys() else None
+            node, maker = self._makers.get(value), actual.producer()
+            if node is not None and fixed_constant_of(actual) is not None:
+                self._folded[value] = actual
+            elif node is not None and maker is not None and maker.op_type == node.op_type:
+                pending += zip(operands(node), operands(maker), strict=False)
+        for state in [state for state in states if state not in bound]:
+            # Folding has left no trace of it. Most loops start from zeros.
+            type_ = self._proofs.type_of(state)
+            if (shape := constants(type_.shape)) is None or type_.dtype not in FLOATS:
+                return None
+            bound[state] = self._emit.constant(np.zeros(shape, type_.dtype.numpy()))
+        return {value: bound[value] for value in states}
 
-    def _unfold(self, node: ir.Node, constant: ir.Value, bound: Step) -> None:
-        """Prove that a constant is what a product gives for a state of zeros.
+    def _without_zero(self, node: ir.Node, step: Step) -> list[ir.Value]:
+        """The other operand of an Add of zeros, which simplifying has left in its place."""
+        if not is_standard(node, "Add") or not set(node.inputs).isdisjoint(self._template.tables):
+            return []
+        a, b = (step.get(value, value) for value in operands(node))
+        others = [y for x, y in ((a, b), (b, a)) if self._proofs.uniform(x) == 0]
+        return [value for value in others if self._same_type(value, node.outputs[0])][:1]
+
+    def _fold(self, node: ir.Node, step: Step) -> list[ir.Value]:
+        """The outputs of a node that reads only constants, as the graph's own where they are equal.
 
         Exporters fold the first ``h @ U``. Without this the first step would stay outside the loop.
         """
-        state = node.inputs[0]
-        if state not in self._template.states or not is_standard(node, "Gemm", "MatMul"):
-            return
-        type_, weights = self._proofs.type_of(state), contents(node.inputs[1])
-        shape, result = constants(type_.shape), contents(constant)
-        bias = np.zeros(()) if input_of(node, 2) is None else contents(node.inputs[2])
-        if shape is None or type_.dtype is None or weights is None or bias is None:
-            return
-        is_plain = node.attributes.get_float("beta", 1.0) == 1 and np.isfinite(weights).all()
-        if is_plain and self._same_type(node.outputs[0], constant) and np.all(result == bias):
-            if state not in bound:
-                bound[state] = self._emit.constant(np.zeros(shape, type_.dtype.numpy()))
-            if self._proofs.uniform(bound[state]) == 0:
-                self._folded[node, bound[state]] = constant
+        if any(value in self._template.tables for value in operands(node)):
+            return []
+        tensors = [fixed_constant_of(step.get(value, value)) for value in operands(node)]
+        known = [tensor for tensor in tensors if tensor is not None and is_readable(tensor)]
+        if len(known) < len(tensors) or why_not_foldable(node, self._proofs):
+            return []
+        try:
+            arrays = [
+                evaluate(node, k, known, self._proofs).numpy() for k in range(len(node.outputs))
+            ]
+        except NotComputable:
+            return []
+        return list(map(self._constant, arrays, map(self._folded.get, node.outputs)))
+
+    def _constant(self, array: np.ndarray, guess: ir.Value | None) -> ir.Value:
+        found = contents(guess)
+        if (
+            guess
+            and found is not None
+            and found.dtype == array.dtype
+            and np.array_equal(found, array)
+        ):
+            return guess
+        return self._emit.constant(array)

@@ -17,7 +17,7 @@ from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, is_standard, reads
 from onnxscript_ext.transforms.emitter import Emitter, needed, twin
 from onnxscript_ext.transforms.rolling.matching import Match
-from onnxscript_ext.transforms.rolling.rows import Series, rows_of
+from onnxscript_ext.transforms.rolling.rows import Series, contents, rows_of
 
 
 class Rolled(NamedTuple):
@@ -45,12 +45,12 @@ def replace_steps(emit: Emitter, graph: ir.Graph, match: Match) -> Rolled:
     """
     template, proofs = match.template, emit.proofs
     made = {value for node in template.nodes for value in node.outputs}
-    places = {
-        value: _Place(role, index)
-        for index, step in enumerate(match.steps)
-        for role, value in step.items()
-        if role in made and fixed_constant_of(value) is None
-    }
+    places: dict[ir.Value, _Place] = {}
+    for index, step in enumerate(match.steps):
+        for role, value in step.items():
+            is_given = value in match.timeline.rows or fixed_constant_of(value) is not None
+            if role in made and not is_given:
+                places.setdefault(value, _Place(role, index))
     matched = {node for value in places if (node := value.producer())}
     varying = {*made, *template.rows, *template.states}
     outer = [value for node in template.nodes for value in operands(node) if value not in varying]
@@ -111,6 +111,12 @@ def _write_scan(
         renamed[value] = body.unsqueeze(row, [series.axis]) if series.keeps_axis else row
         rows = _rows_between(emit, series, start, stop, reverse)
         scanned.append(ScannedInput(rows, row, series.axis, reverse))
+    for value in template.tables:
+        renamed[value] = twin(proofs, value)
+        entries = (contents(step.get(value, value)) for step in match.steps)
+        arrays = [require(array, "a constant cannot be read") for array in entries]
+        table = emit.constant(np.stack(arrays[::-1] if reverse else arrays))
+        scanned.append(ScannedInput(table, renamed[value], 0, reverse))
     for node in template.nodes:
         body.copy(node, renamed)
 

@@ -1,4 +1,4 @@
-"""Turning ``Y[:, t] = y`` for every ``t``, which is a chain of ScatterND nodes, into a Concat."""
+"""Turning ``Y[:, t] = y`` for every ``t``, which is a chain of scatters, into a Concat."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.rolling.rows import contents
 
+_SCATTERS = ("ScatterElements", "ScatterND")
+
 
 class _Counting(NamedTuple):
     """Integers that count from 0 to below ``size`` along one axis, which is given from the end."""
@@ -25,14 +27,14 @@ class _Counting(NamedTuple):
 
 def join_scatters(proofs: Proofs, graph: ir.Graph, least: int) -> None:
     """Replace each chain that writes all the rows of a tensor, if it has at least ``least``."""
-    for last in reversed([node for node in graph if is_standard(node, "ScatterND")]):
-        if any(is_standard(user, "ScatterND") for user in last.outputs[0].consumers()):
+    for last in reversed([node for node in graph if is_standard(node, *_SCATTERS)]):
+        if any(is_standard(user, *_SCATTERS) for user in last.outputs[0].consumers()):
             continue
         rows: dict[tuple[int, int], ir.Value] = {}
         node: ir.Node | None = last
         while node is not None and (place := _row_written(proofs, node)):
             rows.setdefault(place, operands(node)[2])
-            node = made_by(operands(node)[0], "ScatterND")
+            node = made_by(operands(node)[0], *_SCATTERS)
         if len(rows) < least:
             continue
         (axis, _), shape = min(rows), proofs.required_shape(last.outputs[0])
@@ -47,11 +49,18 @@ def join_scatters(proofs: Proofs, graph: ir.Graph, least: int) -> None:
 
 
 def _row_written(proofs: Proofs, node: ir.Node) -> tuple[int, int] | None:
-    """The axis and the position of the one whole row that a ScatterND overwrites."""
+    """The axis and the position of the one whole row that a scatter overwrites."""
     data, indices, update = operands(node)
     shape, grid = proofs.known_shape(data), proofs.known_shape(indices)
     if not shape or not grid or node.attributes.get_string("reduction", "none") != "none":
         return None
+    if node.op_type == "ScatterElements":
+        axis, position = (
+            node.attributes.get_int("axis", 0) % len(shape),
+            _coordinate(proofs, indices),
+        )
+        is_row = grid == proofs.known_shape(update) == (*shape[:axis], 1, *shape[axis + 1 :])
+        return (axis, position) if is_row and isinstance(position, int) else None
     if not isinstance(grid[-1], int) or not 0 < grid[-1] <= len(shape):
         return None
     axis = grid[-1] - 1

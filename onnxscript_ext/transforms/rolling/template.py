@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.equality import node_key
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import has_body, is_standard
@@ -16,6 +17,8 @@ from onnxscript_ext.transforms.rolling.rows import Series, Timeline
 
 _MAX_DELAY = 4
 """How many steps back a step may read."""
+_MAX_ENTRY = 4096
+"""The most numbers that a table may hold for one step."""
 
 
 @dataclass
@@ -27,6 +30,16 @@ class Template:
     rows: dict[ir.Value, Series]
     states: dict[ir.Value, ir.Value]
     """Each value that the step has from earlier ones, and what the next step has in its place."""
+    tables: list[ir.Value] = field(default_factory=list)
+    """The constants that differ from step to step, such as a folded ``positions[t]``."""
+
+
+def table_key(value: ir.Value) -> Hashable:
+    """A key that is equal for small float constants that could be rows of one table."""
+    tensor = fixed_constant_of(value)
+    if tensor is None or not tensor.dtype.is_floating_point() or tensor.size > _MAX_ENTRY:
+        return value
+    return tensor.dtype, tensor.shape.numpy()
 
 
 def guess_template(proofs: Proofs, timeline: Timeline, step: int) -> Template:
@@ -56,6 +69,13 @@ def guess_template(proofs: Proofs, timeline: Timeline, step: int) -> Template:
             pending.append(updated)
         else:
             return Template(step, [], {}, {})
+    for node in nodes:
+        beside = (roles.moved(node.outputs[0], by) for by in (-1, 1))
+        for other in (other for value in beside if value and (other := value.producer())):
+            for value in operands(node):
+                is_entry = table_key(value) is not value and value not in template.tables
+                if is_entry and value not in other.inputs:
+                    template.tables.append(value)
     return template
 
 
@@ -94,7 +114,7 @@ class _Roles:
     def _alias(self, value: ir.Value, step: int) -> Hashable:
         delay = step - self.timeline.step_of.get(value, step + 1)
         if not 0 <= delay <= _MAX_DELAY:
-            return value
+            return table_key(value)
         if value in self.timeline.rows:
             return self.timeline.rows[value].series, delay
         return delay or self._roles.get(value, value)

@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.simplifier.report import Note, Report
 from onnxscript_ext.targets.target import Target
+
+
+class Answer(NamedTuple):
+    """What comparing the schedules of one Scan showed, for the Scans that equal it."""
+
+    subject: str
+    chosen: frozenset[int]
+    """The positions of the schedules that were taken."""
+    possible: frozenset[str]
+    """The rules of all that could be built."""
+    refusal: str
 
 
 class Context(Proofs):
@@ -17,6 +31,7 @@ class Context(Proofs):
         """The runtime that the model is for, which says what a rewrite may write."""
         self.subject = ""
         """How the report names the loop at hand."""
+        self.answers: dict[Hashable, Answer] = {}
         self._report = report
 
     def applied(self, rule: str, detail: str = "") -> None:

@@ -243,3 +243,20 @@ def test_a_stacked_bidirectional_export_agrees_with_pytorch_at_other_lengths(dyn
     for length in (1, 8, 13):
         X = floats(2, length, WIDTH)
         assert_close(runner(result)(X), [net(torch.from_numpy(X)).detach().numpy()])
+
+
+def test_equal_layers_are_solved_once_and_keep_their_own_weights():
+    d = Draft()
+    X, h = d.input("X", ["T", 2, WIDTH]), d.input("h", [2, WIDTH])
+    for activation in (d.Tanh, d.Tanh, d.Sin, d.Tanh):
+        W, U = d.weight(WIDTH, WIDTH), d.weight(WIDTH, WIDTH)
+
+        def step(h, x, W=W, U=U, activation=activation):
+            return [activation(d.Add(d.MatMul(x, W), d.MatMul(h, U)))] * 2
+
+        _, X = d.scan(step, [h], [X])
+    model, notes = d.model([X]), []
+    result = optimize(model, report=notes)
+    assert [note.rule for note in notes].count("equal-loop") == 2
+    assert operator_counts(result)["RNN"] == 3
+    assert_same_results(model, result, feeds(model, {"T": 5}), tolerance=1e-5)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.equality import node_key
 from onnxscript_ext.graphs.loops import FINISHED, holds_loop
 from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.optimizer.context import Answer
 from onnxscript_ext.optimizer.schedule.schedule import (
     Candidate,
     Schedule,
@@ -104,15 +106,31 @@ class Choice:
                 self._boldest = plain.sinking()
                 for schedule in (plain, self._boldest):
                     schedules.setdefault(schedule.key, schedule)
-        self._refusal = ""
-        for schedule in schedules.values():
-            if _describe(schedule):
+        self._schedules = list(schedules.values())
+        self._key = self._question()
+        self._earlier = earlier = self._context.answers.get(self._key)
+        self._refusal = earlier.refusal if earlier else ""
+        for position, schedule in enumerate(self._schedules):
+            if _describe(schedule) and (earlier is None or position in earlier.chosen):
                 try:
                     way = self._way(schedule, schedule.build)
                     require(target.guards or not way.conditional, _NEEDS_GUARD)
                     self._ways.append(way)
                 except Declined as reason:
                     self._refusal = str(reason)
+
+    def _question(self) -> Hashable:
+        """A key that the equal layers of a model share, whatever their weights.
+
+        It only spares them the schedules that lost. Each Scan builds and proves its own winners.
+        """
+        context, node = self._context, self._steps.view.node
+        aliases = {
+            value: (position, context.type_of(value), context.is_foldable(value))
+            for position, value in enumerate(reads(node))
+        }
+        rules = tuple(tuple(_describe(schedule).items()) for schedule in self._schedules)
+        return node_key(node, aliases), rules
 
     def apply(self, stopwatch: Stopwatch | None, as_written: ir.Node | None) -> None:
         """Put the choice in the model. ``as_written`` is a further way, for the stopwatch."""
@@ -122,7 +140,14 @@ class Choice:
         if stopwatch is not None and len(self._ways) > 1:
             first = self._fastest(stopwatch)
         branches = self._branches(first)
-        self._explain(branches)
+        taken = [branch.way.schedule for branch in branches]
+        answer = self._context.answers[self._key] = self._earlier or Answer(
+            self._context.subject,
+            frozenset(k for k, schedule in enumerate(self._schedules) if schedule in taken),
+            frozenset(rule for way in self._ways for rule in _describe(way.schedule)),
+            self._refusal,
+        )
+        self._explain(branches, answer.possible)
         if [branch.way for branch in branches] != [self._plain]:
             self._assemble(branches).replace(self._steps.view.node)
 
@@ -199,15 +224,16 @@ class Choice:
             result.emitter.nodes[-1].metadata_props[FINISHED] = "guard"
         return result
 
-    def _explain(self, branches: list[_Branch]) -> None:
+    def _explain(self, branches: list[_Branch], possible: frozenset[str]) -> None:
         context, batch = self._context, " * ".join(map(str, self._batch))
+        if self._earlier is not None:
+            context.applied("equal-loop", f"solved like {self._earlier.subject}")
         used: set[str] = set()
         for branch in branches:
             when = "" if branch.below is None else f", when {batch} < {branch.below}"
             for rule, detail in _describe(branch.way.schedule).items():
                 context.applied(rule, detail + when)
                 used.add(rule)
-        possible = {rule for way in self._ways for rule in _describe(way.schedule)}
         boldest = self._boldest
         states = [f"`{s.inner.name}`: {boldest.reasons[s.inner]}" for s in boldest.unsolved]
         stuck = [

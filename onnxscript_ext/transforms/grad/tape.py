@@ -136,12 +136,12 @@ def _by_rule(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]
         for index, value in enumerate(node.inputs)
     ]
     if entry.expand is not None:
-        return _by_expansion(entry.expand, call, needed)
+        return _by_expansion(problem, entry.expand, call, needed)
     step = Step(call, call.run(), needed)
-    return step.outputs, functools.partial(pull_by_rule, entry, step)
+    return step.outputs, functools.partial(_pull_by_rule, entry, step)
 
 
-def pull_by_rule(entry: Rule, step: Step, cotangents: Cotangents) -> Shares:
+def _pull_by_rule(entry: Rule, step: Step, cotangents: Cotangents) -> Shares:
     """The shares of a node's inputs, as its rule gives them."""
     assert entry.pull is not None
     shares = _listed(entry.pull(step, *cotangents))
@@ -151,24 +151,25 @@ def pull_by_rule(entry: Rule, step: Step, cotangents: Cotangents) -> Shares:
 
 
 def _by_expansion(
-    expand: Callable[[Step], Any], call: NodeCall, needed: list[bool]
+    problem: Problem, expand: Callable[[Step], Any], call: NodeCall, needed: list[bool]
 ) -> tuple[Sequence[Any], Pullback]:
     node = call.node
+    # What is not active is captured, so that what is known of its contents stays known.
+    inputs = [value for value, wanted in zip(node.inputs, needed, strict=True) if value and wanted]
+    sources = list(dict.fromkeys([*inputs, *(v for v in call.captures if v in problem.active)]))
 
-    def expanded(*varied: Tensor | None) -> list[Any]:
-        inputs = [old if new is None else new for new, old in zip(varied, call.inputs, strict=True)]
-        step = Step(NodeCall(node, inputs, call.interpreter, call.bindings), [], needed)
-        return _listed(expand(step))[: len(node.outputs)]
+    def expanded(*tensors: Tensor) -> list[Any]:
+        varied = dict(zip(sources, tensors, strict=True))
+        given = zip(node.inputs, call.inputs, needed, strict=True)
+        operands = [varied[value] if value and wanted else old for value, old, wanted in given]
+        inner = NodeCall(node, operands, call.interpreter, call.captures | varied)
+        return _listed(expand(Step(inner, [], needed)))[: len(node.outputs)]
 
-    # The other inputs are captured, so that what is known of their contents stays known.
-    varied = [
-        tensor if wanted else None for tensor, wanted in zip(call.inputs, needed, strict=True)
-    ]
-    outputs, pullback = record(expanded, varied)
+    outputs, pullback = record(expanded, [call.bindings[value] for value in sources])
 
     def pull(cotangents: Cotangents) -> Shares:
         given = [g for g, output in zip(cotangents, outputs, strict=True) if output is not None]
-        return zip(node.inputs, pullback(given), strict=True)
+        return zip(sources, pullback(given), strict=True)
 
     return outputs, pull
 

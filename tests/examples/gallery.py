@@ -15,6 +15,7 @@ from examples import (
     any_cell,
     cumulative_sum,
     cumulative_sum_inline,
+    extended_kalman_filter,
     general_rnn,
     greedy_decoding,
     kalman_filter,
@@ -23,6 +24,7 @@ from examples import (
     selective_scan,
     stacked_bidirectional,
     streaming,
+    training,
     typed,
     viterbi,
 )
@@ -55,6 +57,39 @@ def smoothed(X, limit):
     while np.abs(trend).max() > limit:
         trend = trend / 2
     return np.tanh(levels), np.clip(level + trend, -3, 3)
+
+
+def pendulum_track(mean, covariance, readings):
+    """The extended Kalman filter, with Jacobians that are worked by hand."""
+    model, track = extended_kalman_filter, []
+    for reading in readings:
+        F = np.array([[1, model.DT], [-9.8 * model.DT * np.cos(mean[0]), 1]])
+        mean, covariance = model.swing(mean), F @ covariance @ F.T + model.Q
+        H = np.array([[np.cos(mean[0]), 0]])
+        gain = covariance @ H.T / (H @ covariance @ H.T + model.R)
+        mean = mean + gain @ (reading - np.sin(mean[0]))
+        covariance = covariance - gain @ H @ covariance
+        track.append(mean)
+    return np.array(track)
+
+
+def updated_elman(weights, X, targets, rate):
+    """One step of descent. Each derivative is the imaginary part after a tiny imaginary step."""
+
+    def loss(w):
+        h, total = np.zeros(training.WIDTH), 0
+        for x, target in zip(X, targets, strict=True):
+            h = training.elman(w, h, x)
+            total += np.mean((h @ w["readout"] - target) ** 2)
+        return total / len(X)
+
+    def descended(name):
+        weight = weights[name]
+        steps = 1e-20j * np.eye(weight.size).reshape(-1, *weight.shape)
+        slopes = [loss(weights | {name: weight + step}).imag * 1e20 for step in steps]
+        return weight - rate * np.reshape(slopes, weight.shape)
+
+    return loss(weights), {name: descended(name) for name in weights}
 
 
 def elman(h0, X):
@@ -224,6 +259,32 @@ GALLERY = {
         decay,
         [(normal64(N), np.linspace(0, 1, T)) for T, N in ((21, 3), (1, 1))],
         {"path": "Max(T - 1, 0) + 1,N"},
+    ),
+    "extended_kalman_filter": Example(
+        extended_kalman_filter.track_pendulum,
+        pendulum_track,
+        [(normal64(2), np.eye(2), normal64(T, 1)) for T, _ in SIZES],
+        {"track": "T,2"},
+    ),
+    "training": Example(
+        training.update_elman,
+        updated_elman,
+        [
+            (
+                {name: floats(*shape) / 3 for name, shape in training.SHAPES.items()},
+                floats(T, B, 1),
+                floats(T, B, 1, seed=1),
+                np.array(0.1, np.float32),
+            )
+            for T, B in SIZES[:2]
+        ],
+        {
+            "loss": "",
+            "trained_W": "1,8",
+            "trained_U": "8,8",
+            "trained_b": "8",
+            "trained_readout": "8,1",
+        },
     ),
     "greedy_decoding": Example(
         greedy_decoding.decode,

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxscript_ext import trees
-from onnxscript_ext.control.entry import callee, works_eagerly
-from onnxscript_ext.effects.saved_state import Decorated
+from onnxscript_ext.control.entry import callee
 from onnxscript_ext.errors import Refusal
+from onnxscript_ext.graphs.source_lines import SourceLine
+from onnxscript_ext.language.scripts.function import Function
 from onnxscript_ext.language.transformed.arguments import by_position, fitted_to, positions
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Tensor, Traced
@@ -23,7 +25,7 @@ def stop_gradient(x: Any) -> Any:
     return trees.map_leaves(lambda leaf: stopped(leaf) if isinstance(leaf, Tensor) else leaf, x)
 
 
-class custom_vjp(Decorated):
+class custom_vjp(Function):
     """A function whose derivative you give, with `defvjp`.
 
     Args:
@@ -32,8 +34,13 @@ class custom_vjp(Decorated):
     """
 
     def __init__(self, fun: Any, nondiff_argnums: Sequence[int] = ()) -> None:
-        functools.update_wrapper(self, fun, updated=())
+        def stub(*args: Any, **kwargs: Any) -> None: ...
+
+        super().__init__(functools.wraps(fun, updated=())(stub), as_it_is=True)
+        self.hints, self.annotations = {}, {}
         self.fun, self.nondiff_argnums = fun, tuple(nondiff_argnums)
+        caller = sys._getframe(1)
+        self._place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
         self.fwd: Any = None
         self.bwd: Any = None
 
@@ -50,8 +57,11 @@ class custom_vjp(Decorated):
     def _reachable(self) -> list[tuple[str, Any]]:
         return [("", self.fun), ("", self.fwd), ("", self.bwd)]
 
-    @works_eagerly
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    @property
+    def definition(self) -> SourceLine:
+        return self._place
+
+    def expand(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_transforming():
             return callee(self.fun)(*args, **kwargs)
         args = self._positional(args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad.activity import may_be_float
 from onnxscript_ext.transforms.grad.branches import or_zeros
 from onnxscript_ext.transforms.grad.cotangents import filled_like, shape_vector
-from onnxscript_ext.transforms.grad.functions import Recording, SplitCall
+from onnxscript_ext.transforms.grad.functions import Recording, split_call
 from onnxscript_ext.transforms.grad.positions import positions_in
 from onnxscript_ext.transforms.vmap.mapping import map_samples
 
@@ -145,9 +146,9 @@ class _Product(Transform):
     name = "vjp"
 
     def apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = SplitCall(*of_chosen(function, args, kwargs, list(range(len(args))), self.has_aux))
-        result, aux, saved = call.forward()
-        pullback = _Pullback(transformed(call.backward, _WayBack()), result, saved)
+        call = of_chosen(function, args, kwargs, list(range(len(args))), self.has_aux)
+        (result, aux), saved, backward = split_call(*call)
+        pullback = _Pullback(transformed(backward, _WayBack()), result, saved)
         return (result, pullback, aux) if self.has_aux else (result, pullback)
 
 
@@ -160,18 +161,10 @@ class _WayBack(Transform):
         return function(saved, list(map(or_zeros, given, trees.present(result))))
 
 
-class _Pullback:
+class _Pullback(functools.partial[Any]):
     """The function that `vjp` returns. It is a container of the tensors that it has saved."""
-
-    def __init__(self, way_back: Any, result: Any, saved: list[Any]) -> None:
-        self.way_back, self.result, self.saved = way_back, result, saved
-
-    def __call__(self, cotangent: Any) -> Any:
-        return self.way_back(self.result, self.saved, cotangent)
 
 
 trees.register(
-    _Pullback,
-    lambda held: [("result", held.result), ("saved", held.saved)],
-    lambda held, parts: _Pullback(held.way_back, *parts),
+    _Pullback, lambda held: enumerate(held.args), lambda held, parts: _Pullback(held.func, *parts)
 )

@@ -6,7 +6,7 @@ leaf of the arguments is a float tensor, a sequence of those, or None.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -45,32 +45,33 @@ class Recording:
         return pulled
 
 
-class SplitCall:
-    """A call of a function whose way back may be in another model, as it is in eager mode."""
+def split_call(
+    function: Any, arguments: Sequence[Any]
+) -> tuple[Any, list[Tensor], Callable[[list[Tensor], list[Tensor]], Any]]:
+    """Call a function whose way back may lie in another model, as it does in eager mode.
 
-    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
-        self._arguments = _marked(tuple(arguments))
+    Returns:
+        What the function returns, some tensors to save, and the way back. That takes the saved
+        tensors and a cotangent for each leaf of the result, and gives those of the arguments.
+    """
+    nestings = []
 
-        def forward(_: list[Tensor]) -> Any:
-            call = Recording(function, arguments)
-            self._nesting = _marked((call.result, call.aux))
-            outputs, seeded = trees.present((call.result, call.aux)), trees.present(call.result)
-            return outputs, seeded, lambda seeds: trees.present(call.pull(seeds))
+    def forward(_: list[Tensor]) -> Any:
+        call = Recording(function, arguments)
+        nestings.append(_marked((call.result, call.aux)))
+        outputs, seeded = trees.present((call.result, call.aux)), trees.present(call.result)
+        return outputs, seeded, lambda seeds: trees.present(call.pull(seeds))
 
-        self._halves = halves = Halves(forward, [])
-        self._saved = halves.read_for(halves.results, [*halves.residuals, *halves.outer])
+    halves = Halves(forward, [])
+    read = halves.read_for(list(filter(None, halves.results)), [*halves.residuals, *halves.outer])
+    outputs, saved = halves.forward([], read)
+    graph, interpreter = halves.backward_graph(read), halves.interpreter
+    nesting = _marked(tuple(arguments))
 
-    def forward(self) -> tuple[Any, Any, list[Tensor]]:
-        """The result, what came with it, and the tensors that `backward` needs."""
-        outputs, saved = self._halves.forward([], self._saved)
-        result, aux = trees.with_present(self._nesting, outputs)
-        return result, aux, saved
+    def backward(saved: list[Tensor], cotangents: list[Tensor]) -> Any:
+        return trees.with_present(nesting, interpreter.run(graph, [*saved, *cotangents]))
 
-    def backward(self, saved: Sequence[Tensor], cotangents: Sequence[Tensor]) -> tuple[Any, ...]:
-        """The cotangent of each argument."""
-        shares = self._halves.backward(cotangents, dict(zip(self._saved, saved, strict=True)))
-        pulled: tuple[Any, ...] = trees.with_present(self._arguments, shares)
-        return pulled
+    return trees.with_present(nestings[0], outputs), saved, backward
 
 
 def _marked(tree: Any) -> Any:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.control.interpreter import Bindings, Interpreter
 from onnxscript_ext.graphs import walk
+from onnxscript_ext.graphs.copying import copy_node
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, Type, as_tensor, constants, without_contents
 from onnxscript_ext.tensors.operands import cast, operand
@@ -50,7 +51,7 @@ class Halves:
         self.inputs = [tensor.ir_value for tensor in inputs]
         self.seeds = [tensor.ir_value for tensor in seeds]
         self._nodes = scope.nodes
-        self._interpreter = Interpreter(dict(builder.opsets))
+        self.interpreter = Interpreter(dict(builder.opsets))
         results = [value for value in self.results if value is not None]
 
         own = {*scope.inputs, *(value for node in scope.nodes for value in node.outputs)}
@@ -92,7 +93,7 @@ class Halves:
     def compute(self, wanted: Sequence[ir.Value], given: Bindings) -> list[Tensor]:
         """Add the nodes that lead from the given values to the wanted ones."""
         known = {**self.outer, **given}
-        values = self._interpreter.carry_out(needed(self._nodes, wanted, known), known)
+        values = self.interpreter.carry_out(needed(self._nodes, wanted, known), known)
         return [values[value] for value in wanted]
 
     def read_for(self, wanted: Sequence[ir.Value], given: Collection[ir.Value]) -> list[ir.Value]:
@@ -116,6 +117,13 @@ class Halves:
         wanted = [value for value in self.results if value is not None]
         values = iter(self.compute(wanted, {**saved, **dict(zip(self.seeds, seeds, strict=True))}))
         return [None if value is None else next(values) for value in self.results]
+
+    def backward_graph(self, saved: Sequence[ir.Value]) -> ir.Graph:
+        """A copy of the backward half that outlasts this trace. It takes these and the seeds."""
+        renamed = {value: ir.Value(name="saved") for value in [*saved, *self.seeds]}
+        inputs, results = list(renamed.values()), list(filter(None, self.results))
+        nodes = [copy_node(node, renamed) for node in needed(self._nodes, results, set(renamed))]
+        return ir.Graph(inputs, [renamed[value] for value in results], nodes=nodes)
 
 
 def fixed_nodes(

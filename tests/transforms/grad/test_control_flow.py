@@ -134,7 +134,10 @@ def autograd(function, arrays):
 def assert_gradients(function, reference, steps=(0, 1, 5), *, optimized=False):
     model = value_and_grad(script()(function).specialize(*TYPES), (0, 1, 2)).to_model_proto()
     assert {entry.domain for entry in model.opset_import} == {""}
-    shapes = [[d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim] for v in model.graph.output]
+    shapes = [
+        [d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim]
+        for v in model.graph.output
+    ]
     assert shapes == [[], ["T", 3], [3, 3], [3]]
     session = default_session(optimize(model) if optimized else model)
     for count in steps:

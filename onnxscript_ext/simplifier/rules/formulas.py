@@ -51,7 +51,8 @@ def _reduced(value: ir.Value | None, op_type: str, work: Workspace) -> tuple[ir.
         return None
     source = operands(node)[0]
     rank, axes = work.type_of(source).rank, work.ints_of(node, "axes", 1, default=())
-    if not rank or axes is None or node.attributes.get_int("noop_with_empty_axes", 0):
+    may_do_nothing = node.attributes.get_int("noop_with_empty_axes", 0)
+    if not rank or axes is None or (may_do_nothing and not axes):
         return None
     axes = axes or list(range(rank))
     if len(axes) != 1 or not (node.attributes.get_int("keepdims", 1) or axes[0] % rank == 0):

@@ -36,7 +36,8 @@ class Rows(NamedTuple):
 
     key: ir.Value
     value: ir.Value | None
-    recall: ir.Value | None = None
+    recall: Query | None
+    """Only that of a state's only write sees its own step, which is then that step's decay."""
 
 
 @dataclass
@@ -49,12 +50,15 @@ class Recurrence:
 
     @property
     def operands(self) -> list[ir.Value]:
-        written = [value for write in self.writes for value in write if value is not None]
+        written = [value for k, v, r in self.writes for value in (k, v, r and r.rows) if value]
         return [*written, *(query.rows for query in self.queries)]
 
     def mapped(self, state: ir.Value, new: Callable[[ir.Value], ir.Value]) -> Recurrence:
         """The same recurrence on another state, and on ``new`` of each operand."""
-        writes = [Rows(new(k), v and new(v), r and new(r)) for k, v, r in self.writes]
+        writes = [
+            Rows(new(k), v and new(v), r and r._replace(rows=new(r.rows)))
+            for k, v, r in self.writes
+        ]
         return Recurrence(state, writes, [Query(new(rows), own) for rows, own in self.queries])
 
 
@@ -75,10 +79,9 @@ class Chunk:
         writes = [(k, v) for k, v, recall in recurrence.writes if v and not recall]
         for key, value, recall in recurrence.writes:
             if recall:
-                query = Query(recall, sees_own_step=False)
-                wanted = self._read(query, state, writes)
+                wanted = self._read(recall, state, writes)
                 wanted = self._op("Add", wanted, value) if value else wanted
-                solver = self._inverse(self._products(query, key))
+                solver = self._inverse(self._products(recall, key))
                 writes.append((key, self._op("MatMul", solver, wanted)))
         answers = [self._read(query, state, writes) for query in recurrence.queries]
         return [self._advance(state, writes), *answers]
@@ -92,7 +95,7 @@ class Chunk:
         return total
 
     def _inverse(self, lower: ir.Value) -> ir.Value:
-        """``(I - lower)^-1`` by substitution in blocks that double.
+        """``(I - A)^-1`` for the part ``A`` below the diagonal, by substitution in growing blocks.
 
         The shorter ``(I + A)(I + A^2)(I + A^4)...`` cancels badly when keys repeat.
         """
@@ -202,14 +205,13 @@ class RowDecayingChunk(Chunk):
     def run(self, recurrence: Recurrence) -> list[ir.Value]:
         op = self._op
 
-        def scaled(rows: ir.Value, own_step: bool) -> ir.Value:
-            return op("Mul", rows, op("Exp", self._exponent(own_step)))
+        def scaled(query: Query) -> Query:
+            so_far = op("Exp", self._exponent(query.sees_own_step))
+            return query._replace(rows=op("Mul", query.rows, so_far))
 
         decay = op("Exp", self._exponent(True))
-        writes = [
-            Rows(op("Div", k, decay), v, r and scaled(r, False)) for k, v, r in recurrence.writes
-        ]
-        queries = [Query(scaled(*query), query.sees_own_step) for query in recurrence.queries]
+        writes = [Rows(op("Div", k, decay), v, r and scaled(r)) for k, v, r in recurrence.writes]
+        queries = list(map(scaled, recurrence.queries))
         state, *answers = super().run(Recurrence(recurrence.state, writes, queries))
         return [op("Mul", state, self._turned(self._last_row(decay))), *answers]
 
@@ -221,12 +223,13 @@ def one_step(emit: Emitter, recurrence: Recurrence, log_decay: ir.Value) -> list
     """As ``Chunk.run``, for a single step, whose operands have the shape ``[*batch, width]``."""
     state = recurrence.state
 
-    def read(query: ir.Value, matrix: ir.Value) -> ir.Value:
-        return emit.squeeze(emit.op("MatMul", emit.unsqueeze(query, [-2]), matrix), [-2])
+    def read(query: Query, so_far: ir.Value) -> ir.Value:
+        matrix = so_far if query.sees_own_step else state
+        return emit.squeeze(emit.op("MatMul", emit.unsqueeze(query.rows, [-2]), matrix), [-2])
 
     new = emit.op("Mul", state, emit.unsqueeze(emit.op("Exp", log_decay), [-1]))
     for key, value, recall in recurrence.writes:
-        parts = filter(None, [value, recall and read(recall, state)])
+        parts = filter(None, [value, recall and read(recall, new)])
         row = emit.unsqueeze(functools.reduce(functools.partial(emit.op, "Add"), parts), [-2])
         new = emit.op("Add", new, emit.op("MatMul", emit.unsqueeze(key, [-1]), row))
-    return [new, *(read(rows, new if own else state) for rows, own in recurrence.queries)]
+    return [new, *(read(query, new) for query in recurrence.queries)]

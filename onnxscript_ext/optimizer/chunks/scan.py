@@ -90,7 +90,7 @@ class ChunkedScan:
             Rows(
                 keys(w.key),
                 values(w.value) if w.value else None,
-                keys(w.recall) if w.recall else None,
+                Query(keys(w.recall), w.recalls_decayed) if w.recall else None,
             )
             for w in found.writes
         ]

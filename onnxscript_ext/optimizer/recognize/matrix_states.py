@@ -11,6 +11,7 @@ for each row. The delta rule has a ``recall``. A vector, such as mLSTM's normali
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -44,6 +45,8 @@ class Write:
     key: Terms
     value: Terms = ()
     recall: Terms = ()
+    recalls_decayed: bool = False
+    """Whether ``S`` here stands for ``decay * S``."""
 
 
 @dataclass
@@ -207,6 +210,8 @@ class _Recognizer:
         # Adding up the decay of `S + a * (x - S)` rounds it, which moves the level that S reaches.
         is_average = len(found.decay) > 1 and not all(term.factors for term in found.decay)
         require(not is_average, "a slow average would drift by rounding")
+        if len(found.writes) == len(found.decay) == 1:
+            _take_out_decay(found.writes[0], found.decay[0])
 
     def _read(self, found: MatrixState, value: ir.Value, labels: Labels) -> Read:
         require({*present(labels), KEY} == {*present(found.labels)}, "it is summed over two axes")
@@ -224,6 +229,18 @@ class _Recognizer:
                 read.before += (query,)
         require(len(scales) == 1, "its columns are scaled in several ways")
         return read
+
+
+def _take_out_decay(write: Write, decay: Term) -> None:
+    """Let a write recall the decayed state, if it does, so that it shares work with the reads."""
+    shared = Counter(decay.factors)
+    counts = [Counter(term.factors) for term in write.recall]
+    if counts and decay.number and not decay.summed and all(shared <= own for own in counts):
+        write.recall = tuple(
+            Term(tuple((own - shared).elements()), term.number / decay.number, term.summed)
+            for term, own in zip(write.recall, counts, strict=True)
+        )
+        write.recalls_decayed = True
 
 
 def _along(term: Term, label: Hashable) -> tuple[tuple[Factor, ...], Term]:

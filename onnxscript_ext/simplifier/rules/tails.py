@@ -29,7 +29,7 @@ def tail_matters(start: ir.Value, work: Workspace) -> bool:
             if not _absorbs(node, work):
                 reached += _passed_on(node)
         if value.is_graph_output() and value.graph is not work.model.graph:
-            owners = (node for node in all_nodes(work.root) if value.graph in bodies(node))
+            owners = (node for node in all_nodes(work.root) if value.graph in [*bodies(node)])
             if (owner := next(owners, None)) is None:  # It leaves a function.
                 return True
             reached += _passed_on(owner)

@@ -24,8 +24,8 @@ def run_layer(layer, X: FLOAT["T", "B", WIDTH]):
     return layer(X)
 
 
-def best_times(runs, X):
-    times = np.zeros((ROUNDS, len(runs)))
+def best_times(runs, X, rounds=ROUNDS):
+    times = np.zeros((rounds, len(runs)))
     for turn, index in np.ndindex(times.shape):
         start = time.process_time()
         for _ in range(CALLS):

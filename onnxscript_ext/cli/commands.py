@@ -226,6 +226,10 @@ def optimize(
     tune: Annotated[
         bool, typer.Option("--tune", help="Time the candidates, and keep the fastest.")
     ] = False,
+    free_length: Annotated[
+        str | None,
+        typer.Option(metavar="SYMBOL", help="Let a model with unrolled steps take any length."),
+    ] = None,
     no_native: Annotated[
         bool, typer.Option("--no-native", help="Do not turn loops into LSTM, GRU, RNN or CumSum.")
     ] = False,
@@ -250,7 +254,7 @@ def optimize(
     job = actions.Job(model, bind, inputs, sizes, assume, output=output, feeds=feeds)
     job.prepare(freeze_weights=freeze_weights, strip_metadata=strip_metadata)
     how = {"tune": tune, "native": not no_native, "runtime": runtime, "opset_version": opset}
-    actions.optimize(job, typical, **how, check=check, verbose=verbose)
+    actions.optimize(job, typical, **how, free_length=free_length, check=check, verbose=verbose)
 
 
 @app.command(epilog=_examples("batch in.onnx -o out.onnx --axis state=1 --axis rate=none"))

@@ -8,8 +8,7 @@ loop that reads those row by row is found in the next round.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -19,9 +18,11 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.rolling.matching import Matcher
 from onnxscript_ext.transforms.rolling.replacement import Rolled, replace_steps
-from onnxscript_ext.transforms.rolling.rows import Row, Timeline, find_rows, reads_many_rows
+from onnxscript_ext.transforms.rolling.rows import Row, RowFinder, Timeline, reads_many_rows
 from onnxscript_ext.transforms.rolling.scatters import join_scatters
 from onnxscript_ext.transforms.rolling.template import guess_template
+
+_Groups = list[dict[ir.Value, Row]]
 
 WORTH_ROLLING = 8
 """Fewer steps than this load quickly, and run no faster as a loop."""
@@ -43,14 +44,15 @@ def roll_steps(proofs: Proofs, graph: ir.Graph, least: int = WORTH_ROLLING) -> l
     found: list[Rolled] = []
     if proofs.opset >= 11:
         join_scatters(proofs, graph, least)
-        while rolled := _roll_one(proofs, graph, least):
+        finder = RowFinder(proofs, graph)
+        while rolled := _roll_one(proofs, graph, finder.groups(least), least):
             found.append(rolled)
         make_names_unique(graph)
     return found
 
 
-def _roll_one(proofs: Proofs, graph: ir.Graph, least: int) -> Rolled | None:
-    for timeline, step in _attempts(proofs, graph, least):
+def _roll_one(proofs: Proofs, graph: ir.Graph, groups: _Groups, least: int) -> Rolled | None:
+    for timeline, step in _attempts(graph, groups):
         template = guess_template(proofs, timeline, step)
         if not template.rows:
             continue
@@ -65,12 +67,9 @@ def _roll_one(proofs: Proofs, graph: ir.Graph, least: int) -> Rolled | None:
     return None
 
 
-def _attempts(proofs: Proofs, graph: ir.Graph, least: int) -> Iterator[tuple[Timeline, int]]:
+def _attempts(graph: ir.Graph, groups: _Groups) -> Iterator[tuple[Timeline, int]]:
     """Each length of series, in each direction, with a few steps to take for the body."""
-    groups: dict[Hashable, dict[ir.Value, Row]] = defaultdict(dict)
-    for value, row in find_rows(proofs, graph, least).items():
-        groups[(proofs.shape_of(row.series.tensor) or ())[row.series.axis]][value] = row
-    for rows in groups.values():
+    for rows in groups:
         for reverse in (False, True):
             timeline = Timeline(graph, rows, reverse)
             steps = sorted({timeline.step_of[value] for value in timeline.rows})

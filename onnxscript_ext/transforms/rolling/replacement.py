@@ -89,8 +89,8 @@ def replace_steps(emit: Emitter, graph: ir.Graph, match: Match) -> Rolled:
             old.name = "unrolled"
     for join in joins:
         _rejoin(Emitter(proofs), graph, join, set(rolled.scan.outputs))
-    _drop_unused(graph)
     _count_from_the_start(Emitter(proofs), graph, match)
+    _drop_unused(graph)
     return rolled
 
 
@@ -194,14 +194,13 @@ def _count_from_the_start(emit: Emitter, graph: ir.Graph, match: Match) -> None:
     for value, (series, position) in timeline.rows.items():
         tensor, axis, keeps_axis = series
         size, reader = (emit.proofs.shape_of(tensor) or ())[axis], value.producer()
-        is_early = timeline.step_of[value] <= match.first and value.uses() and series in scanned
+        is_early = timeline.step_of[value] <= match.first and series in scanned
         if is_early and reader and isinstance(size, int) and not value.is_graph_output():
             index = position - size if timeline.reverse else position
             row = emit.op("Gather", tensor, [index] if keeps_axis else index, axis=axis)
             graph.insert_before(reader, emit.nodes)
             emit.nodes = []
             value.replace_all_uses_with(row)
-    _drop_unused(graph)
 
 
 def _drop_unused(graph: ir.Graph) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +50,27 @@ def reads_many_rows(graph: ir.Graph, least: int) -> bool:
     return any(count >= least for count in counts.values())
 
 
-def find_rows(proofs: Proofs, graph: ir.Graph, least: int) -> dict[ir.Value, Row]:
-    """The rows of each series of which at least ``least`` are read."""
-    rows = {value: row for node in graph for value, row in rows_of(proofs, node)}
-    positions = defaultdict(set)
-    for series, position in rows.values():
-        positions[series].add(position)
-    return {value: row for value, row in rows.items() if len(positions[row.series]) >= least}
+class RowFinder:
+    """Finds the rows in a graph, again after each change, and studies each node only once."""
+
+    def __init__(self, proofs: Proofs, graph: ir.Graph) -> None:
+        self._proofs, self._graph = proofs, graph
+        self._known: dict[tuple[ir.Node, ir.Value | None], list[tuple[ir.Value, Row]]] = {}
+
+    def groups(self, least: int) -> list[dict[ir.Value, Row]]:
+        """The rows of the series of which ``least`` are read, grouped by the series' length."""
+        found: dict[Series, dict[ir.Value, Row]] = defaultdict(dict)
+        for node in self._graph:
+            if node.op_type in _READERS and node.inputs:
+                if (key := (node, node.inputs[0])) not in self._known:
+                    self._known[key] = list(rows_of(self._proofs, node))
+                for value, row in self._known[key]:
+                    found[row.series][value] = row
+        groups: dict[Hashable, dict[ir.Value, Row]] = defaultdict(dict)
+        for series, rows in found.items():
+            if len({row.position for row in rows.values()}) >= least:
+                groups[(self._proofs.shape_of(series.tensor) or ())[series.axis]].update(rows)
+        return list(groups.values())
 
 
 def rows_of(proofs: Proofs, node: ir.Node) -> Iterator[tuple[ir.Value, Row]]:

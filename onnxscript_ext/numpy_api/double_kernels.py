@@ -1,4 +1,7 @@
-"""Operators that onnxruntime lacks in float64, composed to full precision from those it has."""
+"""Operators that onnxruntime lacks in float64, composed to full precision from those it has.
+
+Each also has the right derivative, given that the slope of ``abs`` at 0 is 1.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ def log1p(x: Tensor) -> Any:
 
 @composes("Softplus")
 def _softplus(x: Tensor) -> Any:
-    return kernel("Max", x, 0) + log1p(kernel("Exp", -abs(x)))
+    return kernel("Where", x >= 0, x, 0) + log1p(kernel("Exp", -abs(x)))
 
 
 @composes("Tan")
@@ -71,7 +74,7 @@ def _asinh(x: Tensor) -> Any:
     size = abs(x)
     square = size * size
     moderate = log1p(size + square / (1 + kernel("Sqrt", 1 + square)))
-    return kernel("Sign", x) * _log_of_double_if_huge(size, moderate)
+    return _odd(x, _log_of_double_if_huge(size, moderate))
 
 
 @composes("Acosh")
@@ -81,14 +84,19 @@ def _acosh(x: Tensor) -> Any:
     return _log_of_double_if_huge(x, moderate)
 
 
+def _odd(x: Tensor, at_size: Tensor) -> Any:
+    """An odd function, from its value at ``abs(x)``."""
+    return kernel("Where", x >= 0, at_size, -at_size)
+
+
 def _log_of_double_if_huge(x: Tensor, otherwise: Tensor) -> Any:
-    return kernel("Where", x > _HUGE, kernel("Log", x) + math.log(2), otherwise)
+    return kernel("Where", x > _HUGE, kernel("Log", kernel("Max", x, 1)) + math.log(2), otherwise)
 
 
 @composes("Atanh")
 def _atanh(x: Tensor) -> Any:
     size = abs(x)
-    return kernel("Sign", x) * 0.5 * log1p(2 * size / (1 - size))
+    return _odd(x, 0.5 * log1p(2 * size / (1 - size)))
 
 
 @composes("Erf")

@@ -131,9 +131,9 @@ def _extreme(name: str, a: Any, axis: Any, keepdims: bool, initial: Any, where: 
     else:
         best = reduced(name, x, axis, keepdims)
     if is_float(x.element) and x.dims != () and axis != ():
-        # ReduceMax may pass over NaN. The sum of all sizes does not, and is no less than any.
-        bound = reduced("ReduceL1", x, axis, keepdims)
-        best = minimum(best, bound) if is_max else maximum(best, -bound)
+        # ReduceMax may pass over NaN, and the sum of all sizes does not.
+        sizes = reduced("ReduceL1", x, axis, keepdims)
+        best = kernel("Where", kernel("IsNaN", sizes), sizes, best)
     if initial is None:
         return best
     return (maximum if is_max else minimum)(best, as_array(initial, x.dtype))

@@ -45,14 +45,22 @@ def _ufunc(name: str, *, in_double: bool = False) -> Callable[[Any], Any]:
 @_ufunc("expit")
 def _expit(x: Tensor) -> Any:
     # Sigmoid's error is small beside 1, which is too coarse for those who ask for float64.
-    return kernel("Sigmoid", x) if x.element == FLOAT else 1 / (1 + kernel("Exp", -x))
+    if x.element == FLOAT:
+        return kernel("Sigmoid", x)
+    small = kernel("Exp", -abs(x))
+    return kernel("Where", x >= 0, 1, small) / (1 + small)
 
 
 _ufunc("log_expit")(lambda x: -kernel("Softplus", -x))
 _ufunc("logit")(lambda p: kernel("Log", p) - log1p(-p))
 _ufunc("erf")(lambda x: kernel("Erf", x))
-_ufunc("xlogy")(lambda x, y: kernel("Where", (x == 0) & (y == y), 0, x * kernel("Log", y)))
 implements_special("softplus")(lambda x: kernel("Softplus", as_floats(x)))
+
+
+@_ufunc("xlogy")
+def _xlogy(x: Tensor, y: Tensor) -> Any:
+    has_no_log = (y <= 0) | (y == math.inf)
+    return x * kernel("Log", kernel("Where", (x == 0) & has_no_log, 1, y))
 
 
 @_ufunc("erfc", in_double=True)
@@ -79,9 +87,13 @@ def log_gamma(x: Tensor) -> Any:
     factors = kernel("Log", unsqueeze(z, [-1]) + np.arange(float(_GAMMA_SHIFT)))
     result = (shifted - 0.5) * kernel("Log", shifted) - shifted + math.log(2 * math.pi) / 2
     result = result + series / shifted - kernel("ReduceSum", factors, [-1], keepdims=0)
-    sine = abs(kernel("Sin", (x - kernel("Round", x)) * math.pi))
+    whole = kernel("Round", x)
+    rest = x - whole
+    sine = kernel("Where", x > 0, 1, abs(kernel("Sin", rest * math.pi)))
+    # At 1 and 2 the result is exactly 0, and its Taylor series gives it the derivatives.
+    at_root = rest * (whole - 1 - np.euler_gamma + rest * (math.pi**2 / 6 + 1 - whole) / 2)
     result = kernel("Where", x > 0, result, kernel("Log", math.pi / sine) - result)
-    return kernel("Where", (x == 1) | (x == 2), 0, kernel("Where", isfinite(x), result, x))
+    return kernel("Where", (x == 1) | (x == 2), at_root, kernel("Where", isfinite(x), result, x))
 
 
 def gamma(x: Tensor) -> Any:

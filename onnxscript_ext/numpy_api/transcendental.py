@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.numpy_api.double_kernels import log1p
-from onnxscript_ext.numpy_api.floats import copysign, signbit
+from onnxscript_ext.numpy_api.floats import copysign, isfinite, signbit
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.overloads import OVERLOADS
-from onnxscript_ext.numpy_api.promotion import as_floats, widening_half
+from onnxscript_ext.numpy_api.promotion import as_array, as_floats, widening_half
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, if_any_tensor, implements
 from onnxscript_ext.numpy_api.ufuncs import translates
 from onnxscript_ext.tensors.operands import DOUBLE, cast
@@ -59,9 +59,12 @@ def _expm1(x: Tensor) -> Any:
 
 def _logarithm(base: float, x: Tensor) -> Any:
     """The logarithm, which is whole for a power of the base, since it is often rounded next."""
-    result = kernel("Log", x) / math.log(base)
-    whole = kernel("Round", result)
-    return kernel("Where", base**whole == x, whole, result)
+    whole = kernel("Round", kernel("Log", x) / math.log(base))
+    power = base**whole
+    is_power = (power == x) & isfinite(whole)
+    # At a power the rest is 0, but it still carries the derivative.
+    rest = kernel("Log", x / kernel("Where", is_power, power, 1)) / math.log(base)
+    return kernel("Where", is_power, whole, 0) + rest
 
 
 translates(np.log2)(widening_half(functools.partial(_logarithm, 2.0)))
@@ -71,34 +74,44 @@ translates(np.log10)(widening_half(functools.partial(_logarithm, 10.0)))
 @translates(np.cbrt)
 @widening_half
 def _cbrt(x: Tensor) -> Any:
-    root = kernel("Sign", x) * abs(x) ** (1 / 3)
-    whole = kernel("Round", root)
-    return kernel("Where", whole * whole * whole == x, whole, root)
+    def root(y: Tensor) -> Any:
+        return kernel("Sign", y) * abs(y) ** (1 / 3)
+
+    whole = kernel("Round", root(x))
+    is_cube = (whole * whole * whole == x) & (x != 0) & isfinite(x)
+    factor = kernel("Where", is_cube, whole, 1)
+    return factor * root(x / (factor * factor * factor))
 
 
 def _negative_distance(a: Tensor, b: Tensor) -> Any:
-    return kernel("Where", a == b, 0, -abs(a - b))  # Two equal infinities are 0 apart.
+    # Two equal infinities are 0 apart.
+    return kernel("Where", (a == b) & ~isfinite(a), 0, -abs(a - b))
+
+
+def _larger(a: Tensor, b: Tensor) -> Any:
+    """The greater, which at a tie is ``a``, as the derivative of ``abs(a - b)`` takes it to be."""
+    return kernel("Where", a >= b, a, b)
 
 
 @translates(np.logaddexp)
 @widening_half
 def _logaddexp(a: Tensor, b: Tensor) -> Any:
-    return kernel("Max", a, b) + kernel("Softplus", _negative_distance(a, b))
+    return _larger(a, b) + kernel("Softplus", _negative_distance(a, b))
 
 
 @translates(np.logaddexp2)
 @widening_half
 def _logaddexp2(a: Tensor, b: Tensor) -> Any:
     excess = kernel("Softplus", _negative_distance(a, b) * math.log(2))
-    return kernel("Max", a, b) + excess / math.log(2)
+    return _larger(a, b) + excess / math.log(2)
 
 
 @translates(np.hypot)
 @widening_half
 def _hypot(a: Tensor, b: Tensor) -> Any:
     a, b = abs(a), abs(b)
-    longer = kernel("Max", a, b)
-    ratio = kernel("Where", longer == 0, 0, kernel("Min", a, b) / longer)  # No square overflows.
+    longer, shorter = _larger(a, b), kernel("Where", a >= b, b, a)
+    ratio = shorter / kernel("Where", longer == 0, 1, longer)  # No square overflows.
     length = longer * kernel("Sqrt", 1 + ratio * ratio)
     return kernel("Where", (a == math.inf) | (b == math.inf), math.inf, length)
 
@@ -106,13 +119,19 @@ def _hypot(a: Tensor, b: Tensor) -> Any:
 @translates(np.arctan2)
 @widening_half
 def _arctan2(y: Tensor, x: Tensor) -> Any:
-    rise, run = abs(y), abs(x)
-    slope = kernel("Where", rise == run, kernel("Sign", rise), rise / run)  # Also 0 / 0, inf / inf.
-    angle = kernel("Atan", slope)
+    # Unlike `abs`, this has the derivative that goes with the sign of a zero.
+    rise, run = (v * copysign(as_array(1, v.dtype), v) for v in (y, x))
+    is_steep = rise > run
+    short, long = kernel("Where", is_steep, run, rise), kernel("Where", is_steep, rise, run)
+    has_no_ratio = (rise == run) & ((rise == 0) | (rise == math.inf))
+    short = kernel("Where", has_no_ratio, kernel("Sign", short), short)
+    angle = kernel("Atan", short / kernel("Where", has_no_ratio, 1, long))
+    angle = kernel("Where", is_steep, math.pi / 2 - angle, angle)
     return copysign(kernel("Where", signbit(x), math.pi - angle, angle), y)
 
 
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = as_floats(x) * math.pi
-    return kernel("Where", angle == 0, 1, kernel("Sin", angle) / angle)
+    ratio = kernel("Sin", angle) / kernel("Where", angle == 0, 1, angle)
+    return kernel("Where", angle == 0, 1 - angle * angle / 6, ratio)  # The series is for `grad`.

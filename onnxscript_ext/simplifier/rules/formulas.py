@@ -86,8 +86,9 @@ def _unshifted(shifted: ir.Value, axis: int, work: Workspace) -> ir.Value:
     if not (pair := _inputs(shifted, "Sub", work)):
         return shifted
     x, peak = pair
-    for largest, bound in _either_way(_inputs(peak, "Min", work)):
-        if _reduced(bound, "ReduceL1", work) == (x, axis):  # That is how `np.max` keeps a NaN.
+    if choice := _inputs(peak, "Where", work):  # That is how `np.max` keeps a NaN.
+        test, sizes, largest = choice
+        if _input(test, "IsNaN", work) is sizes and _reduced(sizes, "ReduceL1", work) == (x, axis):
             peak = largest
     return x if _reduced(peak, "ReduceMax", work) == (x, axis) else shifted
 

@@ -10,7 +10,6 @@ import numpy as np
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.operators.traits import VIEWS
-from onnxscript_ext.tensors.operands import INT64, cast
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of, smaller
 from onnxscript_ext.transforms.grad.cotangents import (
@@ -94,7 +93,7 @@ def _clamped(start: Number, size: Number) -> Number:
     """Where a slice with a positive step begins."""
     if isinstance(start, int):
         return larger(start + size, 0) if start < 0 else smaller(start, size) if start else 0
-    return smaller(larger(start + size * cast(start < 0, INT64), 0), size)
+    return smaller(larger(start + size * (start < 0), 0), size)
 
 
 @rule("Pad")

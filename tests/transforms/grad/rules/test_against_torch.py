@@ -1,8 +1,9 @@
-"""The rules against PyTorch's autograd: in float64 where onnxruntime has the kernels, else float32."""
+"""The rules against PyTorch's autograd, in float64 wherever onnxruntime has the kernels."""
 
 import numpy as np
 import pytest
-from onnxscript import DOUBLE, FLOAT, opset23 as op
+from onnxscript import DOUBLE, FLOAT
+from onnxscript import opset23 as op
 
 from onnxscript_ext import ConversionError, grad, script
 from tests.support.sessions import runner
@@ -48,17 +49,49 @@ def normal(*shapes, dtype=np.float64):
 INDICES = np.array([[0, 2, -1], [2, 2, 1]])
 IN_NUMPY = {
     "broadcast": (lambda a, b: a / b * a - b, lambda a, b: a / b * a - b, [(5, 1, 6), (7, 1)]),
-    "products": (lambda a, b, v: a @ b @ v, lambda a, b, v: a @ b @ v, [(5, 1, 2, 6), (3, 6, 7), (7,)]),
-    "einsum": (lambda a, b: np.einsum("iij,...jk->k", a, b), lambda a, b: torch.einsum("iij,ljk->k", a, b[None]), [(5, 5, 6), (6, 7)]),
-    "statistics": (lambda a: a.var(0) * a.prod(0) + a.max(0), lambda a: a.var(0, False) * a.prod(0) + a.amax(0), [(5, 6)]),
-    "running": (lambda a: np.cumprod(a, 1) * np.cumsum(a, 0), lambda a: a.cumprod(1) * a.cumsum(0), [(5, 6)]),
-    "indexing": (lambda a: a[-4:, INDICES][::-2] ** 2, lambda a: a[-4:, INDICES].flip(0)[::2] ** 2, [(5, 6)]),
-    "sorting": (lambda a: np.triu(np.sort(a)) ** 2, lambda a: a.sort().values.triu() ** 2, [(5, 6)]),
-    "padding": (lambda a: np.pad(a, ((0, 0), (2, 3)), "reflect") ** 2, lambda a: F.pad(a, (2, 3), "reflect") ** 2, [(5, 6)]),
+    "products": (
+        lambda a, b, v: a @ b @ v,
+        lambda a, b, v: a @ b @ v,
+        [(5, 1, 2, 6), (3, 6, 7), (7,)],
+    ),
+    "einsum": (
+        lambda a, b: np.einsum("iij,...jk->k", a, b),
+        lambda a, b: torch.einsum("iij,ljk->k", a, b[None]),
+        [(5, 5, 6), (6, 7)],
+    ),
+    "statistics": (
+        lambda a: a.var(0) * a.prod(0) + a.max(0),
+        lambda a: a.var(0, False) * a.prod(0) + a.amax(0),
+        [(5, 6)],
+    ),
+    "running": (
+        lambda a: np.cumprod(a, 1) * np.cumsum(a, 0),
+        lambda a: a.cumprod(1) * a.cumsum(0),
+        [(5, 6)],
+    ),
+    "indexing": (
+        lambda a: a[-4:, INDICES][::-2] ** 2,
+        lambda a: a[-4:, INDICES].flip(0)[::2] ** 2,
+        [(5, 6)],
+    ),
+    "sorting": (
+        lambda a: np.triu(np.sort(a)) ** 2,
+        lambda a: a.sort().values.triu() ** 2,
+        [(5, 6)],
+    ),
+    "padding": (
+        lambda a: np.pad(a, ((0, 0), (2, 3)), "reflect") ** 2,
+        lambda a: F.pad(a, (2, 3), "reflect") ** 2,
+        [(5, 6)],
+    ),
     "tiling": (lambda a: np.tile(a.T, (2, 3)) ** 2, lambda a: a.T.tile(2, 3) ** 2, [(5, 6)]),
-    "solving": (lambda a, b: np.linalg.solve(a, b) * np.linalg.det(a), lambda a, b: torch.linalg.solve(a, b) * a.det(), [(2, 2), (2,)]),
+    "solving": (
+        lambda a, b: np.linalg.solve(a, b) * np.linalg.det(a),
+        lambda a, b: torch.linalg.solve(a, b) * a.det(),
+        [(2, 2), (2,)],
+    ),
     "spectrum": (lambda a: abs(np.fft.rfft(a)), lambda a: torch.fft.rfft(a).abs(), [(5, 7)]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", IN_NUMPY)
@@ -155,19 +188,59 @@ IMAGE, WINDOW = (
 )
 POOL = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 0], "ceil_mode": 1}
 LAYERS = {
-    "conv": (lambda x, w, b: op.Conv(x, w, b, **WINDOW), lambda x, w, b: F.conv2d(x, w, b, (2, 3), (1, 2), (2, 1), 2), [IMAGE, (4, 2, 3, 2), (4,)]),
-    "transposed": (lambda x, w: op.ConvTranspose(x, w, output_padding=[1, 0], **WINDOW), lambda x, w: F.conv_transpose2d(x, w, None, (2, 3), (1, 2), (1, 0), 2, (2, 1)), [IMAGE, (4, 3, 3, 2)]),
-    "average": (lambda x: op.AveragePool(x, **POOL), lambda x: F.avg_pool2d(x, (3, 2), (2, 3), (1, 0), True, False), [IMAGE]),
-    "largest": (lambda x: op.MaxPool(x, **POOL), lambda x: F.max_pool2d(x, (3, 2), (2, 3), (1, 0), 1, True), [IMAGE]),
-    "layer": (lambda x, s, b: op.Gelu(op.LayerNormalization(x, s, b)), lambda x, s, b: F.gelu(F.layer_norm(x, [10], s, b)), [IMAGE, (10,), (10,)]),
-    "group": (lambda x, s, b: op.GroupNormalization(x, s, b, num_groups=2), lambda x, s, b: F.group_norm(x, 2, s, b), [IMAGE, (4,), (4,)]),
-    "attention": (lambda q, k, v: op.Attention(q, k, v, is_causal=1), lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True), [(5, 4, 6, 3), (5, 2, 6, 3), (5, 2, 6, 3)]),
-    "resize": (lambda x: op.Resize(x, None, [1.0, 1.0, 2.0, 1.5], mode="linear"), lambda x: F.interpolate(x, None, (2, 1.5), "bilinear"), [IMAGE]),
-    "sample": (lambda x, at: op.GridSample(x, at, padding_mode="reflection"), lambda x, at: F.grid_sample(x, at, "bilinear", "reflection", False), [IMAGE, (5, 3, 6, 2)]),
+    "conv": (
+        lambda x, w, b: op.Conv(x, w, b, **WINDOW),
+        lambda x, w, b: F.conv2d(x, w, b, (2, 3), (1, 2), (2, 1), 2),
+        [IMAGE, (4, 2, 3, 2), (4,)],
+    ),
+    "transposed": (
+        lambda x, w: op.ConvTranspose(x, w, output_padding=[1, 0], **WINDOW),
+        lambda x, w: F.conv_transpose2d(x, w, None, (2, 3), (1, 2), (1, 0), 2, (2, 1)),
+        [IMAGE, (4, 3, 3, 2)],
+    ),
+    "average": (
+        lambda x: op.AveragePool(x, **POOL),
+        lambda x: F.avg_pool2d(x, (3, 2), (2, 3), (1, 0), True, False),
+        [IMAGE],
+    ),
+    "largest": (
+        lambda x: op.MaxPool(x, **POOL),
+        lambda x: F.max_pool2d(x, (3, 2), (2, 3), (1, 0), 1, True),
+        [IMAGE],
+    ),
+    "layer": (
+        lambda x, s, b: op.Gelu(op.LayerNormalization(x, s, b)),
+        lambda x, s, b: F.gelu(F.layer_norm(x, [10], s, b)),
+        [IMAGE, (10,), (10,)],
+    ),
+    "group": (
+        lambda x, s, b: op.GroupNormalization(x, s, b, num_groups=2),
+        lambda x, s, b: F.group_norm(x, 2, s, b),
+        [IMAGE, (4,), (4,)],
+    ),
+    "attention": (
+        lambda q, k, v: op.Attention(q, k, v, is_causal=1),
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
+        [(5, 4, 6, 3), (5, 2, 6, 3), (5, 2, 6, 3)],
+    ),
+    "resize": (
+        lambda x: op.Resize(x, None, [1.0, 1.0, 2.0, 1.5], mode="linear"),
+        lambda x: F.interpolate(x, None, (2, 1.5), "bilinear"),
+        [IMAGE],
+    ),
+    "sample": (
+        lambda x, at: op.GridSample(x, at, padding_mode="reflection"),
+        lambda x, at: F.grid_sample(x, at, "bilinear", "reflection", False),
+        [IMAGE, (5, 3, 6, 2)],
+    ),
     "rnn": (native("RNN"), recurrent(torch.rnn_tanh, [0]), recurrent_shapes(1)),
-    "gru": (native("GRU", linear_before_reset=1), recurrent(torch.gru, [1, 0, 2]), recurrent_shapes(3)),
+    "gru": (
+        native("GRU", linear_before_reset=1),
+        recurrent(torch.gru, [1, 0, 2]),
+        recurrent_shapes(3),
+    ),
     "lstm": (native("LSTM"), recurrent(torch.lstm, [0, 2, 3, 1]), recurrent_shapes(4)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", LAYERS)

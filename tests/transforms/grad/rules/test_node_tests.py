@@ -1,4 +1,4 @@
-"""ONNX's own node tests: the first and second derivatives of each agree with central differences."""
+"""ONNX's own node tests: first and second derivatives agree with central differences."""
 
 import copy
 import sys

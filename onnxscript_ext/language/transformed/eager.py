@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -27,7 +27,7 @@ from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes.types import innermost
 from onnxscript_ext.tensors.eager import concrete
 from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor
 from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
 
@@ -63,26 +63,40 @@ class _Program:
         return trees.map_leaves(filled, self.result)
 
 
+class _Kept(NamedTuple):
+    """A program, with the Python state that it was traced in."""
+
+    program: _Program
+    state: Snapshot
+    sums: list[int]
+
+
 class EagerRuns:
     """The models of one function, by the types of its arguments."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[_Program, Snapshot, list[int]]] = {}
+        self._kept: dict[Hashable, _Kept] = {}
 
     def run(self, function: Callable[..., Any], arguments: tuple[Any, ...], root: Any) -> Any:
         """``function(*arguments)``, traced again if what ``root`` leads to has changed."""
+        arguments = trees.map_leaves(_with_floats_as_tensors, arguments)
         leaves = trees.flat(arguments)
         others = [leaf for leaf in leaves if not _is_input(leaf)]
-        key = repr(trees.map_leaves(lambda _: 0, arguments)), *map(_key_of, leaves)
-        program, state, checksums = self._kept.pop(key, (None, None, None))
-        if not (program and state and state.is_unchanged() and checksums == _checksums(state)):
+        key = _key_of(arguments)
+        kept = self._kept.pop(key, None)
+        if kept is None or not kept.state.is_unchanged() or kept.sums != _checksums(kept.state):
             state = Snapshot([root, *others], large=LargeArrays(0, hashes_all=False))
-            checksums = _checksums(state)
             program = _traced(function, arguments, opset_near([root]) or DEFAULT_OPSET)
-        self._kept[key] = program, state, checksums or []
+            kept = _Kept(program, state, _checksums(state))
+        self._kept[key] = kept
         for oldest in list(self._kept)[:-_MODELS_KEPT]:
             self._kept.pop(oldest, None)
-        return program([leaf for leaf in leaves if _is_input(leaf)])
+        return kept.program([leaf for leaf in leaves if _is_input(leaf)])
+
+
+def _with_floats_as_tensors(leaf: Any) -> Any:
+    """A dataclass arrives with its arrays. Those of floats are fed, as training changes them."""
+    return operand(leaf) if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" else leaf
 
 
 def _is_input(leaf: Any) -> bool:
@@ -91,6 +105,9 @@ def _is_input(leaf: Any) -> bool:
 
 
 def _key_of(leaf: Any) -> Hashable:
+    """The same for arguments that one model serves."""
+    if (parts := trees.children(leaf)) is not None:
+        return type(leaf), *((name, _key_of(part)) for name, part in parts)
     if _is_input(leaf):
         return leaf.type, leaf.kind
     if isinstance(leaf, Tensor):

@@ -166,5 +166,5 @@ class _Pullback(functools.partial[Any]):
 
 
 trees.register(
-    _Pullback, lambda held: enumerate(held.args), lambda held, parts: _Pullback(held.func, *parts)
+    _Pullback, lambda held: enumerate([held.func, *held.args]), lambda _, parts: _Pullback(*parts)
 )

@@ -69,6 +69,10 @@ class Restart(BaseException):
     """Starts a conversion again with a changed plan. No `except Exception` catches it."""
 
 
+class Escaped(Refusal):
+    """A tensor is used outside the graph that it belongs to."""
+
+
 class Tracer(Engine):
     """Records each operator as a node, for one attempt at a conversion.
 
@@ -195,7 +199,7 @@ class Tracer(Engine):
             return tensor.ir_value
         producer = tensor.ir_value.producer()
         lines = origin_of(producer) if producer else ()
-        raise Refusal(
+        raise Escaped(
             "a value that was computed inside a body has escaped from it",
             *(f"It was computed at {line.file}:{line.line}." for line in lines[:1]),
             "Return it from the body as an output.",

@@ -16,6 +16,7 @@ from onnxscript_ext.language.scripts.function import Function
 from onnxscript_ext.language.transformed.arguments import by_position, fitted_to, positions
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Tensor, Traced
+from onnxscript_ext.tensors.tracer import Escaped
 from onnxscript_ext.transforms.grad import batching  # noqa: F401  It tells `vmap` of the marks.
 from onnxscript_ext.transforms.grad.custom import is_transforming, stopped, with_rule
 
@@ -99,7 +100,7 @@ class custom_vjp(Function):
             lambda leaf: next(supply).of_kind(leaf.kind) if isinstance(leaf, Traced) else leaf,
             first_args,
         )
-        pair = callee(self.fwd)(*args)
+        pair = _call_part(self.fwd, *args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Refusal(
                 "the forward function of a `custom_vjp` must return the result and the residuals, "
@@ -110,7 +111,7 @@ class custom_vjp(Function):
 
         def backward(cotangents: list[Tensor]) -> list[Tensor | None]:
             cotangent = trees.with_present(first_result, cotangents)
-            given = callee(self.bwd)(*(args[k] for k in sorted(static)), pair[1], cotangent)
+            given = _call_part(self.bwd, *(args[k] for k in sorted(static)), pair[1], cotangent)
             varied = [k for k in range(len(args)) if k not in static]
             if not isinstance(given, tuple | list) or len(given) != len(varied):
                 raise Refusal(
@@ -127,6 +128,17 @@ class custom_vjp(Function):
             ]
 
         return [settle_dtype(leaf) for leaf in leaves if leaf is not None], backward
+
+
+def _call_part(function: Any, *args: Any) -> Any:
+    """Call ``fwd`` or ``bwd``. By then the trace that defined them has ended."""
+    try:
+        return callee(function)(*args)
+    except Escaped as error:
+        raise Refusal(
+            "the derivative of a `custom_vjp` captures a tensor of the differentiated function",
+            "Pass the tensor as an argument, and on to the backward function as a residual.",
+        ).with_traceback(error.__traceback__) from None
 
 
 def _where_traced(first: Any, now: Any) -> Any:

@@ -94,6 +94,17 @@ def test_eager_calls_see_each_change_of_what_the_function_captures():
     assert_same(derivative(x), np.full(3, 36.0))
 
 
+def test_eager_calls_trace_once_for_arguments_of_the_same_types(capsys):
+    def loss(layer):
+        print("traced")
+        return (layer.weight * layer.weight).sum()
+
+    derivative = grad(loss)
+    for weight in (x, x + 1, x[:2]):
+        assert_same(derivative(Layer(weight, None)).weight, 2 * weight)
+    assert capsys.readouterr().out.split() == ["traced"] * 2
+
+
 def test_jacobians():
     assert_same(jacobian(lambda x: A @ (x * x))(x), 2 * A * x)
     assert_same(jacobian(grad(lambda x: (x * x * x).sum()))(x), np.diag(6 * x))
@@ -237,6 +248,17 @@ def test_an_operator_with_no_rule_is_refused_only_between_argument_and_result():
         return total + without_rule(stop_gradient(x)).sum(), unused
 
     assert_same(grad(loss, has_aux=True)(x), (2 * x, x))
+
+
+def test_a_custom_derivative_may_not_capture_what_the_function_computes():
+    def loss(x, y):
+        scale = 2 * y
+        identity = custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x, None), lambda _, g: (g * scale,))  # <- here
+        return identity(x).sum()
+
+    with refused("Pass the tensor as an argument"):
+        grad(loss)(x, x)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ loops --threads 0
 loops --memory
 loops --scaling
 unrolled
+gradients
 runtimes
 profile_counts {models}
 reports_scaling

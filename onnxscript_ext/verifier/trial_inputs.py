@@ -32,7 +32,7 @@ _MAX_SPLITS = 24  # Ways to give a shared symbol two sizes.
 
 
 class TrialInputs:
-    """Makes up inputs of the result's shapes, which may be narrower than the original's."""
+    """Makes up inputs that both models take. The result's shapes may be narrower or wider."""
 
     def __init__(
         self,
@@ -55,6 +55,11 @@ class TrialInputs:
             current += _fixed_sizes(original, result, inputs or {})
         self._graph = model.graph
         self._shapes = _shapes(model, inputs, current)
+        for value in original.graph.inputs:  # With `free_length`, the result is the wider one.
+            shape, sizes = self._shapes.get(value.name or "", []), dims_of(declared_type(value))
+            for axis, (ours, theirs) in enumerate(zip(shape, sizes, strict=False)):
+                if isinstance(theirs, int) and symbols_of(ours):
+                    shape[axis] = theirs
         self._facts, self._assumed = parse_assumptions([*retired, *current])
         pairs = zip(original.graph.inputs, result.graph.inputs, strict=True)
         changed = [new.name for old, new in pairs if declared_type(old) != declared_type(new)]

@@ -1,9 +1,10 @@
-"""Other ways in which a model could rightly round: with noise, and with float16 kept wide."""
+"""Other ways in which a model could rightly round: with noise, and in wider floats."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.names import make_names_unique, name_of
+from onnxscript_ext.graphs.precision import attributes_naming, widen, widened
 from onnxscript_ext.graphs.tensors import tensor_slots
-from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, is_standard
+from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.verifier.differences import Tolerance
 from onnxscript_ext.verifier.divergence import StepResult
@@ -21,6 +23,7 @@ from onnxscript_ext.verifier.traces import Trace, flattened, name
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _SAMPLES = 4
+_TRUSTED_ERROR = 0.02  # As a share of the largest element.
 _REACH = 16.0  # A few samples of noise can all fall well short of a real error of the same size.
 _ROUNDING = """
     Add Sub Mul Div Pow Sum Mean Reciprocal Sqrt Exp Log Erf Sin Cos Tan Tanh Sigmoid Softplus Gelu
@@ -121,32 +124,37 @@ def has_float16(model: ir.Model) -> bool:
     return (
         any(value.dtype == _HALF for value in model.graph.inputs)
         or any(tensor.dtype == _HALF for tensor, _ in tensor_slots(model))
-        or any(_half_attributes(node) for node in all_nodes(model.graph))
+        or any(attributes_naming(node, _HALF) for node in all_nodes(model.graph))
     )
-
-
-def _half_attributes(node: ir.Node) -> list[str]:
-    typed = (node.attributes.get(key) for key in ("to", "dtype"))
-    return [a.name for a in typed if a and a.type == ir.AttributeType.INT and a.value == _HALF]
 
 
 def run_wide(model: ir.Model, feeds: Feeds, seconds: float) -> list[Any]:
     """The outputs if nothing is rounded to float16, as onnxruntime may do between any operators."""
+    return _run_widened(model, feeds, seconds, _HALF, _FLOAT)
+
+
+def run_in_float64(model: ir.Model, feeds: Feeds, seconds: float) -> list[Any]:
+    """The outputs if the model computes in float64 wherever it has float32."""
+    return _run_widened(model, feeds, seconds, _FLOAT, ir.DataType.DOUBLE)
+
+
+def _run_widened(model: ir.Model, feeds: Feeds, seconds: float, *types: ir.DataType) -> list[Any]:
     model = flattened(model)
-    for tensor, replace in tensor_slots(model):
-        if tensor.dtype == _HALF:
-            replace(ir.tensor(_widened(tensor.numpy()), name=tensor.name))
-    for graph in all_graphs(model.graph):
-        for value in defined_values(graph):
-            if value.dtype == _HALF and isinstance(value.type, ir.TensorType):
-                value.type = ir.TensorType(_FLOAT)
-        for node in graph:
-            for key in _half_attributes(node):
-                node.attributes.add(ir.AttrInt64(key, _FLOAT))
+    widen(model, *types)
     with session_of(model) as session:
-        return session.run({key: _widened(value) for key, value in feeds.items()}, seconds=seconds)
+        return session.run({k: widened(v, *types) for k, v in feeds.items()}, seconds=seconds)
 
 
-def _widened(value: Any) -> Any:
-    is_half = isinstance(value, np.ndarray) and value.dtype == np.float16
-    return value.astype(np.float32) if is_half else value
+def accuracy_loss(want: Any, got: Any, exact: Any) -> float:
+    """How many times as far from the float64 result ``got`` lies as ``want`` does.
+
+    It is infinite where that says nothing: for other values than float32 tensors, and if ``want``
+    is itself so far off, as in a chaotic model, that a fault could hide in the difference.
+    """
+    if not all(isinstance(v, np.ndarray) and v.shape == want.shape for v in (want, got, exact)):
+        return math.inf
+    finite = np.isfinite(want) if want.dtype == got.dtype == np.float32 else None
+    if finite is None or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return math.inf
+    before, after, size = (np.abs(v - exact)[finite].max(initial=0) for v in (want, got, 0))
+    return float(after / before) if 0 < before <= _TRUSTED_ERROR * size else math.inf

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,18 +13,20 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.loops import holds_loop
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.verifier import divergence, rounding
 from onnxscript_ext.verifier.differences import Difference, Tolerance
 from onnxscript_ext.verifier.divergence import Divergence
-from onnxscript_ext.verifier.sessions import Feeds, describe_feeds
+from onnxscript_ext.verifier.sessions import Feeds, describe_feeds, session_of
 from onnxscript_ext.verifier.subjects import EagerScript
 from onnxscript_ext.verifier.traces import Trace, flattened, name
 
 T = TypeVar("T")
 
 _SECONDS = 60.0  # Noise may keep a Loop from ending.
+_MAX_LOSS = 4.0
 _QUANTISED_SHARE = 0.05
 _QUANTISED = ("DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits")
 
@@ -66,6 +69,8 @@ class Judge:
             found = self._gap(trial, actual, coarse, *wide)
         if isinstance(found, float):
             return found
+        if (gap := _unless_it_fails(lambda: self._gap_by_float64(trial, actual))) is not None:
+            return gap
         index, reason = found
         output = self.original.graph.outputs[index].name
         lines = [f"output {output!r} differs{describe_feeds(trial.feeds)}: {reason}"]
@@ -105,6 +110,31 @@ class Judge:
                 return k, reason
             largest = max(largest, gap)
         return largest
+
+    def _gap_by_float64(self, trial: Trial, actual: list[Any]) -> float | None:
+        """The largest difference, if float64 shows the result to be as accurate as the original.
+
+        A loop can gather more rounding than the tolerance allows. A rewrite that sums in another
+        order then differs from it, though it may be the better of the two.
+        """
+        tolerance = self.tolerance
+        if not (tolerance.rtol or tolerance.atol) or not holds_loop(self._flat.graph):
+            return None
+        exact = rounding.run_in_float64(self._flat, trial.feeds, _SECONDS)
+        for k in self.compared:
+            want, got = trial.expected[k], actual[k]
+            if not tolerance.allows(want, got):
+                # Eager mode is excused only as far as the script's own model rounds.
+                own = self._own_outputs(trial)[k] if self.script else want
+                losses = [rounding.accuracy_loss(own, value, exact[k]) for value in (want, got)]
+                if not all(loss <= _MAX_LOSS for loss in losses):
+                    return None
+        anything = Tolerance(0, sys.float_info.max)
+        return max(anything.gap(trial.expected[k], actual[k]) for k in self.compared)
+
+    def _own_outputs(self, trial: Trial) -> list[Any]:
+        with session_of(self._flat) as session:
+            return session.run(trial.feeds, seconds=_SECONDS)
 
     def _which_run(self, optimized: bool) -> str:
         subject, reference = ("model", "eager mode") if self.script else ("result", "the original")

@@ -78,7 +78,7 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
     measure_outside(context, view)
     view = move_wide_work_in(context, view)
     _hoist(context, view)
-    if (stepwise := run_in_chunks(context, view, settings.typical)) is None:
+    if (stepwise := run_in_chunks(context, view, depth, settings.typical)) is None:
         return
     if stepwise is not view:
         settings = replace(settings, typical=settings.typical | few_steps(context, stepwise))

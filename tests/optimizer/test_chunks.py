@@ -303,6 +303,21 @@ def test_a_loop_over_indices_with_a_state_that_reads_the_matrix():
     assert "chunks" in applied(checked(script(program).to_model_proto(), sizes)[1])
 
 
+def test_layers_in_one_body_run_in_chunks_in_turn():
+    def layers(X: FLOAT["T", 2, 8]):
+        first = second = np.zeros((2, 8, 8), np.float32)
+        ys = []
+        for x in X:
+            first = 0.9 * first + outer(x, np.cos(x))
+            x = np.tanh(0.1 * times(x, first))
+            second = 0.8 * second + outer(x, x)
+            ys.append(times(x, second))
+        return np.stack(ys)
+
+    report = checked(script(layers).to_model_proto(), [{"T": 45}, {"T": 2}])[1]
+    assert [note.applied for note in report if note.rule == "chunks"] == [True, True]
+
+
 def test_the_report_says_what_is_guarded_and_why_not():
     model = case_of(cells.delta_rule).model
 

@@ -17,6 +17,7 @@ from onnxscript_ext.graphs.loops import (
     StackedOutput,
     StateValue,
     holds_loop,
+    is_loop,
 )
 from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.walk import reads
@@ -46,10 +47,13 @@ _MIN_MATRIX = 64
 
 _LARGE_MATRIX = 1024
 _USUAL_SIZE = 64
+_MAX_DEPTH = 16
 
 
-def run_in_chunks(context: Context, view: LoopView, typical: Mapping[str, int]) -> LoopView | None:
-    """Run a Scan's matrix states in chunks, if it has any.
+def run_in_chunks(
+    context: Context, view: LoopView, depth: int, typical: Mapping[str, int]
+) -> LoopView | None:
+    """Run the matrix states of a Scan that lies in ``depth`` bodies in chunks, if it has any.
 
     Returns the Scan that is still to be optimised: the given one, a copy of it that serves short
     sequences, or None if no sequence is short.
@@ -64,10 +68,15 @@ def run_in_chunks(context: Context, view: LoopView, typical: Mapping[str, int]) 
         require(context.opset >= 13, "it needs opset 13")
         is_plain = all(map(context.is_pure, view.body)) and not holds_loop(view.body)
         require(is_plain, "the body holds a loop, or an operator that is random or unknown")
-        return _Rewrite(Steps(context, view), found, typical).apply()
+        require(depth <= _MAX_DEPTH, "its guards would be nested too deeply")
+        rewrite = _Rewrite(Steps(context, view), found, typical)
+        short = rewrite.apply()
     except (Declined, ShapeError) as reason:
         context.declined("chunks", reason)
         return view
+    for node in rewrite.later_scans:  # They may hold the next layer.
+        run_in_chunks(context, required_view(node), depth + 2, typical)
+    return short
 
 
 def few_steps(context: Context, view: LoopView) -> dict[str, int]:
@@ -106,14 +115,14 @@ def _recognized(
         except Declined as reason:
             reasons[state.inner] = str(reason)
     inner = {state.state.inner for state in found}
-    for state in found:
-        if not inner.isdisjoint(s.inner for s in _feeding(view, state.inputs)):
-            reasons[state.state.inner] = "what it writes or asks depends on a matrix state"
+    for matrix in found:
+        if not inner.isdisjoint(state.inner for state in _feeding(view, matrix.inputs)):
+            reasons[matrix.state.inner] = "what it writes or asks depends on a matrix state"
     found = [state for state in found if state.state.inner not in reasons]
     large = {_group(state) for state in found if _elements(state, typical) >= _MIN_MATRIX}
     first = matrices[0].inner
-    reason = reasons.get(first, "it is no matrix, or too small a one to gain")
-    require(bool(large), f"`{first.name}`: {reason}")
+    why = reasons.get(first, "it is no matrix, or too small a one to gain")
+    require(bool(large), f"`{first.name}`: {why}")
     return [state for state in found if _group(state) in large]
 
 
@@ -148,6 +157,8 @@ class _Rewrite:
         self._steps, self._context, self._view = steps, steps.context, steps.view
         self._found, self._typical = found, typical
         self._emitters: list[Emitter] = []
+        self.later_scans: list[ir.Node] = []
+        """What is left of the loop, to run on the results of the chunks."""
         terms = (term for state in found for term in state.decay)
         inputs = [exponent_of(factor) for term in terms for factor in term.factors]
         inputs += [value for state in found for value in state.inputs]
@@ -176,7 +187,7 @@ class _Rewrite:
             result.emitter.nodes[-1].metadata_props[FINISHED] = "guard"
         else:
             for node in result.emitter.nodes:
-                if node.op_type == "Scan":
+                if is_loop(node):
                     node.metadata_props[FINISHED] = "chunks"
         result.replace(self._view.node)
         return short
@@ -218,6 +229,7 @@ class _Rewrite:
             after, replace(view, states=self._later, scanned=view.scanned + more)
         )
         outputs = [(finals | last)[state.inner] for state in view.states] + stacks
+        self.later_scans = list(filter(is_loop, after.keep(outputs)))
         taken = Fragment(after, outputs, conditions).otherwise(self._copy())
         after.nodes[-1].metadata_props[FINISHED] = "guard"
         emit.nodes.extend(after.nodes)

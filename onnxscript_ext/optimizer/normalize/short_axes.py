@@ -42,8 +42,9 @@ def short_axes_first(context: Context, view: LoopView) -> LoopView:
     for index in range(len(view.states)):
         state = view.states[index]
         long, short = (0, 0, *(context.known_shape(state.inner) or ()))[-2:]
-        is_tall = isinstance(long, int) and isinstance(short, int) and long >= _MIN_LONG
-        if not is_tall or not 1 < int(short) <= min(_MAX_SHORT, int(long) // 4):
+        if not isinstance(long, int) or not isinstance(short, int):
+            continue
+        if long < _MIN_LONG or not 1 < short <= min(_MAX_SHORT, long // 4):
             continue
         turning = _Turning(context, view, state)
         try:

@@ -48,7 +48,7 @@ def move_wide_work_in(context: Context, view: LoopView) -> LoopView:
             mover.body.keep([])
             mover.before.keep([])
         else:
-            context.applied("move-in", f"`{part.outer.name}` is computed a step at a time")
+            context.applied("move-in", f"`{mover.name}` is computed a step at a time")
     return view
 
 
@@ -64,6 +64,8 @@ class _Mover:
         self._scanned: list[ScannedInput] = []
         self._moved: dict[ir.Node, None] = {}
         self._known: dict[tuple[ir.Value, Labels], ir.Value] = {}
+        self.name = part.outer.name
+        """What the input is called before any change of its layout."""
         self._time: Hashable = None
         self._row: Labels = ()
 
@@ -114,6 +116,7 @@ class _Mover:
         self._moved[node] = None
         if node.op_type in REARRANGEMENTS:
             return first
+        self.name = node.outputs[0].name
         if node.op_type in ("Einsum", "MatMul"):
             for factor in rest:
                 first = self.body.op("Mul", first, factor)

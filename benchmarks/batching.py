@@ -55,7 +55,8 @@ def report(name, ours, theirs, feeds, rounds):
     runs = [partial(s.run, dict(zip(s.input_names, feeds, strict=True))) for s in sessions]
     for got, expected in zip(runs[0](), runs[1](), strict=True):
         np.testing.assert_allclose(got, expected, 1e-3, 1e-3)
-    first, second = best_times(*runs, rounds=rounds)
+    twice = [run for run in runs for _ in range(2)]  # The second run finds the caches warm.
+    first, second = best_times(*twice, rounds=rounds)[1::2]
     print(f"{name}: {first * 1e3:.2f} ms against {second * 1e3:.2f} ms, ", end="")
     return first / second
 
@@ -84,7 +85,7 @@ def against_the_originals(folder):
             for v in original.graph.inputs
         }
         batched = with_batch_axis(simplify(original, inputs=shapes))
-        ratio = report(name, ir.to_proto(batched.model), ir.to_proto(original), feeds, 5)
+        ratio = report(name, ir.to_proto(batched.model), ir.to_proto(original), feeds, 3)
         print(f"{ratio:.2f} of the original's time at batch 8; {len(batched.fallbacks)} fallbacks")
 
 

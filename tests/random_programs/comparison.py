@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import linecache
 import re
 import traceback
@@ -16,8 +17,14 @@ from onnxscript_ext.runtime.sessions import RunError, Session
 from tests.random_programs.claims import Claims
 from tests.random_programs.oracle import Oracle, flattened
 from tests.random_programs.rounding import Undefined, distance
+from tests.random_programs.transforms import Variations, gradient_model
 
-STAGES = ("eager", "export", "shapes", "simplify", "optimize", "source")
+STAGES = ("eager", "export", "shapes", "simplify", "optimize", "source", "vmap", "grad")
+
+_FORMULA = r"(\b[TB]\b|Min|Max|floor|[\W\d])*"
+"""A size that depends only on those of the inputs."""
+_STEEP = r"(?i)sqrt|norm|std|\binf\b"
+"""What can make a slope 0 times infinity, here as in PyTorch."""
 
 
 @dataclass(frozen=True)
@@ -108,11 +115,13 @@ class _Comparison:
         return imported(self._text, "program")
 
     @functools.cached_property
+    def _script(self):
+        return self._module["main"].specialize(**self._module["BOUND"])
+
+    @functools.cached_property
     def _model(self):
-        module = self._module
-        script = module["main"].specialize(**module["BOUND"])
         try:
-            return script.to_model_proto(inline=module["INLINE"])
+            return self._script.to_model_proto(inline=self._module["INLINE"])
         except onnxscript_ext.ConversionError as error:
             if _empty_stack(error) not in (None, *self._filled):
                 raise Undefined("a list is never appended to") from None
@@ -158,11 +167,56 @@ class _Comparison:
         script = [value for value in module.values() if hasattr(value, "to_model_proto")][-1]
         self._runs_right(module.get("to_model_proto", script.to_model_proto)())
 
-    def _runs_right(self, model):
-        onnx.checker.check_model(model, full_check=True)
-        _agree(Session(model, threads=1, optimize=False).run, self._cases)
+    def vmap(self):
+        oracle, names = Variations(self._text), list(self._cases[0].feeds)
+        mapped = oracle.some_of(names)
+        sizes = (v.type.tensor_type.shape.dim for v in self._model.graph.output)
+        is_even = all(re.fullmatch(_FORMULA, size.dim_param) for size in itertools.chain(*sizes))
+        axes = [0 if name in mapped else None for name in names]
         try:
-            _agree(Session(model, threads=1).run, self._cases)
+            model = onnxscript_ext.vmap(self._script, axes).to_model_proto()
+        except onnxscript_ext.ConversionError as error:
+            if is_even or "ragged" not in str(error):
+                raise
+            return
+        cases = []
+        for case in self._cases:
+            feeds, answers = oracle.batch(case.sizes, mapped)
+            results, tolerances = (
+                list(zip(*side, strict=True)) for side in zip(*answers, strict=True)
+            )
+            expected = [np.stack(c) if hasattr(c[0], "dtype") else list(c) for c in results]
+            allowed = [
+                np.stack([np.broadcast_to(t, np.shape(r)) for r, t in zip(*columns, strict=True)])
+                for columns in zip(results, tolerances, strict=True)
+            ]
+            cases.append(_Case(case.sizes | {"mapped": mapped}, feeds, expected, allowed, set()))
+        self._runs_right(model, cases)
+
+    def grad(self):
+        oracle, given = Variations(self._text), self._cases[0].feeds
+        floats = [name for name, value in given.items() if value.dtype.kind == "f"]
+        if not (floats and self._model):
+            return
+        model = gradient_model(self._script, self._module["op"], floats)
+        onnx.checker.check_model(model, full_check=True)
+        session = Session(model, threads=1)
+        for case in self._cases:
+            with _noting(case.sizes), contextlib.suppress(Undefined):
+                feeds, direction, expected, tolerance = oracle.slope(case.sizes, floats)
+                gradients = session.run({f"given_{name}": x for name, x in feeds.items()})
+                slope = 0
+                for name, gradient in zip(floats, gradients, strict=True):
+                    _same(name, np.zeros_like(gradient), np.zeros_like(feeds[name]), 0)
+                    slope += np.sum(gradient * direction[name])
+                if np.isfinite(slope) or not re.search(_STEEP, self._text):
+                    _same("of the slope", slope, expected, tolerance)
+
+    def _runs_right(self, model, cases=None):
+        onnx.checker.check_model(model, full_check=True)
+        _agree(Session(model, threads=1, optimize=False).run, cases or self._cases)
+        try:
+            _agree(Session(model, threads=1).run, cases or self._cases)
         except (Disagreement, RunError) as error:
             raise OnnxruntimeRewrite(str(error)) from None
 

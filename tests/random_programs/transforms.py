@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from onnxscript_ext import grad, script
+from onnxscript_ext import grad, script, trees
 from tests.random_programs.oracle import Oracle, flattened
 from tests.random_programs.rounding import Undefined
 
@@ -90,7 +90,7 @@ def gradient_model(main, opset, floats):
     @script(default_opset=opset)
     def gradients(given):
         def of_floats(varied):
-            return loss(flattened(main(**(given | varied))))
+            return loss(trees.flat(main(**(given | varied))))
 
         return list(grad(of_floats)({name: given[name] for name in floats}).values())
 

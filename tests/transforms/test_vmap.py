@@ -7,7 +7,7 @@ import pytest
 from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import from_onnx, script, vmap, while_loop
+from onnxscript_ext import from_onnx, grad, script, vmap, while_loop
 from tests.support.arrays import f32, i64
 from tests.support.comparing import assert_close
 from tests.support.models import operators
@@ -175,6 +175,54 @@ def test_inside_itself_and_inside_a_loop():
     expected = np.ceil(np.log2(A[..., None] / b)).clip(0).astype(np.int64)
     assert_close(table(A, b), expected)
     assert_close(table.compile()(A, b), expected)
+
+
+def shrunk(x, w):
+    while x > 1:
+        x = np.sqrt(x - 1) * w
+    return x
+
+
+def test_the_gradient_of_a_while_for_each_sample():
+    @script()
+    def slopes(x: FLOAT["N"], w: FLOAT):
+        return vmap(grad(shrunk, (0, 1)), (0, None))(x, w)
+
+    @script()
+    def of_the_sum(x: FLOAT["N"], w: FLOAT):
+        return grad(lambda x, w: vmap(shrunk, (0, None))(x, w).sum(), (0, 1))(x, w)
+
+    x, w, h = f32([0.5, 1.25, 9, 400]), f32(0.9), 1e-6
+    exact = np.vectorize(shrunk)
+    X, V = x.astype(np.float64), np.float64(w)
+    by_x = f32((exact(X + h, V) - exact(X - h, V)) / (2 * h))
+    by_w = f32((exact(X, V + h) - exact(X, V - h)) / (2 * h))
+    assert "Scan" not in operators(checked_model(slopes))
+    assert_close(slopes.compile()(x, w), (by_x, by_w), 1e-3)
+    assert_close(slopes.compile()(x[:1], w), (by_x[:1], by_w[:1]), 1e-3)
+    assert_close(of_the_sum.compile()(x, w), (by_x, f32(by_w.sum())), 1e-3)
+
+
+def test_a_guarded_root_keeps_the_gradient_finite():
+    def root(x):
+        return np.sqrt(x) if x > 0 else -x
+
+    x = f32([4, 0, -1])
+    assert_close(grad(lambda x: vmap(root)(x).sum())(x), f32([0.25, -1, -1]))
+    assert_close(vmap(grad(root))(x), f32([0.25, -1, -1]))
+
+
+def test_rows_that_a_while_stacks_can_be_read():
+    @script()
+    def halves(x: FLOAT):
+        seen = []
+        while x > 1:
+            x = x / 2
+            seen.append(x)
+        rows = np.stack(seen)
+        return rows[0], rows[-1], rows.sum()
+
+    check(halves, f32([3, 40, 1.5]))
 
 
 def test_a_model_gets_a_new_axis_and_can_be_pickled():

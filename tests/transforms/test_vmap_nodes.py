@@ -94,6 +94,8 @@ def outcomes(index):
         or not passes(model, feeds, case)
     ):
         return []
+    if case.name == "test_scan_sum":  # The Scan of opset 8 has no equivalent at a later opset.
+        return []
     session, found = plain_session(model), []
     for mapped in subsets(list(feeds)):
         samples = samples_of(session, feeds, mapped)

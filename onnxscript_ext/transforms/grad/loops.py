@@ -23,6 +23,7 @@ from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.sizes import size_of, zeros
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad import ragged
 from onnxscript_ext.transforms.grad.branches import either, or_zeros
 from onnxscript_ext.transforms.grad.cotangents import reshaped_like
@@ -37,6 +38,7 @@ from onnxscript_ext.transforms.grad.tape import (
     Shares,
     Tape,
 )
+from onnxscript_ext.transforms.vmap.rows import OpenMaps
 
 _Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 """Takes the state and a row of each source. Gives the next state, and then the rows to stack."""
@@ -63,11 +65,13 @@ class _Loop:
         fixed = {*call.captures, *(value for node in self._fixed for value in node.outputs)}
         self._varying = [node for node in view.body if not fixed.issuperset(node.outputs)]
         symbols = proofs.symbols([*fixed, *walk.reads(call.node)])
+        # Under `vmap` the stacks of a Loop may be ragged, and can only be read row by row.
+        self._by_rows = not self._at.is_scan and bool(current_tracer().state(OpenMaps))
         self._postponed = [
             use
             for node in self._varying
             for index, value in enumerate(node.inputs)
-            if value in fixed and {value, node.outputs[0]} <= active
+            if value in fixed and {value, node.outputs[0]} <= active and not self._by_rows
             if (use := Postponed(node, index)).is_possible(proofs, symbols)
         ]
         self._weights = [v for v in [*call.captures, *walk.defined_values(view.body)] if v in fixed]
@@ -240,6 +244,7 @@ class _Loop:
 
         state = [*finals, *(zero_cotangent(once.values[weight]) for weight in summed)]
         is_steady = not self._ragged and all(self._keeps_shape[k] for k in self._carried)
+        is_steady &= not self._by_rows
         made = _repeat(step, state, list(sources.values()), self._steps, is_steady, len(stacked))
         whole.update(zip(stacked, made[len(state) :], strict=True))
         seeds = list(zip(summed, made[len(finals) :], strict=False))

@@ -21,8 +21,9 @@ from onnxscript_ext.transforms.vmap.call import BatchedCall
 from onnxscript_ext.transforms.vmap.fallback import Region, is_random, run_unchanged
 from onnxscript_ext.transforms.vmap.loops import batch_loop, batch_scan
 from onnxscript_ext.transforms.vmap.merged import run_merged
+from onnxscript_ext.transforms.vmap.rows import read_row, with_padding
 from onnxscript_ext.transforms.vmap.rules import batch
-from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, stacked, tensor_of, varies
+from onnxscript_ext.transforms.vmap.values import Mapped, Padded, stacked, tensor_of, varies
 
 _CONTROL_FLOW = {"If": batch_if, "Loop": batch_loop, "Scan": batch_scan}
 _DRAW_FOR_EACH_ELEMENT = ("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")
@@ -51,19 +52,26 @@ class Batcher:
         if not draws and not any(map(varies, read)):
             return run_unchanged(call)
         try:
-            is_ready = not any(isinstance(value, Deferred) for value in read)
-            require(is_ready, "it reads a sequence, or a size that depends on the sample")
-            if own := OWN_RULES.get((node.domain, node.op_type)):
-                return own(call, self._count)
-            if walk.is_standard(node, *_CONTROL_FLOW):
-                return _CONTROL_FLOW[node.op_type](call, self._proofs, self._count)
-            return self._draw(call) if draws else self._operator(call)
+            return self._all_at_once(with_padding(call), draws)
         except Declined as reason:
+            if any(isinstance(value, Padded) for value in read):
+                raise  # The If or Loop that took the padded form must do without it.
             for body in walk.bodies(node):
                 for inner in walk.all_nodes(body):
                     self.fallbacks.pop(inner, None)
             self.fallbacks[node] = str(reason)
         return Region(call, self._proofs).run(self._count)
+
+    def _all_at_once(self, call: NodeCall, draws: bool) -> Sequence[Any]:
+        node = call.node
+        if row := read_row(call, self._proofs, self._count):
+            return [row]
+        require(not any(isinstance(value, Padded) for value in call.inputs), "it reads ragged rows")
+        if own := OWN_RULES.get((node.domain, node.op_type)):
+            return own(call, self._count)
+        if walk.is_standard(node, *_CONTROL_FLOW):
+            return _CONTROL_FLOW[node.op_type](call, self._proofs, self._count)
+        return self._draw(call) if draws else self._operator(call)
 
     def _operator(self, call: NodeCall) -> Sequence[Any]:
         if walk.is_standard(call.node, "Shape", "Size"):
@@ -89,7 +97,7 @@ class Batcher:
 def _measure(call: NodeCall) -> Tensor:
     """The Shape or Size of a mapped value, which all samples share."""
     held = call.inputs[0]
-    shape = shape_part(held.tensor, 1)
+    shape = shape_part(held.source[0] if held.source else held.tensor, 1)
     if call.node.op_type == "Size":
         return apply("ReduceProd", shape, keepdims=0)
     if held.merged is not None and (held.tensor.dims or (0, 0))[1] == 1:

@@ -27,8 +27,8 @@ from onnxscript_ext.transforms.vmap.values import (
     Body,
     Mapped,
     any_of,
+    donors_for,
     emit,
-    first_of,
     flags,
     row_type,
     sample_numbers,
@@ -92,7 +92,7 @@ def _arm(call: NodeCall, name: str, chosen: Tensor, proofs: Proofs, count: Tenso
         return list(map(tensor_of, call.run_body(name)))
 
     def run() -> list[Tensor]:
-        donors = apply("Where", chosen, sample_numbers(count), first_of(chosen))
+        donors = donors_for(chosen, sample_numbers(count))
         captures = {value: taken_from(held, donors) for value, held in call.captures.items()}
         return [stacked(result, count) for result in call.run_body(name, (), captures)]
 

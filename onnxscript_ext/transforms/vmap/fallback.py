@@ -30,6 +30,7 @@ from onnxscript_ext.transforms.vmap.values import (
     Body,
     Deferred,
     Mapped,
+    Padded,
     emit,
     row_type,
     sample_numbers,
@@ -92,7 +93,8 @@ class Region:
     def is_even(self, value: ir.Value) -> bool:
         """Whether inference proves that a tensor has one shape for all samples."""
         shared = self._proofs.symbols(v for v, held in self._given.items() if not varies(held))
-        shared.update(*(symbols_in(self._proofs.inferencer.type_of(v)) for v in self._given))
+        even = (v for v, held in self._given.items() if not isinstance(held, Padded))
+        shared.update(*(symbols_in(self._proofs.inferencer.type_of(v)) for v in even))
         shape = self._proofs.known_shape(value)
         return shape is not None and all(symbols_of(size) <= shared for size in shape)
 

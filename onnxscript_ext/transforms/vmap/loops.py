@@ -17,18 +17,21 @@ from onnxscript_ext.graphs.loops import LoopView, Traversal, layout_of, scan_att
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, Type, without_shape
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
-from onnxscript_ext.tensors.operands import settle_dtype
+from onnxscript_ext.tensors.operands import INT64, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.branches import is_harmless
+from onnxscript_ext.transforms.vmap.fallback import is_random
 from onnxscript_ext.transforms.vmap.values import (
     LOOP_INPUTS,
     Body,
+    Deferred,
     Mapped,
+    Padded,
     any_of,
+    donors_for,
     emit,
-    first_of,
     flags,
     row_type,
     sample_numbers,
@@ -159,7 +162,9 @@ def _until_all_finish(
     As in an If, the body sees the values of an active sample in place of those of a finished one.
     """
     at = layout_of(call.node)
-    require(not view.stacked, "it stacks a number of rows that depends on the sample")
+    if view.stacked:  # A reader that cannot use a padded stack runs the Loop again.
+        require(not is_random(call.node, proofs), "it stacks a varying number of random rows")
+        require(not any(isinstance(v, Padded) for v in call.captures.values()), "it is ragged")
     is_steady = all(proofs.same_shape(part.initial, part.inner) for part in view.states)
     require(is_steady, "its state changes shape, for a number of steps that depends on the sample")
     trips, condition = [*call.inputs, None, None][at.control]
@@ -173,21 +178,29 @@ def _until_all_finish(
     def step(counter: Tensor, going: Tensor, active: Tensor, *state: Tensor) -> list[Tensor]:
         inputs, captures = list(map(Mapped, state)), call.captures
         if not is_harmless(view.body, proofs):
-            donors = apply("Where", active, numbers, first_of(active))
+            donors = donors_for(active, numbers)
             inputs = [taken_from(value, donors) for value in inputs]
             captures = {value: taken_from(held, donors) for value, held in captures.items()}
         goes_on, *results = call.run_body("body", [counter, going, *inputs], captures)
         updated = [
             select(active, tensor_of(new), old, len(proofs.required_shape(part.initial)))
-            for new, old, part in zip(results, state, view.states, strict=True)
+            for new, old, part in zip(results[at.finals], state, view.states, strict=True)
         ]
+        rows = [stacked(row, count) for row in results[at.stacks]] + [active] * bool(view.stacked)
         active = apply("And", active, flags(goes_on, count))
         if limit is not None:
             active = apply("And", active, apply("Greater", limit, apply("Add", counter, 1)))
-        return [any_of(active), active, *updated]
+        return [any_of(active), active, *updated, *rows]
 
     types = [(part.inner.name, s.type) for part, s in zip(view.states, starts, strict=True)]
     body = Body("body", [*LOOP_INPUTS, ("active", active.type), *types])
     attribute = body.close(body.run(step, *body.inputs))
     inputs = [None if varies(trips) else trips, any_of(active), active, *starts]
-    return list(map(Mapped, emit("Loop", inputs, [attribute])[1:]))
+    outputs = emit("Loop", inputs, [attribute])[1:]
+    finals = list(map(Mapped, outputs[at.finals]))
+    if not view.stacked:
+        return finals
+    *stacks, activity = outputs[at.stacks]
+    steps = apply("Cast", _loop_stack(activity, count).tensor, to=INT64)
+    lengths = apply("ReduceSum", steps, [1], keepdims=0)
+    return [*finals, *(Deferred(call, call, Padded(s, numbers, lengths)) for s in stacks)]

@@ -19,7 +19,9 @@ from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
 from onnxscript_ext.tensors.operands import NUMERIC, operand
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
+from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.vmap.batcher import Batcher
+from onnxscript_ext.transforms.vmap.rows import OpenMaps
 from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, row_type, stacked, varies
 
 
@@ -46,7 +48,12 @@ def map_samples(
     tensors = _of_one_length({given[index][0]: batch for index, batch in batches.items()})
     kinds = {index: batch.kind for index, batch in batches.items()}
     one_sample = functools.partial(_call_on_sample, function, (tuple(args), kwargs), kinds)
-    traced = trace(one_sample, [row_type(tensor) for tensor in tensors])
+    open_maps = current_tracer().state(OpenMaps)
+    open_maps.append(None)
+    try:
+        traced = trace(one_sample, [row_type(tensor) for tensor in tensors])
+    finally:
+        open_maps.pop()
 
     count = shape_part(tensors[0], 0, 1)
     batcher = Batcher(traced.proofs, count)

@@ -14,7 +14,6 @@ import onnx_ir as ir
 
 from onnxscript_ext.control.interpreter import NodeCall
 from onnxscript_ext.errors import Declined, require
-from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.selection import choose_items
 from onnxscript_ext.shapes.types import TensorType, Type, without_contents
 from onnxscript_ext.tensors.axes import unsqueeze
@@ -35,6 +34,20 @@ class Mapped:
     """The samples lie along its first axis."""
     merged: Tensor | None = None
     """The same with its first two axes as one, if it was computed in that form."""
+    source: tuple[Tensor, Tensor] | None = None
+    """A tensor and the numbers of its samples that this one holds, if it was gathered so."""
+
+
+@dataclass(frozen=True, eq=False)
+class Padded:
+    """What a Loop stacked, when samples took different numbers of steps. Its rows can be read."""
+
+    stack: Tensor
+    """The steps of the longest sample lie along its first axis, and the samples along the next."""
+    owners: Tensor
+    """For each sample, its place in the stack."""
+    lengths: Tensor
+    """For each sample, the number of its rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +57,17 @@ class Deferred:
     call: NodeCall
     cause: NodeCall | None
     """The node from which on sizes depend on the sample, if any does."""
+    padded: Padded | None = None
 
 
 def varies(value: Any) -> bool:
     """Whether the value may differ from sample to sample."""
-    return isinstance(value, Mapped | Deferred)
+    return isinstance(value, Mapped | Padded | Deferred)
 
 
 def tensor_of(value: Any) -> Any:
     """The tensor of all samples if the value is mapped, and else the value itself."""
-    if isinstance(value, Deferred):
+    if isinstance(value, Padded | Deferred):
         raise Declined("it passes on a sequence, or a size that depends on the sample")
     return value.tensor if isinstance(value, Mapped) else value
 
@@ -84,21 +98,32 @@ def any_of(chosen: Tensor) -> Tensor:
     return apply("Greater", largest, 0)
 
 
-def first_of(chosen: Tensor) -> Tensor:
-    """The number of the first sample whose flag is set. There must be a sample."""
-    first: Tensor = kernel("ArgMax", chosen, keepdims=0)
-    return first
-
-
 def select(chosen: Tensor, new: Tensor, old: Tensor, rank: int) -> Tensor:
     """``new`` for the chosen samples and ``old`` for the others. A sample has ``rank`` axes."""
     result: Tensor = choose_items(unsqueeze(chosen, range(1, 1 + rank)), new, old)
     return result
 
 
+def donors_for(chosen: Tensor, numbers: Tensor) -> Tensor:
+    """For each sample its own number if it is chosen, and else that of the first that is."""
+    ones = apply("Cast", chosen, to=INT64)
+    return apply("Max", apply("Mul", ones, numbers), apply("ArgMax", ones, keepdims=0))
+
+
 def taken_from(value: Any, donors: Tensor) -> Any:
     """The value in which each sample has what the sample with its number in ``donors`` had."""
-    return Mapped(apply("Gather", value.tensor, donors)) if isinstance(value, Mapped) else value
+
+    def gathered(tensor: Tensor) -> Tensor:  # For a vector, GatherElements is three times as fast.
+        return apply("GatherElements" if len(tensor.dims or ()) == 1 else "Gather", tensor, donors)
+
+    if isinstance(value, Padded):
+        return Padded(value.stack, gathered(value.owners), gathered(value.lengths))
+    if not isinstance(value, Mapped):
+        return value
+    source = (
+        (value.source[0], gathered(value.source[1])) if value.source else (value.tensor, donors)
+    )
+    return Mapped(gathered(value.tensor), source=source)
 
 
 def row_type(tensor: Tensor, axis: int = 0) -> TensorType:

@@ -112,8 +112,9 @@ def _key_of(leaf: Any) -> Hashable:
         return leaf.type, leaf.kind
     if isinstance(leaf, Tensor):
         return leaf.type, leaf.kind, concrete(leaf).value.tobytes()
-    is_plain = isinstance(leaf, int | float | str | np.generic)
-    return (type(leaf), repr(leaf)) if is_plain else _Identity(leaf)
+    if isinstance(leaf, int | float | str | np.generic):
+        return type(leaf).__name__, repr(leaf)
+    return _Identity(leaf)
 
 
 class _Identity:
@@ -175,7 +176,7 @@ def _weights_as_inputs(graph: ir.Graph) -> dict[str, Array]:
         if (tensor := value.const_value) is not None and tensor.dtype.is_floating_point():
             weights[name] = tensor.numpy()
             del graph.initializers[name]
-            value.const_value, value.shape, value.dtype = None, tensor.shape, tensor.dtype
+            value.const_value, value.shape, value.dtype = None, ir.Shape(tensor.shape), tensor.dtype
             graph.inputs.append(value)
     return weights
 

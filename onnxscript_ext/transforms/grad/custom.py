@@ -63,7 +63,8 @@ def _mark(op_type: str, inputs: Sequence[Tensor], count: int, replay: Any) -> li
 
 @shape_rule("StopGradient CustomVjp", domain=DOMAIN)
 def _types(op: Op) -> Any:
-    return [op.inferencer.type_of(value) for value in op.node.inputs[: len(op.node.outputs)]]
+    handed_on = op.node.inputs[: len(op.node.outputs)]
+    return [op.inferencer.type_of(value) for value in handed_on if value is not None]
 
 
 def _record_custom(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullback]:

@@ -74,7 +74,7 @@ class Postponed:
         if self.index == 0 and len(partners.dims or ()) > 2:
             partners, cotangents = move_axis(partners, -1, -2), move_axis(cotangents, -1, -2)
         factors = [_as_rows(partners), _as_rows(cotangents)]
-        if self.index == 0 or attributes.get_int("transB", 0):
+        if attributes.get_int("transB", 0) != 0 or self.index == 0:
             factors.reverse()
         return apply("Gemm", *factors, transA=1, alpha=attributes.get_float("alpha"))
 

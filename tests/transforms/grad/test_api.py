@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from onnxscript_ext import (
     vjp,
     vmap,
 )
+from onnxscript_ext.language.transformed import eager
 from tests.support.comparing import assert_same
 from tests.support.models import operators, parse
 from tests.support.scripts import check_compiled, checked_model, refused
@@ -94,15 +96,12 @@ def test_eager_calls_see_each_change_of_what_the_function_captures():
     assert_same(derivative(x), np.full(3, 36.0))
 
 
-def test_eager_calls_trace_once_for_arguments_of_the_same_types(capsys):
-    def loss(layer):
-        print("traced")
-        return (layer.weight * layer.weight).sum()
-
-    derivative = grad(loss)
-    for weight in (x, x + 1, x[:2]):
-        assert_same(derivative(Layer(weight, None)).weight, 2 * weight)
-    assert capsys.readouterr().out.split() == ["traced"] * 2
+def test_eager_calls_trace_once_for_arguments_of_the_same_types():
+    derivative = grad(lambda layer: (layer.weight * layer.weight).sum())
+    with mock.patch.object(eager, "_traced", wraps=eager._traced) as traces:
+        for weight in (x, x + 1, x[:2]):
+            assert_same(derivative(Layer(weight, None)).weight, 2 * weight)
+    assert traces.call_count == 2
 
 
 def test_jacobians():

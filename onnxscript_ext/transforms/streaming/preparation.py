@@ -28,6 +28,8 @@ from onnxscript_ext.spelling import offer
 from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
 from onnxscript_ext.transforms.loops.driver import loops_to_scans
+from onnxscript_ext.transforms.rolling.driver import FEWEST_STEPS, may_be_unrolled, roll_steps
+from onnxscript_ext.transforms.rolling.free_length import free_the_length
 from onnxscript_ext.transforms.streaming.lengths import Timing
 
 T = TypeVar("T")
@@ -68,6 +70,8 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
     for value in [value for value in model.graph.inputs if value.is_initializer()]:
         model.graph.inputs.remove(value)
     model.ir_version = max(model.ir_version, 4)
+    expand_calls(model)
+    model, shortest = _with_free_length(model, axis)
     types = input_types(model, inputs, assume, Inferencer(model.opset_imports))
     for value, known in zip(model.graph.inputs, types, strict=True):
         if value.shape is not None:  # Sizes without a name get one.
@@ -78,13 +82,11 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
             f"no input has an axis called {axis!r}; {offer(str(axis), symbols, 'symbols')}. "
             f"Name the time axis with `inputs`, as in inputs={{'x': [1, 80, {axis!r}]}}"
         )
-    expand_calls(model)
     if (opset_version(model.opset_imports) or 0) < WRITTEN_FOR:
         model = traced(WRITTEN_FOR, lambda tracer: _upgraded(tracer, model))
 
     facts = [*assume, *declared_ties(model), *(f"{symbol(name)} >= 1" for name in symbols)]
     limits: list[str] = []
-    shortest = 1
     for _ in range(_MAX_ROUNDS):
         long_enough = [*facts, f"{symbol(axis)} >= {shortest}"]
         simplify_in_place(model, assume=long_enough)
@@ -101,6 +103,20 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
             break
         shortest = max(shortest, timing.shortest)
     return Whole(model, whole, Timing(axis, timing.multiple, shortest))
+
+
+def _with_free_length(model: ir.Model, axis: str) -> tuple[ir.Model, int]:
+    """A model whose steps are unrolled as one of any length, and the least length that it takes."""
+    if any(axis in symbols_in(declared_type(value)) for value in model.graph.inputs):
+        return model, 1
+    copy, ties = model.clone(), declared_ties(model)
+    simplify_in_place(copy, assume=ties, fuse=False)
+    if may_be_unrolled(copy.graph, FEWEST_STEPS):
+        proofs = Proofs(infer_model(copy, assume=ties, strict=True))
+        if rolled := roll_steps(proofs, copy.graph, FEWEST_STEPS):
+            least = free_the_length(copy, rolled, axis)
+            return copy.clone(), max(least, 1)
+    return model, 1
 
 
 def _upgraded(tracer: Tracer, model: ir.Model) -> ir.Model:

@@ -29,6 +29,7 @@ loops --scaling
 unrolled
 gradients
 runtimes
+streaming {models}
 profile_counts {models}
 reports_scaling
 """

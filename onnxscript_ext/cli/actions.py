@@ -289,6 +289,13 @@ def _agreement(gap: float) -> Text:
     return plain(f"Checked: the outputs agree, to within {gap:.2g}", "green")
 
 
+def stream(job: Job, *, axis: str, chunk: int | None) -> None:
+    with working("Streaming"):
+        result = onnxscript_ext.stream(job.model, axis, chunk, **job.premises)
+    written = job.output and _save(working_copy(result.model), job.output)
+    show(*views.stream_summary(result), written or Text("Nothing is written without -o"))
+
+
 def profile(job: Job, *, measure: bool, form: str) -> None:
     with working("Measuring" if measure or job.feeds else "Counting"):
         found = reports.profile(

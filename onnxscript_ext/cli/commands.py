@@ -322,6 +322,28 @@ def verify(
     actions.verify(targets, bind, inputs, sizes, assume, feeds, rtol=rtol, atol=atol)
 
 
+@app.command(epilog=_examples("stream in.onnx --axis T --chunk 8 -o out.onnx"))
+def stream(
+    model: ModelArgument,
+    output: Output = None,
+    axis: Annotated[
+        str, typer.Option(metavar="SYMBOL", help="The time axis in the shapes of the inputs.")
+    ] = "T",
+    chunk: Annotated[
+        int | None, typer.Option(metavar="FRAMES", min=1, help="Fix the size of a chunk.")
+    ] = None,
+    inputs: Inputs = None,
+    sizes: Sizes = None,
+    assume: Assume = None,
+    bind: Bind = None,
+) -> None:
+    """Turn a model of a whole sequence into one that takes chunks and carries a state."""
+    from onnxscript_ext.cli import actions
+
+    job = actions.Job(model, bind, inputs, sizes, assume, output=output)
+    actions.stream(job, axis=axis, chunk=chunk)
+
+
 @app.command(epilog=_examples("profile in.onnx --set T=100 --json"))
 def profile(
     model: ModelArgument,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 from rich import box
@@ -14,6 +15,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from onnxscript_ext.cli.terminal import plain
+from onnxscript_ext.dims.algebra import product
 from onnxscript_ext.graphs.constants import is_constant
 from onnxscript_ext.graphs.tensors import tensor_slots
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
@@ -23,6 +25,9 @@ from onnxscript_ext.runtime.speed import Speed
 from onnxscript_ext.shapes.analysis import ShapeAnalysis
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.types import TensorType, declared_type, format_dims, map_dims
+
+if TYPE_CHECKING:
+    from onnxscript_ext.transforms.streaming.runner import Stream
 
 _MAX_FINDINGS = 20  # Of each kind. --json has them all.
 _MAX_CONTENTS = 8
@@ -92,6 +97,26 @@ def signature(model: ir.Model) -> Iterator[Text]:
     for label, values in (("input ", model.graph.inputs), ("output", model.graph.outputs)):
         for value in values:
             yield plain(f"  {label} {value.name}: {declared_type(value)}")
+
+
+def stream_summary(result: Stream) -> Iterator[Text]:
+    """The size of a chunk, each signal's rate and delay, and the size of the state."""
+    frames = counted(result.chunk or result.multiple, "frame")
+    yield plain(f"A chunk is {frames}" if result.chunk else f"A chunk is any multiple of {frames}")
+    for name, signal in result.inputs.items():
+        yield plain(f"  input  {name}: axis {signal.axis}, rate {signal.rate}")
+    for name, signal in result.outputs.items():
+        yield plain(
+            f"  output {name}: axis {signal.axis}, rate {signal.rate}, delay {signal.delay}"
+        )
+    states = result.interface.states.values()
+    size = sum(
+        product(s.known_shape or ()) * int(s.dtype.itemsize if s.dtype else 0) for s in states
+    )
+    growing = "".join(
+        f"; {name} grows with each chunk" for name in sorted(result.interface.growing)
+    )
+    yield plain(f"State: {counted(len(states), 'tensor')}, {counted(size, 'byte')}{growing}")
 
 
 def comparison(before: ir.Model, after: ir.Model) -> Table:

@@ -19,6 +19,7 @@ from examples import (
     general_rnn,
     greedy_decoding,
     kalman_filter,
+    live_denoiser,
     newton,
     rk4,
     selective_scan,
@@ -196,6 +197,17 @@ def stream(X, state=None):
     return (first, second), Y
 
 
+def denoised(sound):
+    padded = np.pad(sound[:, 0], [(0, 0), (2, 2)])
+    frames = np.lib.stride_tricks.sliding_window_view(padded, 8, -1)[:, ::4].swapaxes(0, 1)
+    features = frames @ live_denoiser.ANALYSIS[:, 0].T
+    _, memory = loop(numpy_gru(live_denoiser.gru.cell), np.zeros_like(features[0]), features)
+    clean = np.zeros(padded.shape)
+    for t, kept in enumerate(features * sigmoid(memory)):
+        clean[:, 4 * t : 4 * t + 8] += kept @ live_denoiser.SYNTHESIS[:, 0]
+    return clean[:, None, 2:-2]
+
+
 def stream_one_step(x, state):
     state, Y = stream(x[None], state)
     return state, Y[0]
@@ -312,6 +324,12 @@ GALLERY = {
         best_of_all_paths,
         [(floats(S), floats(S, S), floats(T, S, seed=1)) for T, S in ((5, 3), (1, 4), (2, 2))],
         {"path": "Max(T - 1, 0) + 1", "score": ""},
+    ),
+    "live_denoiser": Example(
+        live_denoiser.denoise,
+        denoised,
+        [(floats(B, 1, 4 * T),) for T, B in SIZES],
+        {"clean": None},
     ),
     "streaming.whole": Example(streaming.whole, stream, SEQUENCES, STREAM_STATE | {"Y": "T,B,4"}),
     "streaming.chunk": Example(

@@ -22,6 +22,7 @@ from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import load
 from onnxscript_ext.graphs.models import to_whole_proto
 from onnxscript_ext.graphs.names import NameSupply
+from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.graphs.walk import has_body, is_standard
 from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import infer_model
@@ -30,12 +31,13 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, constants, declared_type, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
+from onnxscript_ext.tensors.locations import describe
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, size_of
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.transforms.streaming.clock import Clock, scaled
-from onnxscript_ext.transforms.streaming.frames import Frames, Padded, TotalSize
+from onnxscript_ext.transforms.streaming.frames import Frames, Head, Padded, TotalSize
 from onnxscript_ext.transforms.streaming.interface import Interface, Signal
 from onnxscript_ext.transforms.streaming.lengths import length_at
 from onnxscript_ext.transforms.streaming.pairs import Pairs
@@ -46,7 +48,7 @@ from onnxscript_ext.transforms.streaming.windows import realized
 
 METADATA_KEY = "onnxscript_ext.stream"
 
-_TIMED = (Frames, Padded, Pairs, TotalSize)
+_TIMED = (Frames, Head, Padded, Pairs, TotalSize)
 _NEEDS_TOTAL = "it uses the length of the whole sequence, which is not known until that ends"
 
 
@@ -197,7 +199,8 @@ class _Hook:
         except Declined as reason:
             node = call.node
             name = node.name or next(filter(None, (value.name for value in node.outputs)))
-            raise call.refusal(f"the {node.op_type} `{name}` cannot stream: {reason}") from None
+            place = [f"It is at {describe(origin)}."] if (origin := origin_of(node)) else []
+            raise Refusal(f"the {node.op_type} `{name}` cannot stream: {reason}", *place) from None
 
     def _results(self, call: NodeCall) -> Sequence[Any]:
         node, clock = call.node, self._clock
@@ -211,9 +214,8 @@ class _Hook:
             return [known]
         only_sizes = all(isinstance(value, TotalSize) for value in timed)
         shapes = [self._proofs.shape_of(value) or () for value in node.outputs]
-        if is_standard(node, "Shape", "Size") or (
-            only_sizes and not any(map(clock.timing.axes, shapes))
-        ):
+        is_size = only_sizes and not any(map(clock.timing.axes, shapes))
+        if is_size or is_standard(node, "Shape", "Size") or _is_only_measured(node):
             return [TotalSize()] * len(node.outputs)
 
         require(node.graph is self._whole.model.graph, "it reads the whole sequence in a loop")
@@ -244,6 +246,14 @@ class _Hook:
             return Concrete(np.array(numbers_, known.dtype.numpy()).reshape(shape))
         sizes = apply("Reshape", list(map(self._clock.size, data)), list(shape))
         return apply("Cast", sizes, to=known.dtype)
+
+
+def _is_only_measured(node: ir.Node) -> bool:
+    """Whether nothing reads the node's results but for their shapes, which are inferred."""
+    return all(
+        not value.is_graph_output() and all(is_standard(use.node, "Shape") for use in value.uses())
+        for value in node.outputs
+    )
 
 
 def _finish(model: ir.Model, interface: Interface) -> None:

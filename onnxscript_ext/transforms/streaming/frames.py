@@ -78,6 +78,14 @@ class Padded:
         return resized(frames.shape, frames.axis, frames.length + self.before + self.after)
 
 
+@dataclass(frozen=True, eq=False)
+class Head:
+    """The first ``count`` frames of a value, which can be put in front of another."""
+
+    frames: Frames
+    count: int
+
+
 def resized(shape: Shape, axis: int, size: Dim) -> Shape:
     """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])

@@ -97,8 +97,6 @@ def resize(net, x):
     factor = net.choice(2, 3, 0.5)
     how = {"coordinate_transformation_mode": net.choice("asymmetric", "half_pixel"), "mode": mode}
     how["nearest_mode"] = net.choice("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
-    if mode == "nearest" and factor == 3:  # A third is rounded, which can tip a frame over.
-        how |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return net.op("Resize", x, "", np.array([1, 1, factor], np.float32), **how)
 
 

@@ -61,8 +61,9 @@ STREAMED = {
     "centred STFT": (
         model_of(
             """r = ReduceSum <keepdims = 0> (x, i1)  p = Pad <mode = "reflect"> (r, pads)
-            u = Unsqueeze(p, i2)  y = STFT(u, s3, hann, s8)""",
+            u = Reshape(p, column)  y = STFT(u, s3, hann, s8)""",
             4,
+            column=[0, -1, 1],
             pads=[0, 4, 0, 4],
         ),
         1,
@@ -102,6 +103,27 @@ STREAMED = {
             axes=[1, 3],
         ),
         1,
+    ),
+    "pre-emphasis": (
+        model_of(
+            """a = Slice(x, i0, i1, i2)  b = Slice(x, i1, n, i2)  c = Slice(x, i0, im1, i2)
+            d = Sub(b, c)  y = Concat <axis = 2> (a, d)"""
+        ),
+        0,
+    ),
+    "zeros like the first frame": (
+        model_of(
+            """a = Slice(x, i0, i1, i2)  s = Shape(a)  z = ConstantOfShape(s)
+            c = Slice(x, i0, im1, i2)  y = Concat <axis = 2> (z, c)"""
+        ),
+        0,
+    ),
+    "a row repeated for each frame": (
+        model_of(
+            """a = Slice(m, i0, i1, i0)  k = Concat <axis = 0> (n, i1)  r = Tile(a, k)
+            y = Mul(t, r)"""
+        ),
+        0,
     ),
     "embedded positions": (model_of("e = Gather(rows, positions)  y = Add(t, e)"), 0),
     "stored mask": (
@@ -164,6 +186,7 @@ REFUSED = {
     "y = Slice(x, i0, i8, i2)": "only the first frames|does not grow",
     "h = Div(n, i2)  y = Slice(x, i0, h, i2)": "share of the sequence",
     "y = Gather <axis = 2> (x, im1)": "picks frames",
+    "k = Concat <axis = 0> (i1, i1, i2)  y = Tile(x, k)": "repeats the whole",
     "y = Concat <axis = 2> (x, x)": "behind the end",
     "f = Cast <to = 1> (n)  y = Div(x, f)": "Div `y` .* length of the whole",
     "y = Reshape(x, swapped)": "mixes the time axis",

@@ -8,13 +8,16 @@ from typing import Any
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import scalar
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.streaming.frames import Frames, Padded, resized
+from onnxscript_ext.transforms.streaming.clock import along
+from onnxscript_ext.transforms.streaming.frames import Frames, Head, Padded, resized
 from onnxscript_ext.transforms.streaming.rules import sources
 from onnxscript_ext.transforms.streaming.sites import Site, rule, unfolded
-from onnxscript_ext.transforms.streaming.windows import window_input
+from onnxscript_ext.transforms.streaming.windows import realized, window_input
 
 
 @rule("Pad", sizes=[1])
@@ -44,6 +47,8 @@ def _pad(site: Site) -> Sequence[Any]:
 
 @rule("Concat")
 def _concat(site: Site) -> Sequence[Any]:
+    if isinstance(site.inputs[0], Head):
+        return [_behind_head(site)]
     places = [index for index, value in enumerate(site.inputs) if isinstance(value, Frames)]
     frames, axis = site.inputs[places[0]], site.attribute("axis") % len(site.shape)
     if frames.axis != axis:
@@ -60,6 +65,26 @@ def _concat(site: Site) -> Sequence[Any]:
     front, before = joined(range(places[0]))
     back, after = joined(range(places[0] + 1, len(site.inputs)))
     return [Padded(unfolded(frames), before, after, "parts", parts=(front, back))]
+
+
+def _behind_head(site: Site) -> Frames:
+    """The first frames of one value and then all of another, as in a pre-emphasis filter."""
+    (head, rest), clock = site.inputs, site.clock
+    axis = site.attribute("axis") % len(site.shape)
+    is_along_time = isinstance(rest, Frames) and axis == rest.axis == head.frames.axis
+    require(is_along_time, "it joins the first frames to something other than a sequence")
+    front, back = clock.aligned([head.frames, realized(clock, Padded(unfolded(rest), head.count))])
+    is_head = along(clock.positions(back.rate, back.delay) < head.count, back)
+    return site.like(back, kernel("Where", is_head, front.tensor, back.tensor), site.shape)
+
+
+def _is_put_in_front(site: Site) -> bool:
+    result = site.node.outputs[0]
+    return not result.is_graph_output() and all(
+        is_standard(node, "Shape")
+        or (is_standard(node, "Concat") and index == 0 and len(node.inputs) == 2)
+        for node, index in result.uses()
+    )
 
 
 @rule("Slice", sizes=[1, 2])
@@ -85,6 +110,8 @@ def _slice(site: Site) -> Sequence[Any]:
     require(step > 0, "it reverses time")
     first = site.fixed(start, "start")
     require(first >= 0, "it counts from the end of the sequence")
+    if not timed and (first, step) == (0, 1) and not ranges and _is_put_in_front(site):
+        return [Head(unfolded(value), site.fixed(site.shape[value.axis], "length"))]
     require(timed == [value.axis], "it keeps only the first frames, so its result is no stream")
     tensor, delay = window_input(clock, Padded(unfolded(value), -first), 1, step)
     if step > 1:

@@ -86,10 +86,6 @@ def _fourier(site: Site, rank: int) -> Iterable[int]:
     return [*site.axes(2, rank, [default]), rank - 1]
 
 
-def _tiled(site: Site, rank: int) -> Iterable[int]:
-    return [axis for axis, count in enumerate(site.sizes(1) or ()) if count != 1]
-
-
 def _quantized(site: Site, rank: int) -> Iterable[int]:
     return [site.attribute("axis", 1) % rank] if site.input_shape(1) not in ((), (1,)) else []
 
@@ -115,7 +111,6 @@ _MIXED_AXES: dict[str, Callable[[Site, int], Iterable[int]]] = {
         axis % rank for axis in site.attribute("axes", (0, 2, 3))
     ],
     "OneHot": lambda site, rank: [],
-    "Tile": _tiled,
 }
 """For each operator, the axes of its first input along which elements meet."""
 
@@ -124,8 +119,8 @@ _MIXED_AXES: dict[str, Callable[[Site, int], Iterable[int]]] = {
 def _across_other_axes(site: Site) -> Sequence[Any]:
     frames = site.only_frames()
     if frames.axis in _MIXED_AXES[site.node.op_type](site, len(frames.shape)):
-        is_moved = site.node.op_type in ("Split", "Tile")
-        raise Declined("it moves frames by the whole length" if is_moved else NEEDS_ALL)
+        is_split = site.node.op_type == "Split"
+        raise Declined("it cuts the sequence into parts" if is_split else NEEDS_ALL)
     return site.each_frame()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -11,6 +11,7 @@ from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.errors import require
 from onnxscript_ext.operators.traits import VIEWS
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.streaming.frames import Frames, Padded, Shape, resized
 from onnxscript_ext.transforms.streaming.lengths import quotient
 from onnxscript_ext.transforms.streaming.pairs import Pairs
@@ -26,7 +27,7 @@ def _transpose(site: Site) -> Sequence[Any]:
     return [_rearranged(site, lambda frames, shape: site.call.run([frames.tensor])[0])]
 
 
-def _rearranged(site: Site, arrange: Any) -> Frames | Padded:
+def _rearranged(site: Site, arrange: Callable[[Frames, Shape], Tensor]) -> Frames | Padded:
     """The result of a node that keeps the time axis whole. Padding stays to be made."""
     value = site.inputs[0]
     if isinstance(value, Padded) and value.mode != "parts":
@@ -47,6 +48,12 @@ def _view(site: Site) -> Sequence[Any]:
     require(isinstance(value, Frames | Padded) and len(axes) == 1, _MIXES)
     if site.node.op_type in ("Squeeze", "Unsqueeze") and site.input(1) is not None:
         return [_rearranged(site, lambda f, _: site.call.run([f.tensor, site.inputs[1]])[0])]
+    if isinstance(value, Padded):
+        axis = value.frames.axis
+        if product(value.shape[:axis]) == product(shape[: axes[0]]) and (
+            value.shape[axis] == shape[axes[0]]
+        ):
+            return [_rearranged(site, lambda f, whole: clock.reshape(f.tensor, whole))]
     frames = realized(clock, value)
     if frames.is_uniform and frames.is_folded:  # Any order of its folds is as good as another.
         tensor = clock.reshape(frames.tensor, shape)

@@ -49,6 +49,27 @@ def _expand(site: Site) -> Sequence[Any]:
     return [_expanded(site, site.only_frames())]
 
 
+@rule("Tile", sizes=[1])
+def _tile(site: Site) -> Sequence[Any]:
+    value, clock, given = site.only_frames(), site.clock, site.input_shape(0)
+    counts = [
+        require(quotient(*sizes), _NO_STREAM) for sizes in zip(site.shape, given, strict=True)
+    ]
+    for count, size in zip(counts, given, strict=True):
+        require(count == 1 or not clock.timing.is_timed(size), "it repeats the whole sequence")
+        require(size == 1 or not clock.timing.is_timed(count), _NO_STREAM)
+    repeats = [1 if clock.timing.is_timed(count) else clock.size(count) for count in counts]
+    if isinstance(value, Frames):
+        shape = tuple(
+            s if clock.timing.is_timed(c) else s * c for s, c in zip(given, counts, strict=True)
+        )
+        tiled = site.like(value, apply("Tile", value.tensor, repeats), shape)
+        value = dataclasses.replace(tiled, ramp=value.ramp)
+    else:
+        value = apply("Tile", value, repeats)
+    return [_expanded(site, value) if clock.timing.axes(counts) else value]
+
+
 def _expanded(site: Site, value: Any) -> Frames | Pairs:
     clock, shape = site.clock, site.shape
     axes = clock.timing.axes(shape)

@@ -80,4 +80,7 @@ class Postponed:
 
 
 def _as_rows(stack: Tensor) -> Tensor:
+    width = stack.dims[-1] if stack.dims else None
+    if isinstance(width, int) and width > 0:  # tract cannot flatten two symbolic axes.
+        return apply("Reshape", stack, [-1, width])
     return apply("Flatten", stack, axis=-1)

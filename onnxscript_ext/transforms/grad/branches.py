@@ -12,10 +12,9 @@ from onnxscript_ext.control.conditions import choose, decided, truth
 from onnxscript_ext.control.interpreter import NodeCall
 from onnxscript_ext.shapes.types import as_tensor
 from onnxscript_ext.tensors.operands import settle_dtype
-from onnxscript_ext.tensors.sizes import compute_size, larger, zeros
+from onnxscript_ext.tensors.sizes import larger, zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
-from onnxscript_ext.transforms.grad.halves import Halves
+from onnxscript_ext.transforms.grad.halves import Halves, size_outside
 from onnxscript_ext.transforms.grad.sequences import zero_cotangent
 from onnxscript_ext.transforms.grad.tape import (
     RECORDERS,
@@ -96,7 +95,7 @@ def _stand_in(arm: Halves, residual: ir.Value, call: NodeCall) -> Tensor:
     known = as_tensor(arm.type_of(residual))
     if known.dtype is None:
         raise call.refusal("If cannot be differentiated: a dtype in it is unknown")
-    sizes = [compute_size(current_tracer(), size) for size in known.shape or ()]
+    sizes = [size_outside(size) for size in known.shape or ()]
     # A formula may be negative where its own arm does not run.
     return zeros(known.dtype, [0 if size is None else larger(size, 0) for size in sizes])
 

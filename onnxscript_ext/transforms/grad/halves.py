@@ -7,17 +7,19 @@ are the *residuals*, which the caller carries from one to the other.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
 from onnxscript_ext.control.interpreter import Bindings, Interpreter
+from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.copying import copy_node
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, Type, as_tensor, constants, without_contents
 from onnxscript_ext.tensors.operands import cast, operand
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import compute_size
+from onnxscript_ext.tensors.sizes import Number, compute_size
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.emitter import needed
@@ -143,13 +145,25 @@ def _outputs_of(nodes: Iterable[ir.Node]) -> set[ir.Value]:
     return {value for node in nodes for value in node.outputs}
 
 
+def size_outside(size: Dim | None) -> Number | None:
+    """A size of a body, computed outside it. None if that could fail when it does not run."""
+    return None if _may_divide_by_zero(size) else compute_size(current_tracer(), size)
+
+
+def _may_divide_by_zero(size: Any) -> bool:
+    atoms = [atom for factors, _ in getattr(size, "terms", ()) for atom in factors]
+    if any(atom.kind == "floor" and not isinstance(atom.args[1], int) for atom in atoms):
+        return True
+    return any(_may_divide_by_zero(part) for atom in atoms for part in atom.args)
+
+
 def _from_symbols(known: Type) -> Tensor | None:
     """A small integer tensor, such as a shape, if the values in scope tell its contents."""
     tensor = as_tensor(known)
     shape = constants(tensor.shape)
     if tensor.data is None or shape is None or tensor.dtype is None:
         return None
-    sizes = [compute_size(current_tracer(), size) for size in tensor.data]
+    sizes = [size_outside(size) for size in tensor.data]
     if any(size is None for size in sizes):
         return None
     vector = cast(operand(sizes), tensor.dtype)

@@ -112,9 +112,15 @@ def prefixes(X, W, h):
     return total
 
 
+def guarded_index(X, W, h):
+    for row in W:
+        h = h * row * (X[2 % len(X)] if len(X) > 0 else h)
+    return h.sum()
+
+
 PROGRAMS = [
     recurrence, indexed, early_exit, until_small, growing, nested, thrice_nested, branches,
-    swapped, collected, prefixes,
+    swapped, collected, prefixes, guarded_index,
 ]  # fmt: skip
 TYPES = DOUBLE["T", 3], DOUBLE[3, 3], DOUBLE[3]
 
@@ -156,7 +162,7 @@ def test_an_optimised_gradient_is_the_same():
     assert_gradients(recurrence, recurrence, optimized=True)
 
 
-@pytest.mark.parametrize("program", [recurrence, growing])
+@pytest.mark.parametrize("program", [recurrence, prefixes])
 def test_the_gradient_of_a_gradient(program):
     def ours(X, W, h):
         return (grad(program, 1)(X, W, h) ** 2).sum() + h.sum()

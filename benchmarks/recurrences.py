@@ -1,13 +1,15 @@
 """Modern recurrences beside JAX's `scan`: ``python -m benchmarks.recurrences [NAME ...]``.
 
 Each cell is written once. We export it and run it in onnxruntime, before and after `optimize`, and
-JAX compiles the same function. Times are CPU milliseconds on one thread, the best of several.
+JAX compiles the same function. Times are CPU milliseconds on one thread, the median of several.
 """
 
 import argparse
 import functools
 import os
+import statistics
 import time
+import timeit
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
@@ -18,7 +20,7 @@ from benchmarks.loops import load
 from onnxscript_ext import optimize
 from tests.support import matrix_cells as cells
 
-ROUNDS = 9
+ROUNDS, RUNS = 7, 5
 RATES = -np.random.default_rng(0).uniform(1, 16, (1536, 16)).astype(np.float32)
 
 
@@ -55,15 +57,17 @@ def cell_case(step, shapes, steps):
 CASES = {name: functools.partial(cell_case, *cell) for name, cell in CELLS.items()}
 
 
-def best_times(runs):
-    """The least time of each function in milliseconds, taking them in turn."""
-    best = dict.fromkeys(runs, np.inf)
+def median_times(runs):
+    """The time of each function in milliseconds, taking them in turn.
+
+    The clock sees JAX's thread late, so a sample spans several runs, and the least is no guide.
+    """
+    samples = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            start = time.process_time()
-            run()
-            best[name] = min(best[name], 1e3 * (time.process_time() - start))
-    return best
+            took = timeit.timeit(run, timer=time.process_time, number=RUNS)
+            samples[name].append(1e3 * took / RUNS)
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def measure(model, inputs, peers):
@@ -73,7 +77,7 @@ def measure(model, inputs, peers):
     expected = runs["plain"]()
     for run in (runs | peers).values():
         np.testing.assert_allclose(run(), expected, atol=1e-3 * np.abs(expected).max())
-    return best_times(runs | peers)
+    return median_times(runs | peers)
 
 
 def main():

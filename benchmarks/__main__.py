@@ -26,6 +26,7 @@ loops --tune
 loops --threads 0
 loops --memory
 loops --scaling
+recurrences
 unrolled
 gradients
 runtimes

@@ -68,7 +68,7 @@ def against_a_scan():
     }
     for function, (kind, samples) in cases.items():
         theirs = one_by_one.to_model_proto(function=function, samples=kind)
-        ratio = report(function.name, vmap(function).to_model_proto(), theirs, [samples], 15)
+        ratio = report(function.name, vmap(function).to_model_proto(), theirs, [samples], 5)
         print(f"{1 / ratio:.0f} times as fast as a scan over {SAMPLES} samples")
 
 

@@ -21,6 +21,7 @@ simplify_models {models}
 simplify_large
 simplify_scaling --memory
 wrap_models
+batching {models}
 loops
 loops --tune
 loops --threads 0

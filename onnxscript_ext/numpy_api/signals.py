@@ -94,10 +94,12 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Te
     passed = insertion_points(knots, at, is_right=True)
     ends = kernel("Max", passed - 1, 0), kernel("Min", passed, size - 1)
     (x0, x1), (y0, y1) = ([layout.taken(v, end) for end in ends] for v in (knots, heights))
-    slope = (y1 - y0) / (x1 - x0)
+    is_outside = ends[0] == ends[1]
+    slope = (y1 - y0) / kernel("Where", is_outside, 1, x1 - x0)
     line = slope * (at - x0) + y0
-    line = kernel("Where", apply("IsNaN", line), slope * (at - x1) + y1, line)  # Beside infinity.
-    is_flat = (ends[0] == ends[1]) | (at == x0) | (y0 == y1)
+    is_lost = apply("IsNaN", line)  # Beside infinity.
+    line = kernel("Where", is_lost, slope * (at - x1) + y1, line)
+    is_flat = is_outside | (is_lost & ((at == x0) | (y0 == y1)))
     result = kernel("Where", is_flat, y0, line)
     if left is not None:
         result = kernel("Where", at < x0, as_array(left, np.float64), result)

@@ -44,11 +44,9 @@ class _Window:
     after: list[Number]
 
     @classmethod
-    def of(
-        cls, attributes: dict[str, Any], kernel: Sequence[Any], large: Any, small: Any
-    ) -> _Window:
+    def of(cls, step: Step, kernel: Sequence[Any], large: Any, small: Any) -> _Window:
         """The window that has a place on ``large`` for each element of ``small``."""
-        rank = len(kernel)
+        rank, attributes = len(kernel), attributes_of(step)
         strides, dilations = (
             list(attributes.get(k) or [1] * rank) for k in ("strides", "dilations")
         )
@@ -61,6 +59,11 @@ class _Window:
             zip(kernel, strides, dilations, strict=True)
         ):
             reach = (size - 1) * dilation + 1 + extra[axis]
+            if "output_shape" not in attributes and isinstance(reach, int) and stride > reach + 1:
+                raise step.refusal(
+                    f"with a stride so far beyond its window, runtimes disagree on {mode}",
+                    "Give it `pads`.",
+                )
             if stride > 1 or "output_shape" in attributes:
                 reach += (size_of(small, axis + 2) - 1) * stride + 1 - size_of(large, axis + 2)
             both = larger(reach - 1, 0)
@@ -141,10 +144,7 @@ def _has_sizes(x: Tensor, sizes: Sequence[Number]) -> bool:
 @rule("Conv")
 def _conv(step: Step, g: Any) -> list[Any]:
     x, weights, *_ = step.inputs
-    window, group = (
-        _Window.of(attributes_of(step), weights.shape[2:], x, g),
-        attributes_of(step)["group"],
-    )
+    window, group = _Window.of(step, weights.shape[2:], x, g), attributes_of(step)["group"]
     return [
         window.spread(g, weights, group, window.sizes_of(x)) if step.needs(0) else None,
         window.of_weights(x, g, group) if step.needs(1) else None,
@@ -155,10 +155,7 @@ def _conv(step: Step, g: Any) -> list[Any]:
 @rule("ConvTranspose")
 def _conv_transpose(step: Step, g: Any) -> list[Any]:
     x, weights, *_ = step.inputs
-    window, group = (
-        _Window.of(attributes_of(step), weights.shape[2:], g, x),
-        attributes_of(step)["group"],
-    )
+    window, group = _Window.of(step, weights.shape[2:], g, x), attributes_of(step)["group"]
     return [
         window.cropped(window.correlated(g, weights, group), window.sizes_of(x)),
         window.of_weights(g, x, group) if step.needs(1) else None,
@@ -167,9 +164,7 @@ def _conv_transpose(step: Step, g: Any) -> list[Any]:
 
 
 def _pool_window(step: Step) -> _Window:
-    return _Window.of(
-        attributes_of(step), attributes_of(step)["kernel_shape"], step.inputs[0], step.output
-    )
+    return _Window.of(step, attributes_of(step)["kernel_shape"], step.inputs[0], step.output)
 
 
 @rule("AveragePool")
@@ -216,7 +211,7 @@ def _col2im(step: Step, g: Any) -> list[Any]:
     """The windows of ``g``, which a Conv with one filter for each place in the block reads."""
     x, _, block = step.inputs
     kernel = [integer(block[axis], "a size") for axis in range(len(block))]
-    window, count = _Window.of(attributes_of(step), kernel, g, x), math.prod(kernel)
+    window, count = _Window.of(step, kernel, g, x), math.prod(kernel)
     planes = layout.reshaped(g, [size_of(g, 0) * size_of(g, 1), 1, *window.sizes_of(g)])
     filters = layout.reshaped(identity(count, g), [count, 1, *kernel])
     return [window.correlated(planes, filters, 1)]

@@ -133,6 +133,7 @@ def test_compositions_are_smooth_where_they_make_an_exception(name):
         (lambda x: op.Relu(x), [-1, 0, 1], [0, 0, 1]),
         (lambda x: op.LeakyRelu(x, alpha=0.5), [-1, 0, 1], [0.5, 1, 1]),
         (lambda x: op.MaxPool(x[None, None], kernel_shape=[2]), [1, 1, 1], [1, 1, 0]),
+        (lambda y: np.interp([0.25, 1, 7], [0, 1, 2], y), [0, 0, 0], [0.75, 1.25, 1]),
         (np.sinc, [0, 1], [0, -1]),
         (special.gammaln, [1, 2, 3], special.digamma([1, 2, 3])),
         (lambda x: special.xlogy(x, 2.0), [0, 1], np.log([2, 2])),
@@ -259,3 +260,11 @@ def test_dropout_needs_its_mask():
     np.testing.assert_array_equal(slopes, y)
     with pytest.raises(ConversionError, match="its mask is not kept"):
         grad(lambda x: op.Dropout(x, 0.75, True).sum())(np.ones(50, np.float32))
+
+
+def test_padding_that_would_be_negative_is_refused():
+    def pooled(x):
+        return op.AveragePool(x, auto_pad="SAME_UPPER", kernel_shape=[1], strides=[4]).sum()
+
+    with pytest.raises(ConversionError, match="runtimes disagree on SAME_UPPER"):
+        grad(pooled)(np.ones((1, 1, 8), np.float32))

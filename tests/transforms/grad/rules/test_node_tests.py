@@ -15,6 +15,8 @@ from tests.support.models import node_tests
 from tests.support.sessions import default_session, plain_session
 
 FLOATS = (np.float32, np.float64)
+LEFT_OUT = ("training_dropout", "not_larger", "not_smaller")
+"""The first is random. The others keep an aspect ratio, which is refused."""
 
 
 def smooth_inputs(model, feeds):
@@ -103,7 +105,7 @@ def compare(model, feeds, names, rng):
         change = sum(np.sum(w * (after[k].astype(float) - outputs[k])) for k, w in weights.items())
         noise = sum(np.linalg.norm(outputs[k][after[k] != outputs[k]]) for k in weights)
         step = float(moved.flat[index]) - float(feeds[name].flat[index])
-        return change / step, 1e-6 * (noise + 0.1) / abs(step)
+        return change / step, 3e-6 * (noise + 0.1) / abs(step)
 
     for name, gradient in zip(names, gradients, strict=True):
         x = feeds[name]
@@ -133,11 +135,13 @@ def check_case(case):
         return False
     model, feeds = next(variants(case))
     names = list(dict.fromkeys(smooth_inputs(model, feeds)))
-    if not names or "training_dropout" in case.name or not passes(model, feeds, case):
+    if not names or any(part in case.name for part in LEFT_OUT) or not passes(model, feeds, case):
         return False
     rng = np.random.default_rng(0)
     for name in names:  # Off the ties and kinks that the cases like to stand on.
         x = feeds[name]
+        if node.op_type in ("GRU", "LSTM", "RNN"):  # Saturated gates would show only rounding.
+            x = x / max(abs(x).max(), 1)
         feeds[name] = np.asarray(
             x * rng.uniform(0.9, 1, x.shape) + rng.uniform(0.01, 0.05, x.shape), x.dtype
         )

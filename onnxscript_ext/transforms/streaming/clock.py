@@ -194,7 +194,7 @@ class Clock:
             tensor = kernel("Where", along(inside, apart), apart.tensor, filler)
             if frames.is_folded:
                 tensor = self.reshape(tensor, frames.shape)
-            return dataclasses.replace(frames, tensor=tensor, is_uniform=False, ramp=None)
+            return dataclasses.replace(frames, tensor=tensor, is_uniform=False, course=None)
 
         return self.once(("masked", frames, fill), make)
 

@@ -43,13 +43,12 @@ from onnxscript_ext.transforms.streaming.lengths import length_at
 from onnxscript_ext.transforms.streaming.pairs import Pairs
 from onnxscript_ext.transforms.streaming.preparation import Whole, prepare, traced
 from onnxscript_ext.transforms.streaming.runner import Stream
-from onnxscript_ext.transforms.streaming.sites import RULES, Site
+from onnxscript_ext.transforms.streaming.sites import NEEDS_TOTAL, RULES, Site
 from onnxscript_ext.transforms.streaming.windows import realized
 
 METADATA_KEY = "onnxscript_ext.stream"
 
 _TIMED = (Frames, Head, Padded, Pairs, TotalSize)
-_NEEDS_TOTAL = "it uses the length of the whole sequence, which is not known until that ends"
 
 
 def stream(
@@ -228,7 +227,7 @@ class _Hook:
         rule = require(found, "there is no rule for streaming this operator")
         inputs = []
         for index, value in enumerate(call.inputs):
-            require(not isinstance(value, TotalSize) or index in rule.sizes, _NEEDS_TOTAL)
+            require(not isinstance(value, TotalSize) or index in rule.sizes, NEEDS_TOTAL)
             is_allowed = rule.takes_pairs or not isinstance(value, Pairs)
             require(is_allowed, "it works on a matrix of all frames by all frames")
             inputs.append(value if rule.takes_padded and index == 0 else realized(clock, value))

@@ -13,6 +13,7 @@ import numpy as np
 
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.transforms.streaming.courses import Course
 
 Shape = tuple[Dim, ...]
 
@@ -41,8 +42,8 @@ class Frames:
     """The sizes that are merged into the axis before and after time, as in ``[B*T, C]``."""
     is_uniform: bool = False
     """Whether all frames are alike, so that any delay suits them."""
-    ramp: tuple[int, int] | None = None
-    """The start and the step, if the frames count."""
+    course: Course | None = None
+    """Bounds on the elements, if they are computed from positions."""
     table: np.ndarray | None = None
     """The constant of which the frames are the first rows."""
 

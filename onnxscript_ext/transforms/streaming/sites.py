@@ -16,9 +16,11 @@ from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.streaming.clock import Clock
+from onnxscript_ext.transforms.streaming.courses import Course
 from onnxscript_ext.transforms.streaming.frames import Frames, Shape
 
 NEEDS_ALL = "it combines all frames, so it needs the whole future"
+NEEDS_TOTAL = "it uses the length of the whole sequence, which is not known until that ends"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,12 @@ class Site:
             return None
         return array.flat[0].item() if np.all(array == array.flat[0]) else None
 
+    def course(self, value: Frames | Tensor) -> Course | None:
+        """Bounds on the elements of positions or of a constant."""
+        if isinstance(value, Frames):
+            return value.course
+        return Course.of_constant(self.clock.tracer.known(value))
+
     def is_used(self, index: int) -> bool:
         outputs = self.node.outputs[index : index + 1]
         return any(value.uses() or value.is_graph_output() for value in outputs)
@@ -115,8 +123,7 @@ class Site:
         axes = self.clock.timing.axes(shape)
         is_kept = [shape[axis] for axis in axes] == [frames.shape[frames.axis]]
         require(is_kept, "it changes an axis into which time is merged")
-        changes = {"tensor": tensor, "shape": shape, "axis": axes[0], "ramp": None, "table": None}
-        return dataclasses.replace(frames, **changes)
+        return dataclasses.replace(frames, tensor=tensor, shape=shape, axis=axes[0])
 
 
 RuleFunction = Callable[[Site], Sequence[Any]]

@@ -59,11 +59,11 @@ def realized(clock: Clock, value: Any) -> Any:
 def _between_parts(clock: Clock, padded: Padded, tensor: Tensor, positions: Tensor) -> Tensor:
     frames, (front, back) = padded.frames, padded.parts
     if front is not None:
-        part = _rows(front, positions + padded.before, frames.axis)
+        part = nearest_rows(front, positions + padded.before, frames.axis)
         tensor = kernel("Where", along(positions < 0, frames), part, tensor)
     if back is not None:
         past_end = positions - clock.end(frames.length)
-        part = _rows(back, past_end, frames.axis)
+        part = nearest_rows(back, past_end, frames.axis)
         tensor = kernel("Where", along(past_end >= 0, frames), part, tensor)
     return tensor
 
@@ -78,10 +78,10 @@ def _with_own_frames(clock: Clock, padded: Padded, history: int, positions: Tens
     else:
         sources = last - abs(last - abs(positions))
     first = clock.start(frames.rate, frames.delay + history)
-    return _rows(clock.with_history(frames, history), sources - first, frames.axis)
+    return nearest_rows(clock.with_history(frames, history), sources - first, frames.axis)
 
 
-def _rows(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
+def nearest_rows(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     """These rows of the tensor, with the nearest for an index that lies outside it."""
     nearest = apply("Min", apply("Max", indices, 0), size_of(tensor, axis) - 1)
     return apply("Gather", tensor, nearest, axis=axis)

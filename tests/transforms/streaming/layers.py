@@ -100,6 +100,26 @@ def resize(net, x):
     return net.op("Resize", x, "", np.array([1, 1, factor], np.float32), **how)
 
 
+def interpolated(net, x):
+    """Linear interpolation, spelt out as PyTorch's exporter does."""
+    factor, half = net.choice(2, 4), np.float32(0.5)
+    positions = net.op("Cast", net.op("Range", 0, net.op("Mul", net.length(x), factor), 1), to=1)
+    centres = net.op("Mul", net.op("Add", positions, half), np.float32(1 / factor))
+    places = net.op("Clip", net.op("Sub", centres, half), np.float32(0))
+    left = net.op("Cast", places, to=7)
+    right = net.op("Clip", net.op("Add", left, 1), "", net.op("Sub", net.length(x), 1))
+    share = net.op("Sub", places, net.op("Cast", left, to=1))
+    a, b = (net.op("Gather", x, indices, axis=2) for indices in (left, right))
+    return net.op("Add", a, net.op("Mul", net.op("Sub", b, a), share))
+
+
+def framed(net, x):
+    size = net.number(1, 4)
+    starts = net.op("Range", 0, net.op("Sub", net.length(x), size - 1), net.number(1, 3))
+    indices = net.op("Add", net.op("Unsqueeze", starts, [1]), list(range(size)))
+    return net.op("MatMul", net.op("Gather", x, indices, axis=2), net.weight(size))
+
+
 def pad(net, x):
     pads, fill = [0, 0, net.number(0, 3), 0, 0, net.number(0, 3)], np.float32(net.choice(0, 1.5))
     return net.op("Pad", x, pads, fill, mode=net.choice("constant", "edge", "reflect"))
@@ -189,7 +209,7 @@ def tight_branches(net, x):
     return net.op("Add", *(stack(net, x, (same_conv, activation), 0, 2) for _ in range(2)))
 
 
-ALL = (conv, transposed, pool, resize, pad, crop, shuffle, branches, *KEEPING)
+ALL = (interpolated, framed, conv, transposed, pool, resize, pad, crop, shuffle, branches, *KEEPING)
 TIGHT = (same_conv, dense_strided, dense_transposed, shuffle, tight_branches, scan, folded)
 """Layers in which the latest frame that can matter always does."""
 

@@ -187,6 +187,8 @@ REFUSED = {
     "h = Div(n, i2)  y = Slice(x, i0, h, i2)": "share of the sequence",
     "y = Gather <axis = 2> (x, im1)": "picks frames",
     "k = Concat <axis = 0> (i1, i1, i2)  y = Tile(x, k)": "repeats the whole",
+    "k = Neg(positions)  y = Gather <axis = 2> (x, k)": "picks frames",
+    "k = Div(positions, s2)  y = Gather <axis = 2> (x, k)": "picks frames",
     "y = Concat <axis = 2> (x, x)": "behind the end",
     "f = Cast <to = 1> (n)  y = Div(x, f)": "Div `y` .* length of the whole",
     "y = Reshape(x, swapped)": "mixes the time axis",

@@ -4,6 +4,7 @@ from onnxscript_ext.transforms.streaming.rules import (  # noqa: F401
     attention,
     edges,
     framewise,
+    indexing,
     layout,
     products,
     recurrences,

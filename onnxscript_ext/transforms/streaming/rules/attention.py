@@ -34,8 +34,8 @@ def require_square(site: Site) -> None:
 def _pattern(site: Site, value: Any) -> Pattern:
     if isinstance(value, Pairs):
         return value.pattern
-    if isinstance(value, Frames) and value.ramp:
-        return Pattern.ramp(*value.ramp, of_keys=value.axis_from_end == -1)
+    if isinstance(value, Frames) and value.course and (ramp := value.course.ramp):
+        return Pattern.ramp(*ramp, of_keys=value.axis_from_end == -1)
     number = site.number(value)
     return UNKNOWN if number is None else Pattern.constant(number)
 

@@ -9,12 +9,13 @@ from typing import Any
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, names
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.streaming.frames import Frames
-from onnxscript_ext.transforms.streaming.rules import attention
+from onnxscript_ext.transforms.streaming.courses import Course, course_after
+from onnxscript_ext.transforms.streaming.frames import Frames, TotalSize
+from onnxscript_ext.transforms.streaming.rules import attention, indexing
 from onnxscript_ext.transforms.streaming.sites import NEEDS_ALL, Site, rule
 
 
-@rule(*ELEMENTWISE, *BROADCASTING, "Clip", "PRelu", pairs=True)
+@rule(*ELEMENTWISE, *BROADCASTING, "PRelu", pairs=True)
 def _elementwise(site: Site) -> Sequence[Any]:
     if len(site.clock.timing.axes(site.shape)) > 1:
         return [attention.elementwise(site)]
@@ -25,7 +26,7 @@ def _elementwise(site: Site) -> Sequence[Any]:
         if divisor.tensor.dtype.kind in "iu":  # A 0 outside the sequence would stop the run.
             inputs[1] = site.clock.masked(inputs[1], 1)
     (result,) = site.each_frame(inputs)
-    return [dataclasses.replace(result, ramp=_ramp(site))]
+    return [dataclasses.replace(result, course=_course(site))]
 
 
 def require_broadcast(site: Site, indices: Iterable[int], skipped: int = 0) -> None:
@@ -42,27 +43,21 @@ def require_broadcast(site: Site, indices: Iterable[int], skipped: int = 0) -> N
             require(size == 1, reason)
 
 
-def _ramp(site: Site) -> tuple[int, int] | None:
-    """The start and step of the result, if it counts as its input does."""
-    lines = []
-    for value in site.inputs:
-        number = site.number(value)
-        is_whole = number is not None and float(number).is_integer()
-        line = value.ramp if isinstance(value, Frames) else (int(number), 0) if is_whole else None
-        if line is None:
-            return None
-        lines.append(line)
-    (a, step_a), (b, step_b) = lines[0], lines[-1]
-    element = site.whole.tensor_of(site.node.outputs[0]).dtype
-    if element is None or element.bitwidth < 32 or not element.is_signed():
+def _course(site: Site) -> Course | None:
+    """The course of the result, if its inputs are positions and constants."""
+    if not all(value.course for value in site.inputs if isinstance(value, Frames)):
         return None
-    return {
-        "Add": (a + b, step_a + step_b),
-        "Sub": (a - b, step_a - step_b),
-        "Neg": (-a, -step_a),
-        "Cast": (a, step_a),
-        "Identity": (a, step_a),
-    }.get(site.node.op_type)
+    courses = [site.course(value) for value in site.inputs[:2] if value is not None]
+    known = [course for course in courses if course is not None]
+    if len(known) < len(courses) or site.input(2) is not None:
+        return None
+    return course_after(site.node.op_type, known, site.whole.tensor_of(site.node.outputs[0]).dtype)
+
+
+@rule("Clip", sizes=[2], pairs=True)
+def _clip(site: Site) -> Sequence[Any]:
+    is_to_the_end = isinstance(site.input(2), TotalSize)
+    return [indexing.kept_inside(site)] if is_to_the_end else _elementwise(site)
 
 
 def _one_axis(default: int) -> Callable[[Site, int], Iterable[int]]:
@@ -131,24 +126,3 @@ def _softmax(site: Site) -> Sequence[Any]:
         return [attention.softmax(site)]
     require(site.attribute("axis", -1) % len(value.shape) != value.axis, NEEDS_ALL)
     return site.each_frame()
-
-
-@rule("Gather")
-def _gather(site: Site) -> Sequence[Any]:
-    data, indices = site.inputs
-    if not isinstance(data, Frames):  # An index from outside the sequence could be out of range.
-        return site.each_frame([data, site.clock.masked(indices)])
-    is_along_time = site.attribute("axis", 0) % len(data.shape) == data.axis
-    require(not is_along_time, "it picks frames from anywhere in the sequence")
-    site.only_frames()
-    return site.each_frame()
-
-
-@rule("GatherElements")
-def _gather_elements(site: Site) -> Sequence[Any]:
-    data, indices = site.clock.aligned(site.inputs)
-    is_paired = isinstance(data, Frames) and isinstance(indices, Frames)
-    is_paired = is_paired and data.axis == indices.axis
-    is_across = is_paired and site.attribute("axis", 0) % len(data.shape) != data.axis
-    require(is_across, "it picks frames from anywhere in the sequence")
-    return site.each_frame([data, site.clock.masked(indices)])

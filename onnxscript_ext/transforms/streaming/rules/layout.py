@@ -36,7 +36,7 @@ def _rearranged(site: Site, arrange: Callable[[Frames, Shape], Tensor]) -> Frame
         return dataclasses.replace(value, frames=site.like(frames, arrange(frames, shape), shape))
     frames = realized(site.clock, value)
     result = site.like(frames, arrange(frames, site.shape), site.shape)
-    return dataclasses.replace(result, ramp=frames.ramp)
+    return dataclasses.replace(result, course=frames.course)
 
 
 @rule(*VIEWS, sizes=[1], padded=True, pairs=True)
@@ -74,7 +74,7 @@ def _regrouped(site: Site, frames: Frames, shape: Shape, axis: int) -> Frames:
         frames = clock.delayed(frames, frames.delay + -frames.delay % ratio.denominator)
         tensor = clock.reshape(frames.tensor, shape)
         result = clock.frames(tensor, shape, frames.rate * ratio, int(frames.delay * ratio))
-        return dataclasses.replace(result, ramp=frames.ramp if ratio == 1 else None)
+        return dataclasses.replace(result, course=frames.course if ratio == 1 else None)
     folds = before, require(split, _MIXES)
     tensor = clock.reshape(frames.tensor, shape)
     return Frames(tensor, shape, axis, frames.length, frames.rate, frames.delay, folds)

@@ -31,10 +31,9 @@ def _range(site: Site) -> Sequence[Any]:
     (start, _, step), clock, (length,) = site.inputs, site.clock, site.shape
     rate, delay = clock.timing.rate(length), clock.timing.least_delay(length)
     counts = apply("Cast", clock.positions(rate, delay), to=start.element) * step + start
-    first, stride = site.number(start), site.number(step)
-    is_whole = all(n is not None and float(n).is_integer() for n in (first, stride))
-    frames = clock.frames(counts, site.shape, rate, delay)
-    return [dataclasses.replace(frames, ramp=(int(first), int(stride)) if is_whole else None)]
+    first, stride = site.course(start), site.course(step)
+    course = first and stride and dataclasses.replace(first, slope=stride.low)
+    return [dataclasses.replace(clock.frames(counts, site.shape, rate, delay), course=course)]
 
 
 @rule("ConstantOfShape", sizes=[0])
@@ -64,7 +63,7 @@ def _tile(site: Site) -> Sequence[Any]:
             s if clock.timing.is_timed(c) else s * c for s, c in zip(given, counts, strict=True)
         )
         tiled = site.like(value, apply("Tile", value.tensor, repeats), shape)
-        value = dataclasses.replace(tiled, ramp=value.ramp)
+        value = dataclasses.replace(tiled, course=value.course)
     else:
         value = apply("Tile", value, repeats)
     return [_expanded(site, value) if clock.timing.axes(counts) else value]
@@ -79,7 +78,7 @@ def _expanded(site: Site, value: Any) -> Frames | Pairs:
         return attention.expanded(site, value, sizes[:-2])
     if isinstance(value, Frames):
         result = site.like(value, apply("Expand", value.tensor, sizes), shape)
-        return dataclasses.replace(result, ramp=value.ramp)
+        return dataclasses.replace(result, course=value.course)
     (axis,) = axes
     length = clock.timing.alone(shape[axis])
     rate, inner = clock.timing.rate(length), require(quotient(shape[axis], length), _NO_STREAM)

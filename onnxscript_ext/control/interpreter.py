@@ -220,7 +220,8 @@ class Interpreter:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         names = [str(value.name) for value in formals]
-        if not all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+        usable = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
+        if len(usable) < len(names):  # Also where a traced body has one name twice.
             names = [f"input{index}" for index in range(len(formals))]
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

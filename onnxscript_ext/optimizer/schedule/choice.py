@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -17,6 +17,7 @@ from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.optimizer.context import Answer
 from onnxscript_ext.optimizer.schedule.schedule import (
     Candidate,
+    GroupSolver,
     Schedule,
     ScheduleOptions,
     unchanged,
@@ -59,9 +60,15 @@ class _Branch:
 class Choice:
     """Replaces one Scan by the fastest ways to compute it, behind an If if there are several."""
 
-    def __init__(self, steps: Steps, typical: Mapping[str, int], native: bool) -> None:
+    def __init__(
+        self,
+        steps: Steps,
+        typical: Mapping[str, int],
+        native: bool,
+        groups: Sequence[GroupSolver] = (),
+    ) -> None:
         self._steps, self._context, view = steps, steps.context, steps.view
-        self._native = native
+        self._native, self._groups = native, groups
         # The batch is whatever is not fixed in the shape of a state, or else of an input.
         shapes = (self._context.known_shape(value) or () for value in view.body.inputs)
         open_dims = (tuple(d for d in shape if not isinstance(d, int)) for shape in shapes)
@@ -102,10 +109,11 @@ class Choice:
             options = ScheduleOptions(*flags)
             # Wide tensors take more memory than the loop, which a guard has to bound.
             if (self._native or not options.native) and (target.guards or not options.wide):
-                plain = Schedule(self._steps, options)
-                self._boldest = plain.sinking()
-                for schedule in (plain, self._boldest):
-                    schedules.setdefault(schedule.key, schedule)
+                for groups in (None, *self._groups):
+                    plain = Schedule(self._steps, options, groups)
+                    self._boldest = plain.sinking()
+                    for schedule in (plain, self._boldest):
+                        schedules.setdefault(schedule.key, schedule)
         self._schedules = list(schedules.values())
         self._key = self._question()
         self._earlier = earlier = self._context.answers.get(self._key)
@@ -264,6 +272,6 @@ def _describe(schedule: Schedule | None) -> dict[str, str]:
         rules["hoist"] = f"{count} of its nodes on all steps at once"
     if count := len(work(schedule.after)):
         rules["sink"] = f"{count} of its nodes after the loop"
-    if not schedule.inside and not schedule.unsolved and "blocks" not in rules:
+    if not schedule.inside and not schedule.unsolved and not {"blocks", "filter"} & {*rules}:
         rules["remove-loop"] = "nothing is left in the body"
     return rules

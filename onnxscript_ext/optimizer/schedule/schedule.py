@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,6 +31,9 @@ MAX_WIDE_ELEMENTS = 2**22
 
 _MAX_LAYERS = 8
 """The longest chain of states that is solved, each fed by the last. Each reads the body anew."""
+
+GroupSolver = Callable[[list[StateValue], Set[ir.Value]], list[Solution]]
+"""Solves some of the unsolved states together, given the values that are known for all steps."""
 
 
 @dataclass
@@ -83,8 +86,10 @@ class Schedule:
     Where every state is solved and nothing stays inside, no Scan is left.
     """
 
-    def __init__(self, steps: Steps, options: ScheduleOptions) -> None:
-        self.steps, self._options = steps, options
+    def __init__(
+        self, steps: Steps, options: ScheduleOptions, groups: GroupSolver | None = None
+    ) -> None:
+        self.steps, self._options, self._groups = steps, options, groups
         self.solutions: list[Solution] = []
         self.unsolved = list(steps.view.states)
         self.reasons: dict[ir.Value, str] = {}
@@ -128,7 +133,12 @@ class Schedule:
         given, count = set(self._known), len(self.solutions)
         recognizer = Recognizer(self.steps, given)
         solved: set[ir.Value] = set()
-        for state in self.unsolved:
+        together = self._groups(self.unsolved, given) if self._groups else []
+        for solution in together:
+            self.solutions.append(solution)
+            self._known.update(solution.provides)
+            solved.update(part.inner for part in solution.states)
+        for state in [] if together else self.unsolved:
             if state.inner not in solved:
                 try:
                     solution = self._solution(state, given, recognizer)

@@ -1,0 +1,1 @@
+"""Solving groups of a Scan's states: those that read no input, and those that are linear."""

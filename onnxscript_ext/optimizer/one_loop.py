@@ -11,6 +11,7 @@ from onnxscript_ext.graphs.loops import LoopView
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.optimizer.chunks.rewrite import few_steps, run_in_chunks
 from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.optimizer.filters.groups import group_solvers
 from onnxscript_ext.optimizer.normalize.pointers import defer_pointers
 from onnxscript_ext.optimizer.normalize.products import tidy_products
 from onnxscript_ext.optimizer.normalize.short_axes import short_axes_first
@@ -91,7 +92,7 @@ def rewrite_loop(context: Context, node: ir.Node, depth: int, settings: Settings
         tidy_products(context, view)
         _hoist(context, view)
         steps = Steps(context, required_view(view.node))
-        choice = Choice(steps, settings.typical, settings.native)
+        choice = Choice(steps, settings.typical, settings.native, group_solvers(steps))
         choice.apply(settings.stopwatch, next(iter(as_written.nodes), None))
     finally:
         as_written.keep([])

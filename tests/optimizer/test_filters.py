@@ -1,0 +1,148 @@
+"""Linear recurrences run in blocks, and are as near to float64 as their loops."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+from onnxscript_ext import optimize
+from onnxscript_ext.graphs.precision import widen
+from onnxscript_ext.runtime.sessions import Session
+from tests.optimizer.support import applied, reason
+from tests.support.arrays import feeds
+from tests.support.models import parse
+
+RNG = np.random.default_rng(0)
+
+
+def scan(body, state="B,4", x="B,2", y="B,4", options="", **weights):
+    """A Scan whose body makes `n` and `y` of `s` and `x`."""
+    stack = lambda dims: f"T,{dims}".strip(",")  # noqa: E731
+    model = parse(
+        f"""(float[{state}] S, float[{stack(x)}] X) => (float[{state}] N, float[{stack(y)}] Y) {{
+        N, Y = Scan (S, X) <num_scan_inputs = 1, {options} body = step (float[{state}] s,
+            float[{x}] x) => (float[{state}] n, float[{y}] y) {{ {body} }}> }}""".replace("[]", "")
+    )
+    return with_weights(model, weights)
+
+
+def with_weights(model, weights):
+    for name, weight in weights.items():
+        array = np.asarray(weight)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def accurate(model, lengths=(1, 13, 64, 1100), **options):
+    """The report, after comparing the optimised model with float64."""
+    report, wide = [], ir.from_proto(model)
+    fast = optimize(model, report=report, typical={"T": 1000}, **options)
+    widen(wide, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+    exact, loop, blocks = (Session(m, threads=1) for m in (ir.to_proto(wide), model, fast))
+    for length in lengths:
+        inputs = feeds(model, {"T": length, "B": 1 + length % 3, "C": 2})
+        truth = exact.run({name: value.astype(float) for name, value in inputs.items()})
+        for want, before, after in zip(truth, loop.run(inputs), blocks.run(inputs), strict=True):
+            assert after.shape == want.shape
+            if np.isfinite(before).all():
+                allowed = max(4 * np.abs(before - want).max(), 2e-5 * np.abs(want).max())
+                assert np.abs(after - want).max() <= allowed
+    return report
+
+
+def transition(random, size, radius):
+    matrix = random.normal(size=(size, size))
+    return matrix * radius / np.abs(np.linalg.eigvals(matrix)).max()
+
+
+A, W = transition(RNG, 4, 0.95), RNG.normal(size=(2, 4))
+DENSE = "a = MatMul (s, A) b = MatMul (x, W) n = Add (a, b)"
+PLAIN = DENSE + " y = Identity (n)"
+ANGLES = RNG.uniform(0, 3, (3, 1, 8))
+SPELLINGS = {
+    "backwards": scan(
+        PLAIN, options="scan_input_directions = [1], scan_output_directions = [1],", A=A, W=W
+    ),
+    "columns": scan(
+        "a = MatMul (A, s) n = Gemm <transA = 1, alpha = 0.5> (W, x, a) y = Neg (s)",
+        *("4,B", "2,B", "4,B"), A=A, W=W,
+    ),
+    "no batch": scan(PLAIN, "4", "2", "4", A=A, W=W),
+    "fixed batch": scan(PLAIN, "5,4", "5,2", "5,4", A=A, W=W),
+    "two batches": scan(PLAIN, "B,C,4", "B,C,2", "B,C,4", A=A, W=W),
+    "shared input": scan(PLAIN, x="2", A=A, W=W),
+    "bias and activations": scan(
+        'u = Tanh (x) a = Einsum <equation = "bi,ji->bj"> (s, A) b = Gemm (u, W, c) n = Sub (a, b)'
+        " y = Relu (n)", A=A, W=W, c=W[0],
+    ),
+    "delay line": scan(
+        "k = Slice (s, zero, three, one) n = Concat <axis = 1> (x, k) y = MatMul (n, w)",
+        x="B,1", y="B", zero=[0], three=[3], one=[1], w=W[0],
+    ),
+    "modes": scan(
+        "f = Gather <axis = 2> (s, swap) a = Mul (s, cos) b = Mul (f, sin) c = Add (a, b)"
+        " n = Add (c, x) y = ReduceMean <keepdims = 0> (n, axes)",
+        *("B,3,2,8", "B,3,1,1", "B,3"), swap=[1, 0], axes=[2, 3],
+        cos=0.99 * np.cos(ANGLES), sin=np.sin(ANGLES) * [[0.99], [-0.99]],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_linear_system_is_found_in_any_spelling(name):
+    report = accurate(SPELLINGS[name])
+    assert "filter" in applied(report), reason(report, "filter")
+
+
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(
+    st.integers(0, 2**16),
+    st.integers(1, 9),
+    st.sampled_from([0.0, 0.5, 0.99, 0.9999, 1.0, 1.00005, 1.01, 1.5]),
+)
+def test_random_systems_lose_no_accuracy(seed, size, radius):
+    random, state = np.random.default_rng(seed), f"B,{size}"
+    weights = {"A": transition(random, size, radius), "W": random.normal(size=(2, size))}
+    model = scan(DENSE + " y = MatMul (n, c)", state, y="B", c=weights["W"][0], **weights)
+    rules = applied(accurate(model))
+    assert radius < 1.001 or "filter" not in rules
+    assert not 0 < radius < 0.995 or "filter" in rules
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["k = Abs (s)", "k = Slice (s, last, end, zero, last)", "t = Tanh (s) k = Mul (s, t)"],
+)
+def test_near_misses_keep_their_loop(kept):
+    body = f"{kept} {PLAIN.replace('(s,', '(k,')}"
+    model = scan(body, A=A / 4, W=W, last=[-1], end=[-(2**63)], zero=[0])
+    assert "filter" not in applied(accurate(model))
+
+
+def test_a_nan_does_not_reach_earlier_steps_and_an_empty_batch_runs():
+    model = scan(PLAIN, A=A, W=W)
+    session, inputs = Session(optimize(model)), feeds(model, {"T": 200, "B": 1})
+    inputs["X"][150] = np.nan
+    assert np.isnan(session.run(inputs)[1]).any((1, 2)).tolist() == [False] * 150 + [True] * 50
+    assert session.run(feeds(model, {"T": 200, "B": 0}))[1].shape == (200, 0, 4)
+
+
+def test_other_runtimes_get_no_tables():
+    assert "filter" not in applied(accurate(scan(PLAIN, A=A, W=W), runtime="portable"))
+
+
+@pytest.mark.parametrize(("noise", "settles"), [(0.01, True), (0.0, False)])
+def test_a_kalman_gain_is_computed_ahead_if_it_settles(noise, settles):
+    model = parse(
+        """(float[B] M, float[T,B] X) => (float[B] N, float Q, float[T,B] Y) {
+        N, Q, Y = Scan (M, P, X) <num_scan_inputs = 1, body = step (float[B] m, float p, float[B] x)
+            => (float[B] n, float q, float[B] y) {
+            s = Add (p, noise) v = Add (s, P) k = Div (s, v) l = Mul (k, s) q = Sub (s, l)
+            e = Sub (x, m) c = Mul (k, e) n = Add (m, c) y = Identity (n) }> }"""
+    )
+    report = accurate(with_weights(model, {"P": 1.0, "noise": noise}))
+    assert ({"ahead", "filter"} <= applied(report)) == settles
+    assert settles or "does not settle" in reason(report, "ahead")

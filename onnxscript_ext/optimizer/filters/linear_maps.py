@@ -152,7 +152,10 @@ class NodeReader:
     def _moves(self, node: ir.Node, data: list[ir.Value]) -> list[list[tuple[ir.Value, Terms]]]:
         """Run the node on numbered elements, and see where they go."""
         proofs = self._proofs
-        arrays = {v: array_of(proofs, v, self._sizes) for v in operands(node) if v not in data}
+        settings = [value for value in operands(node) if value not in data]
+        is_fixed = node.op_type in ("Reshape", "Expand") or not proofs.symbols(settings)
+        require(is_fixed, f"what {node.op_type} takes depends on a size")
+        arrays = {value: array_of(proofs, value, self._sizes) for value in settings}
         labels = [np.zeros((3, 1), np.int64)]  # Number 0 is the zero that Pad fills in.
         for index, value in enumerate(data, 1):
             place, row = self._labels(value)

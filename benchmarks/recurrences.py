@@ -15,9 +15,11 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
 import jax
 import numpy as np
+from onnxscript import FLOAT
+from scipy import signal
 
 from benchmarks.loops import load
-from onnxscript_ext import optimize
+from onnxscript_ext import optimize, scan, script
 from tests.support import matrix_cells as cells
 
 ROUNDS, RUNS = 7, 5
@@ -54,7 +56,37 @@ def cell_case(step, shapes, steps):
     return cells.model_of(step, *shapes), inputs, peers
 
 
-CASES = {name: functools.partial(cell_case, *cell) for name, cell in CELLS.items()}
+def biquads_case():
+    """A second of sound through a low-pass filter of four sections."""
+    sections = signal.butter(8, 2000, fs=48_000, output="sos").astype(np.float32)
+    sound = np.random.default_rng(0).standard_normal(48_000, np.float32)
+    rest = [(np.float32(0), np.float32(0))] * len(sections)
+
+    def step(delays, x):
+        updated = []
+        for (b0, b1, b2, _, a1, a2), (p, r) in zip(sections.tolist(), delays, strict=True):
+            y = b0 * x + p
+            updated.append((b1 * x - a1 * y + r, b2 * x - a2 * y))
+            x = y
+        return updated, x
+
+    @script()
+    def biquads(X: FLOAT["T"]):
+        return scan(step, rest, X)[1]
+
+    compiled, on_device = (
+        jax.jit(functools.partial(jax.lax.scan, step, rest)),
+        jax.device_put(sound),
+    )
+    peers = {
+        "JAX": lambda: jax.block_until_ready(compiled(on_device))[1],
+        "sosfilt": lambda: signal.sosfilt(sections, sound),
+    }
+    return biquads.to_model_proto(), [sound], peers
+
+
+CASES = {"biquads": biquads_case}
+CASES |= {name: functools.partial(cell_case, *cell) for name, cell in CELLS.items()}
 
 
 def median_times(runs):

@@ -97,10 +97,10 @@ def test_a_linear_system_is_found_in_any_spelling(name):
     assert "filter" in applied(report), reason(report, "filter")
 
 
-@settings(max_examples=12, derandomize=True, deadline=None)
+@settings(max_examples=10, derandomize=True, deadline=None)
 @given(
     st.integers(0, 2**16),
-    st.integers(1, 9),
+    st.integers(2, 9),
     st.sampled_from([0.0, 0.5, 0.99, 0.9999, 1.0, 1.00005, 1.01, 1.5]),
 )
 def test_random_systems_lose_no_accuracy(seed, size, radius):

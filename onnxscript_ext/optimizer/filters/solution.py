@@ -37,8 +37,9 @@ class Filter:
         context, first = group.steps.context, group.states[0].inner
         self._lanes = lanes = group.lanes()
         matrix = lanes.systems[-1].A
-        is_simple = matrix.shape[-1] == 1 and (len(matrix) > 1 or bool((matrix == 1).all()))
-        require(not is_simple, "it works element by element, which `blocks` and CumSum do")
+        is_simple = matrix.shape[-1] == 1 or bool((matrix == np.eye(matrix.shape[-1])).all())
+        is_simple &= len(lanes.systems) == 1
+        require(not is_simple, "it is an average or a sum, which `blocks` and CumSum do")
         radius = float(np.abs(np.linalg.eigvals(matrix)).max())
         require(radius <= _MAX_RADIUS, "it has a pole outside the unit circle")
         self._batch = batch_of(context.required_shape(first))

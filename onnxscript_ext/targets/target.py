@@ -36,6 +36,8 @@ class Target:
     """
     copies_weights: bool = False
     """Whether a weight may be copied, or a larger table made of it, to gain speed."""
+    slow_on_short_rows: bool = False
+    """Whether a state is worth transposing to put a long axis last. tract hangs on that form."""
     loops: bool = True
     """Whether it runs loops. If not, a form without one wins even where it is slower."""
     misreads: frozenset[str] = frozenset()

@@ -40,6 +40,11 @@ def test_a_short_last_axis_comes_first(read):
     assert "short-axis-first" in applied(checked(selective_scan(read), SIZES)[1])
 
 
+def test_other_runtimes_keep_the_layout():
+    report = checked(selective_scan(READS["MatMul"]), SIZES[:2], runtime="tract")[1]
+    assert "short-axis-first" not in applied(report)
+
+
 @pytest.mark.parametrize(
     ("read", "why"),
     [

@@ -39,6 +39,8 @@ _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 def short_axes_first(context: Context, view: LoopView) -> LoopView:
     """Swap the last two axes of each state that gains by it, and return the Scan."""
+    if not context.target.slow_on_short_rows:
+        return view
     for index in range(len(view.states)):
         state = view.states[index]
         long, short = (0, 0, *(context.known_shape(state.inner) or ()))[-2:]

@@ -2,4 +2,6 @@
 
 from onnxscript_ext.targets.target import Target
 
-TARGET = Target("onnxruntime", functions=True, guards=True, copies_weights=True)
+TARGET = Target(
+    "onnxruntime", functions=True, guards=True, copies_weights=True, slow_on_short_rows=True
+)

@@ -95,3 +95,13 @@ def _sum_to_any_rank(cotangent: Tensor, value: Tensor) -> Tensor:
 def _sum_over(tensor: Tensor, axes: Tensor) -> Tensor:
     result: Tensor = kernel("ReduceSum", tensor, axes, keepdims=1, noop_with_empty_axes=1)
     return result
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """The tensor as a matrix with the same last axis."""
+    if tensor.dims is not None and len(tensor.dims) == 2:
+        return tensor
+    width = tensor.dims[-1] if tensor.dims else None
+    if isinstance(width, int) and width > 0:  # tract cannot flatten two symbolic axes.
+        return apply("Reshape", tensor, [-1, width])
+    return apply("Flatten", tensor, axis=-1)

@@ -16,7 +16,7 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.grad.cotangents import reshaped_like, sum_to
+from onnxscript_ext.transforms.grad.cotangents import as_rows, reshaped_like, sum_to
 from onnxscript_ext.transforms.grad.positions import added_at, positions_in
 
 _READS = ("Gather", "GatherElements", "GatherND", "Slice")
@@ -73,14 +73,7 @@ class Postponed:
             partners = move_axis(partners, -1, -2)
         if self.index == 0 and len(partners.dims or ()) > 2:
             partners, cotangents = move_axis(partners, -1, -2), move_axis(cotangents, -1, -2)
-        factors = [_as_rows(partners), _as_rows(cotangents)]
+        factors = [as_rows(partners), as_rows(cotangents)]
         if attributes.get_int("transB", 0) != 0 or self.index == 0:
             factors.reverse()
         return apply("Gemm", *factors, transA=1, alpha=attributes.get_float("alpha"))
-
-
-def _as_rows(stack: Tensor) -> Tensor:
-    width = stack.dims[-1] if stack.dims else None
-    if isinstance(width, int) and width > 0:  # tract cannot flatten two symbolic axes.
-        return apply("Reshape", stack, [-1, width])
-    return apply("Flatten", stack, axis=-1)

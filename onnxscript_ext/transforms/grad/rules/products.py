@@ -9,9 +9,9 @@ import numpy as np
 from onnxscript_ext.numpy_api import einsum, layout
 from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.transforms.grad.cotangents import (
+    as_rows,
     sum_to,
 )
 from onnxscript_ext.transforms.grad.rules.support import (
@@ -29,18 +29,13 @@ from onnxscript_ext.transforms.grad.table import Step, rule
 def _matmul(step: Step, g: Any) -> list[Any]:
     a, b = step.inputs
     if known_rank(b) == 2:  # One product serves all the batch axes of `a`, however many.
-        return [g @ b.T, _rows(a).T @ _rows(g)]
+        return [g @ b.T, as_rows(a).T @ as_rows(g)]
     if known_rank(b) == 1:
-        return [unsqueeze(g, [-1]) * b, layout.flattened(g) @ _rows(a)]
+        return [unsqueeze(g, [-1]) * b, layout.flattened(g) @ as_rows(a)]
     if known_rank(a) == 1:
         row = unsqueeze(g, [-2])
         return [sum_to(row @ b.mT, a), unsqueeze(a, [1]) * row]
     return [sum_to(g @ b.mT, a), sum_to(a.mT @ g, b)]
-
-
-def _rows(x: Any) -> Any:
-    """The tensor as a matrix with the same last axis."""
-    return x if x.dims is not None and len(x.dims) == 2 else apply("Flatten", x, axis=-1)
 
 
 @rule("Gemm")

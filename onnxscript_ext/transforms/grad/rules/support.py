@@ -97,7 +97,10 @@ def untaken(g: Tensor, x: Tensor, indices: Tensor, axis: int) -> Any:
         count = unsqueeze(apply("Size", indices), [0])
         g = reshape_to_parts(g, [shape_part(x, 0, axis), count, shape_part(x, axis + 1)])
     column = unsqueeze(layout.flattened(indices), range(1, len(x.dims) - axis))
-    return added_at(x, apply("Expand", column, shape_vector(g)), g, axis)
+    places = apply("Expand", column, shape_vector(g))
+    if indices.dims == ():  # Nothing collides, and older opsets cannot add.
+        return apply("ScatterElements", filled_like(x), places, g, axis=axis)
+    return added_at(x, places, g, axis)
 
 
 def places_of(x: Tensor) -> Any:

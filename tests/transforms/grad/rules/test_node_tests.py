@@ -87,7 +87,7 @@ def compare(model, feeds, names, rng):
         k: rng.uniform(0.5, 1.5, y.shape).astype(y.dtype)
         * rng.choice([-1, 1], y.shape).astype(y.dtype)
         for k, y in enumerate(outputs)
-        if y.dtype in FLOATS and np.isfinite(y).all()
+        if isinstance(y, np.ndarray) and y.dtype in FLOATS and np.isfinite(y).all()
     }
     if not weights:
         return None
@@ -107,11 +107,14 @@ def compare(model, feeds, names, rng):
         step = float(moved.flat[index]) - float(feeds[name].flat[index])
         return change / step, 3e-6 * (noise + 0.1) / abs(step)
 
+    # A loss that adds thousands of terms in float32 needs a longer step to rise above rounding.
+    is_long_sum = any(w.size < 10 for w in weights.values())
+    base_step = 2e-2 if is_long_sum and max(x.size for x in feeds.values()) > 1000 else 2e-3
     for name, gradient in zip(names, gradients, strict=True):
         x = feeds[name]
         assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype), f"the type for {name}"
         for index in filter(lambda k: np.isfinite(x.flat[k]), rng.permutation(x.size)[:8]):
-            step = 2e-3 * max(abs(x.flat[index]) / 10, 1)
+            step = base_step * max(abs(x.flat[index]) / 10, 1)
             (right, noise), (left, _) = slope(name, index, step), slope(name, index, -step)
             central, got = (right + left) / 2, gradient.flat[index]
             # Across a kink the two sides differ, and the derivative may be either.

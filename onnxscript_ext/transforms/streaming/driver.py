@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -160,7 +160,7 @@ def _input_signal(whole: Whole, name: str, known: TensorType) -> Signal:
 
 
 def _checked(
-    count: Tensor, multiple: int, signals: dict[str, Signal], tensors: dict[str, Tensor]
+    count: Number, multiple: int, signals: Mapping[str, Signal], tensors: Mapping[str, Tensor]
 ) -> Number:
     """The size of the chunk, through a node that fails, with a telling name, if that is wrong."""
     if multiple == 1 and len(signals) == 1:
@@ -219,10 +219,11 @@ class _Hook:
 
         require(node.graph is self._whole.model.graph, "it reads the whole sequence in a loop")
         require(
-            not is_standard(node, "If", "Loop"),
-            "only a loop that reads one frame at each step can stream, and no branch can; "
-            "freeze the inputs that it depends on",
+            not is_standard(node, "If"),
+            "its branch is chosen at run time; fix the sizes that decide it with `inputs`, or "
+            "freeze the input that does",
         )
+        require(not is_standard(node, "Loop"), "it does not read one frame at each step")
         found = RULES.get(node.op_type) if is_standard(node) else None
         rule = require(found, "there is no rule for streaming this operator")
         inputs = []
@@ -241,8 +242,8 @@ class _Hook:
             return None
         if None in data or self._clock.timing.axes(data):
             return None
-        if (numbers_ := constants(data)) is not None:
-            return Concrete(np.array(numbers_, known.dtype.numpy()).reshape(shape))
+        if (fixed := constants(data)) is not None:
+            return Concrete(np.array(fixed, known.dtype.numpy()).reshape(shape))
         sizes = apply("Reshape", list(map(self._clock.size, data)), list(shape))
         return apply("Cast", sizes, to=known.dtype)
 

@@ -147,11 +147,13 @@ def _unless_unknown(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A hidden score stays hidden when an unknown one is added to it."""
-    return np.where(np.isnan(a + b) & (np.fmin(a, b) <= HIDDEN), np.fmin(a, b), a + b)
+    lower = np.fmin(a, b)
+    return np.asarray(np.where(np.isnan(a + b) & (lower <= HIDDEN), lower, a + b))
 
 
 def _multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.where((a == 0) & ~np.isinf(b) | (b == 0) & ~np.isinf(a), 0, a * b)
+    is_zero = (a == 0) & ~np.isinf(b) | (b == 0) & ~np.isinf(a)
+    return np.asarray(np.where(is_zero, 0, a * b))
 
 
 _RESULTS_OF_RAMPS = (*_EXACT_FOR_POSITIONS, ir.DataType.BOOL)

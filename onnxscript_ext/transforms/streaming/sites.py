@@ -101,6 +101,11 @@ class Site:
         outputs = self.node.outputs[index : index + 1]
         return any(value.uses() or value.is_graph_output() for value in outputs)
 
+    def run(self, inputs: Sequence[Any]) -> Tensor:
+        """The node's first result for these tensors."""
+        result: Tensor = self.call.run(inputs)[0]
+        return result
+
     def each_frame(self, inputs: Sequence[Any] | None = None, **attributes: Any) -> list[Any]:
         """Carry out a node that treats each frame by itself."""
         values = self.clock.aligned(self.inputs if inputs is None else inputs)

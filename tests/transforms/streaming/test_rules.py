@@ -125,6 +125,14 @@ STREAMED = {
         ),
         0,
     ),
+    "a filter spelt with slices": (
+        model_of(
+            """p = Pad(x, pads)  e = Add(n, i2)  a = Slice(p, i2, e, i2)  b = Slice(p, i0, im2, i2)
+            y = Sub(a, b)""",
+            pads=[0, 0, 2, 0, 0, 0],
+        ),
+        0,
+    ),
     "embedded positions": (model_of("e = Gather(rows, positions)  y = Add(t, e)"), 0),
     "stored mask": (
         model_of(

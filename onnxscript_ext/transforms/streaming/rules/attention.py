@@ -63,7 +63,7 @@ def elementwise(site: Site) -> Pairs:
     operands = [_pattern(site, value) for value in site.inputs]
     return _made_of(
         site.inputs,
-        lambda block: site.call.run(list(map(block.operand, site.inputs)))[0],
+        lambda block: site.run(list(map(block.operand, site.inputs))),
         patterns.combined(site.node.op_type, operands, element),
     )
 
@@ -128,7 +128,7 @@ def softmax(site: Site) -> Pairs:
     require(site.attribute("axis", -1) % rank == rank - 1, NEEDS_ALL)
 
     def compute(block: Block) -> Tensor:
-        return site.call.run([apply("Where", block.real_keys, block.of(scores), -np.inf)])[0]
+        return site.run([apply("Where", block.real_keys, block.of(scores), -np.inf)])
 
     return _made_of([scores], compute, _weights(scores.pattern))
 
@@ -139,7 +139,7 @@ def scores(site: Site) -> Pairs:
     queries, keys = site.inputs
 
     def compute(block: Block) -> Tensor:
-        return site.call.run([block.as_queries(queries), block.as_keys(keys)])[0]
+        return site.run([block.as_queries(queries), block.as_keys(keys)])
 
     return Pairs(compute, UNKNOWN, (queries,), (keys,))
 

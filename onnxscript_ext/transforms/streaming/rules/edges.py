@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,16 +88,16 @@ def _is_put_in_front(site: Site) -> bool:
     )
 
 
-@rule("Slice", sizes=[1, 2])
+@rule("Slice", sizes=[1, 2], padded=True)
 def _slice(site: Site) -> Sequence[Any]:
-    value, clock, rank = site.only_frames(), site.clock, len(site.shape)
-    timed = clock.timing.axes(site.shape)
+    given, clock, rank = site.only_frames(), site.clock, len(site.shape)
+    value, timed = realized(clock, given), clock.timing.axes(site.shape)
     if isinstance(value, Frames):
         cuts_time = value.axis in site.axes(
             3, rank, range(site.fixed(site.input_shape(1)[0], "rank"))
         )
         if not cuts_time and all(isinstance(bound, Tensor) for bound in site.inputs[1:3]):
-            return site.each_frame()
+            return site.each_frame([value, *site.inputs[1:]])
     starts, ends = site.sizes(1) or [], site.sizes(2) or []
     axes, steps = site.axes(3, rank, range(len(starts))), site.sizes(4) or [1] * len(starts)
     ranges = {
@@ -113,7 +114,11 @@ def _slice(site: Site) -> Sequence[Any]:
     if not timed and (first, step) == (0, 1) and not ranges and _is_put_in_front(site):
         return [Head(unfolded(value), site.fixed(site.shape[value.axis], "length"))]
     require(timed == [value.axis], "it keeps only the first frames, so its result is no stream")
-    tensor, delay = window_input(clock, Padded(unfolded(value), -first), 1, step)
+    # Cutting off padding that was never made costs no delay.
+    is_unmade = isinstance(given, Padded) and given.mode == "constant"
+    padded = given if is_unmade else Padded(unfolded(value))
+    padded = dataclasses.replace(padded, before=padded.before - first)
+    tensor, delay = window_input(clock, padded, 1, step)
     if step > 1:
         ranges[value.axis] = 0, TO_THE_END, step
     return [

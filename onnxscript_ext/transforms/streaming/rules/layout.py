@@ -24,7 +24,7 @@ _MIXES = "it mixes the time axis with another, so that a frame's place depends o
 
 @rule("Transpose", padded=True)
 def _transpose(site: Site) -> Sequence[Any]:
-    return [_rearranged(site, lambda frames, shape: site.call.run([frames.tensor])[0])]
+    return [_rearranged(site, lambda frames, shape: site.run([frames.tensor]))]
 
 
 def _rearranged(site: Site, arrange: Callable[[Frames, Shape], Tensor]) -> Frames | Padded:
@@ -47,7 +47,7 @@ def _view(site: Site) -> Sequence[Any]:
     axes = clock.timing.axes(shape)
     require(isinstance(value, Frames | Padded) and len(axes) == 1, _MIXES)
     if site.node.op_type in ("Squeeze", "Unsqueeze") and site.input(1) is not None:
-        return [_rearranged(site, lambda f, _: site.call.run([f.tensor, site.inputs[1]])[0])]
+        return [_rearranged(site, lambda f, _: site.run([f.tensor, site.inputs[1]]))]
     if isinstance(value, Padded):
         axis = value.frames.axis
         if product(value.shape[:axis]) == product(shape[: axes[0]]) and (

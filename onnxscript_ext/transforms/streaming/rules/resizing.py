@@ -41,7 +41,7 @@ def _resize(site: Site) -> Sequence[Any]:
         if has_sizes:
             count = size_of(tensor, axis) * factor.numerator // factor.denominator
             inputs[3] = [count if k == axis else clock.size(site.shape[k]) for k in axes]
-        return site.call.run(inputs)[0]
+        return site.run(inputs)
 
     old, new = frames.shape[axis], site.shape[axis]
     factor = Fraction(1) if old == new else clock.timing.rate(new) / unfolded(frames).rate

@@ -53,7 +53,7 @@ def is_harmless(graph: ir.Graph, proofs: Proofs) -> bool:
         if any(proofs.type_of(value).dtype == ir.DataType.STRING for value in node.inputs):
             return False
         if walk.is_standard(node, "Mul"):
-            return any(made_by(value, "Constant") for value in node.inputs)
+            return any(value and made_by(value, "Constant") for value in node.inputs)
         return walk.is_standard(node, *_HARMLESS)
 
     return all(map(is_safe, graph))

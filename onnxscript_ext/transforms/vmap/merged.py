@@ -127,5 +127,5 @@ def _resizes_each_row(call: BatchedCall) -> bool:
     if call.has(3) and call.length(3):
         return True
     scales = call.node.inputs[2]
-    constant = scales and (fixed_constant_of(scales) or scales.const_value)
+    constant = None if scales is None else fixed_constant_of(scales) or scales.const_value
     return constant is not None and bool(constant.numpy()[0] == 1)

@@ -67,12 +67,9 @@ class Variations(Oracle):
         before, here, after = map(loss, results)
         noise = 2.0**-19 * (1 + loss([np.abs(np.float64(result)) for result in results[1]]))
         slope = (after - before) / (2 * _STEP)
-        return (
-            feeds,
-            direction,
-            slope,
-            (abs(after - 2 * here + before) + noise) / _STEP + abs(slope) / 100,
-        )
+        nearer = (loss(at(_STEP / 8)) - here) / (_STEP / 8)  # Equal jumps on both sides hide.
+        doubt = (abs(after - 2 * here + before) + noise) / _STEP + 2 * abs(nearer - slope)
+        return feeds, direction, slope, doubt + abs(slope) / 100
 
 
 def loss(results):

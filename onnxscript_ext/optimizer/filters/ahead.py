@@ -84,8 +84,8 @@ class Ahead:
             timeline.put(value, emit.op("Gather", emit.constant(table), times))
         last = emit.op("Sub", emit.op("Min", length, self.length), 1)
         for state in self.states:
-            table = emit.constant(self.tables[state.updated])
-            timeline.finals[state.inner] = emit.op("Gather", table, last)
+            rows = emit.constant(self.tables[state.updated])
+            timeline.finals[state.inner] = emit.op("Gather", rows, last)
 
 
 def _settling_step(stack: np.ndarray) -> int:

@@ -113,7 +113,7 @@ def _coordinate(proofs: Proofs, value: ir.Value) -> int | _Counting | None:
 def _pattern(array: np.ndarray) -> int | _Counting | None:
     if array.size and (array == array.flat[0]).all():
         return int(array.flat[0])
-    for axis, counted in enumerate(np.indices(array.shape, sparse=True)):
-        if (array == counted).all():
-            return _Counting(axis - array.ndim, array.shape[axis])
+    for axis, size in enumerate(array.shape):
+        if (np.moveaxis(array, axis, -1) == np.arange(size)).all():
+            return _Counting(axis - array.ndim, size)
     return None

@@ -77,7 +77,8 @@ def _scatter(step: Step, g: Any) -> list[Any]:
         return apply("GatherElements", source, indices, axis=attributes_of(step)["axis"])
 
     def written(target: Any, values: Any, how: str) -> Any:
-        return op(step.op_type, target, indices, values, **attributes_of(step) | {"reduction": how})
+        given: dict[str, Any] = {**attributes_of(step), "reduction": how}
+        return op(step.op_type, target, indices, values, **given)
 
     if reduction == "add":
         return [g, None, read(g)]

@@ -112,4 +112,5 @@ def _cumulative_product(step: Step) -> Any:
     x = layout.flipped(x, backwards)
     if given["exclusive"]:
         x = layout.sliced(op("Pad", x, [1, 0], 1, [axis]), axis, 0, -1)
-    return layout.flipped(np.cumprod(x, axis), backwards)
+    running: Any = np.cumprod(x, axis)
+    return layout.flipped(running, backwards)

@@ -85,10 +85,12 @@ def _grid_sample(step: Step) -> Any:
     (x, grid), given = step.inputs, attributes_of(step)
     batch, channels, *sizes = x.shape
     points = layout.merged(as_dtype_of(grid, x), [1, len(sizes), 1])
-    rows, result = layout.merged(x, [1, 1, len(sizes)]), 0
+    rows = layout.merged(x, [1, 1, len(sizes)])
+    result: Any = 0
     taps = [_taps(points[:, :, -1 - axis], size, given) for axis, size in enumerate(sizes)]
     for corner in itertools.product(*taps):
-        place, weight = 0, 1
+        place: Any = 0
+        weight: Any = 1
         for (index, share), size in zip(corner, sizes, strict=True):
             place, weight = place * size + index, weight * share
         places = apply("Expand", unsqueeze(cast(place, INT64), [1]), [1, channels, 1])

@@ -37,6 +37,7 @@ def _dft(step: Step, g: Any) -> list[Any]:
     size = size_of(x, axis)
     count = size if length is None else integer(length, "the length")
     signal: Any = g[..., 0] if size_of(g, -1) == 1 else ComplexPair(g[..., 0], g[..., 1])
+    back: Any
     if not given["inverse"]:
         back = np.fft.ifft(signal, count, axis, norm="forward")
     elif not given["onesided"]:
@@ -46,7 +47,8 @@ def _dft(step: Step, g: Any) -> list[Any]:
         frequencies = layout.positions(count // 2 + 1)
         uses = 1 + as_dtype_of((frequencies > 0) & (2 * frequencies < count), g)
         back = back * along(uses, axis, back.real)
-    parts = as_dtype_of(np.stack([back.real, back.imag], -1)[..., : size_of(x, -1)], g)
+    both: Any = np.stack([back.real, back.imag], -1)
+    parts = as_dtype_of(both[..., : size_of(x, -1)], g)
     return [op("Pad", parts, [0, size - size_of(parts, axis)], None, [axis])]
 
 

@@ -118,7 +118,8 @@ def moved_back(g: Tensor, x: Tensor, move: Callable[[Tensor], Tensor]) -> Any:
 
 def added_to_places(g: Tensor, x: Tensor, places: Tensor) -> Any:
     """Zeros like ``x``, with each element of ``g`` added to the element of that number."""
-    return reshaped_like(added_at(*map(layout.flattened, (x, places, g)), 0), x)
+    flat, places, g = map(layout.flattened, (x, places, g))
+    return reshaped_like(added_at(flat, places, g, 0), x)
 
 
 def along(vector: Tensor, axis: int, like: Tensor) -> Any:

@@ -72,7 +72,7 @@ def main():
     windows = in_windows(whole, z, options.chunk, context, int(sound.rate))
     want = whole()
     errors = [np.abs(run() - want).max() for run in (chunks, windows)]
-    at_once, streamed, overlapped = best_times(whole, chunks, windows, rounds=3)
+    at_once, streamed, overlapped = best_times(whole, chunks, windows, rounds=9)
     state = sum(array.nbytes for array in result.initial_state().values())
     print(f"delay {sound.delay} samples, {sound.rate} for each frame; {state:,} bytes of state")
     print(f"{FRAMES} frames at once: {at_once:.3f} s")

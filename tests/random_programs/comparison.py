@@ -104,8 +104,8 @@ class _Comparison:
         self._oracle = oracle = Oracle(text)
         for sizes in oracle.all_sizes:
             with contextlib.suppress(Undefined):
-                answer = oracle.run(sizes)
-                self._cases.append(_Case(sizes, oracle.inputs(sizes), *answer, oracle.shapeless))
+                answer = oracle.run(sizes, feeds := oracle.inputs(sizes))
+                self._cases.append(_Case(sizes, feeds, *answer, oracle.shapeless))
         self._filled = oracle.filled.difference(*(case.shapeless for case in self._cases))
         if not self._cases:
             raise Undefined("no result for any of the inputs")
@@ -181,7 +181,7 @@ class _Comparison:
             return
         cases = []
         for case in self._cases:
-            feeds, answers = oracle.batch(case.sizes, mapped)
+            feeds, answers = oracle.batch(case.sizes, mapped, (case.expected, case.tolerances))
             results, tolerances = (
                 list(zip(*side, strict=True)) for side in zip(*answers, strict=True)
             )

@@ -3,7 +3,9 @@
 import argparse
 import collections
 import functools
+import gc
 import re
+import time
 import warnings
 
 from tests.random_programs.comparison import STAGES, Failure, compare
@@ -13,6 +15,8 @@ from tests.random_programs.shrinking import shrunk
 from tests.support import workers
 
 _PROGRESS = 250
+_SHRINKING_SECONDS = 40
+"""Well within the time after which a process counts as hung, so that the failure is not lost."""
 
 
 def main(arguments=None):
@@ -43,6 +47,7 @@ def main(arguments=None):
 
 def _outcome(features, stages, shrink, seed):
     """A word, or the first failure with a program that shows it."""
+    gc.set_threshold(50_000)  # At the usual rate, collecting takes an eighth of the time.
     text = program(seed, features)
     try:
         failures = compare(text, stages)
@@ -55,9 +60,11 @@ def _outcome(features, stages, shrink, seed):
 
 def smallest(text, failure):
     """The failure as a smaller program has it, and that program."""
-    found = [failure]
+    found, deadline = [failure], time.monotonic() + _SHRINKING_SECONDS
 
     def still_fails(candidate):
+        if time.monotonic() > deadline:
+            return False
         try:
             with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
                 failures = compare(candidate, [failure.stage])

@@ -185,16 +185,17 @@ class Oracle:
             feeds[name] = np.array(values, kind.dtype)
         return feeds
 
-    def run(self, sizes):
+    def run(self, sizes, feeds):
         """The results, flat, and how far each of their elements may be off."""
+        self._tests_tensor, self.shapeless = {}, set()
+        return with_tolerances(functools.partial(self.results, sizes, feeds))
 
-        def once(rounding):
-            self._numerics.rounding, self._steps = rounding, 0
-            with np.errstate(all="ignore"):
-                return flattened(self._main(**self._bound, **self.inputs(sizes)))
-
-        self._sizes, self._tests_tensor, self.shapeless = sizes, {}, set()
-        return with_tolerances(once)
+    def results(self, sizes, feeds, rounding):
+        """The results of one run, flat."""
+        self._sizes, self._numerics.rounding, self._steps = sizes, rounding, 0
+        copies = {name: value.copy() for name, value in feeds.items()}
+        with np.errstate(all="ignore"):
+            return flattened(self._main(**self._bound, **copies))
 
     def may_warn(self, line):
         """Whether this line may have onnxscript's meaning, for all that the runs have shown."""

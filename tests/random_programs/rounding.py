@@ -26,7 +26,7 @@ def is_float(value):
 
 def _is_rounded(value):
     """For each element, whether it is too fine to be exact."""
-    return np.isfinite(value) & (value * _FINEST != np.round(value * _FINEST))
+    return np.isfinite(value) & (value * _FINEST != np.rint(value * _FINEST))
 
 
 def checked(value):
@@ -75,12 +75,13 @@ class Rounding:
         self.margins.append(np.where(np.isfinite(margin), abs(margin), 1))
 
     def _disturbed(self, value, where, size):
-        self.is_exact &= not np.any(where)
+        is_exact = not np.count_nonzero(where)
+        self.is_exact &= is_exact
         if self._random is None:
             return value
         # Drawn even if unused, so that the two directions of a seed stay in step.
         draw = self._random.uniform(-0.5, 0.5, np.shape(value))
-        if not np.any(where):
+        if is_exact:
             return value
         dtype = np.result_type(value)
         noise = (draw + np.copysign(0.5, draw)) * self._direction * _NOISE[dtype] * size

@@ -13,7 +13,7 @@ def answer(*lines, dtype="FLOAT"):
     body = "".join(f"    {line}\n" for line in lines)
     text = f"@script\ndef main(x: {dtype}[9]):\n{body}BOUND, SIZES = {{}}, [{{}}]"
     oracle = Oracle(HEADER.format(opset=21) + text)
-    (result,), (tolerance,) = oracle.run({})
+    (result,), (tolerance,) = oracle.run({}, oracle.inputs({}))
     return oracle.inputs({})["x"], result, tolerance
 
 

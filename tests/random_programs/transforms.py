@@ -7,41 +7,31 @@ import numpy as np
 
 from onnxscript_ext import grad, script, trees
 from tests.random_programs.oracle import Oracle, flattened
-from tests.random_programs.rounding import Undefined
+from tests.random_programs.rounding import Rounding, Undefined
 
 _SAMPLES = 4
 _STEP = 2.0**-9
 
 
 class Variations(Oracle):
-    """An oracle that can be given its inputs."""
+    """An oracle that tries other inputs than the usual ones."""
 
     def __init__(self, text):
         super().__init__(text)
         self._random = np.random.default_rng(zlib.crc32(text.encode()))
-        self._given = {}
-
-    def inputs(self, sizes):
-        return super().inputs(sizes) | {name: x.copy() for name, x in self._given.items()}
-
-    def _run_on(self, sizes, feeds):
-        self._given = feeds
-        try:
-            return self.run(sizes)
-        finally:
-            self._given = {}
 
     def some_of(self, names):
         """At least one of the names."""
         return [name for name in names if self._random.random() < 0.7] or list(names)
 
-    def batch(self, sizes, mapped):
+    def batch(self, sizes, mapped, usual_answer):
         """Feeds in which the ``mapped`` inputs have samples, and each sample's answer."""
-        shared, samples, answers = self.inputs(sizes), [], []
-        for number in range(_SAMPLES):
-            own = self.inputs(sizes | {"sample": number}) if number else shared
+        shared = self.inputs(sizes)
+        samples, answers = [shared], [usual_answer]
+        for number in range(1, _SAMPLES):
+            own = self.inputs(sizes | {"sample": number})
             with contextlib.suppress(Undefined):
-                answers.append(self._run_on(sizes, shared | {name: own[name] for name in mapped}))
+                answers.append(self.run(sizes, shared | {name: own[name] for name in mapped}))
                 samples.append(own)
         return shared | {name: np.stack([own[name] for own in samples]) for name in mapped}, answers
 
@@ -59,9 +49,10 @@ class Variations(Oracle):
 
         def at(step):
             moved = {n: np.array(feeds[n] + step * direction[n], feeds[n].dtype) for n in floats}
-            return self._run_on(sizes, feeds | moved)[0]
+            return self.results(sizes, feeds | moved, Rounding())
 
-        results = [at(step) for step in (-_STEP, 0, _STEP)]
+        # The model runs only in the middle, so only there must no decision depend on rounding.
+        results = [at(-_STEP), self.run(sizes, feeds)[0], at(_STEP)]
         if not all(np.isfinite(result).all() for result in flattened(results)):
             raise Undefined("an infinite result has no slope")
         before, here, after = map(loss, results)

@@ -1,6 +1,7 @@
 """The dtypes in which NumPy's functions compute, and the kinds of what they give.
 
-Tensors promote as NumPy's arrays do. Numbers and captured arrays adapt to the tensors they meet.
+Tensors promote as NumPy's arrays do. Numbers and captured arrays adapt to the tensors they meet,
+but an array of integers widens a tensor of 8 or 16 bits, whose results would soon overflow.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from onnxscript_ext.tensors.operands import (
     holds_exactly,
     is_float,
     is_integer,
+    is_small_integer,
     operand,
 )
 from onnxscript_ext.tensors.operators import apply
@@ -120,12 +122,15 @@ def promoted_element(tensors: Sequence[Tensor]) -> ir.DataType:
     if element is not None and is_float(element):
         return element
     wider = [t for t in tensors if t.kind is not Kind.TENSOR and not _fits(t, element)]
-    return common_dtype([*settled, *wider])
+    # To NumPy a list of numbers is an array.
+    return common_dtype([*settled, *(t.of_kind(Kind.ARRAY) if t.dims else t for t in wider)])
 
 
 def _fits(array: Tensor, element: ir.DataType | None) -> bool:
     """Whether an array of integers can take the dtype of an integer tensor."""
     if element is None or not (is_integer(element) and is_integer(array.element)):
+        return False
+    if is_small_integer(element):
         return False
     is_captured = isinstance(array, Concrete) and array.source is not None
     return is_captured and isinstance(array, Concrete) and holds_exactly(element, array.value)

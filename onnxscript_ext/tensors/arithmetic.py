@@ -15,7 +15,11 @@ from onnxscript_ext.shapes.types import as_tensor
 from onnxscript_ext.tensors.attribute_values import AttributeParameters
 from onnxscript_ext.tensors.eager import Eager, engine
 from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.kept_meanings import warn_of_division, warn_of_remainder
+from onnxscript_ext.tensors.kept_meanings import (
+    warn_of_division,
+    warn_of_narrowing,
+    warn_of_remainder,
+)
 from onnxscript_ext.tensors.known import check_not_optional, number_if_known
 from onnxscript_ext.tensors.operands import (
     BOOL,
@@ -29,6 +33,7 @@ from onnxscript_ext.tensors.operands import (
     holds_exactly,
     is_float,
     is_integer,
+    is_small_integer,
     operand,
     unify,
 )
@@ -52,6 +57,7 @@ _ONE_NODE = {
     "==": "Equal",
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_MAY_OVERFLOW = ("+", "-", "*", "@", "**", "<<")
 _MAX_MULTIPLIED = 8
 _MAX_UNMIRRORED_ROWS = 4
 _LOGICAL = {"&": "And", "|": "Or", "^": "Xor"}
@@ -86,6 +92,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     is_compared = symbol in _COMPARISONS
     if is_compared and (both := _wide_enough(a, b) or _wide_enough(b, a)):
         a, b = cast(a, both), cast(b, both)
+    if symbol in _MAY_OVERFLOW:
+        _warn_if_narrowed(*((b, a) if a.kind is Kind.TENSOR else (a, b)))
     if a.kind is not Kind.TENSOR:
         a = adapt_like(a, b, is_compared=is_compared)
     elif b.kind is not Kind.TENSOR:
@@ -189,6 +197,15 @@ def _wide_enough(number: Tensor, tensor: Tensor) -> ir.DataType | None:
         return DOUBLE if value is None or np.any(value != np.round(value)) else None
     fits = value is not None and np.all((element.min <= value) & (value <= element.max))
     return INT64 if number.element == INT64 and element.bitwidth < 64 and not fits else None
+
+
+def _warn_if_narrowed(array: Tensor, tensor: Tensor) -> None:
+    """Warn if an array of integers takes a small dtype, where NumPy would widen the tensor."""
+    is_array = array.kind is Kind.ARRAY or (array.kind is Kind.NUMBER and array.dims)
+    if is_array and is_integer(array.element) and is_small_integer(tensor.element):
+        wide = common_dtype([array.of_kind(Kind.ARRAY), tensor.of_kind(Kind.ARRAY)])
+        if wide != tensor.element:
+            warn_of_narrowing(tensor, wide)
 
 
 def _between_numbers(symbol: str, a: Tensor, b: Tensor) -> Any:

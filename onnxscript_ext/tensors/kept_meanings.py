@@ -59,6 +59,16 @@ def warn_of_whole_float(element: ir.DataType) -> None:
     )
 
 
+def warn_of_narrowing(tensor: Tensor, wide: ir.DataType) -> None:
+    """Warn that an array has taken the small integer dtype of a tensor."""
+    _warn(
+        "an array of integers takes the small dtype of the tensor beside it, as in onnxscript",
+        f"The result is {tensor.dtype} and may overflow, where NumPy's is {wide.numpy()}.",
+        f"For NumPy's, convert the tensor with .astype(np.{wide.numpy()}). "
+        "To keep the tensor's dtype, give it to the array.",
+    )
+
+
 def warn_of_power(exponent: Tensor) -> None:
     """Warn of ``op.Pow`` of an integer and a float, unless no fraction can come of it."""
     times = engine().known(exponent)

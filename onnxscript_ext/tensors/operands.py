@@ -127,6 +127,11 @@ def adapt(tensor: Tensor, element: ir.DataType | None) -> Tensor:
     return cast(tensor, element)
 
 
+def is_small_integer(element: ir.DataType | None) -> bool:
+    """Whether the dtype is an integer of 8 or 16 bits, in which everyday arithmetic overflows."""
+    return element is not None and is_integer(element) and element.bitwidth <= 16
+
+
 def holds_exactly(element: ir.DataType, array: Array) -> bool:
     """Whether every value of the array is one that this dtype has."""
     with np.errstate(all="ignore"):

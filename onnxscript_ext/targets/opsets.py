@@ -22,6 +22,7 @@ from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import SequenceType, TensorType, constants
 from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports, insert_before
+from onnxscript_ext.targets.lowerings.fourier import fourier_axis
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 
@@ -93,6 +94,12 @@ def _convert(version: int, proofs: Proofs, node: ir.Node) -> None:
     if source.since == target.since:
         return
     _check_types(proofs, node, target, version)
+    if source.name == "DFT" and target.since < source.since:
+        is_irfft = all(node.attributes.get_int(name, 0) for name in ("inverse", "onesided"))
+        require(not is_irfft, reason)
+        node.attributes["axis"] = ir.AttrInt64("axis", fourier_axis(proofs, node))
+        node.resize_inputs(2 if input_of(node, 1) else 1)
+        return
     if source.has_bodies:
         require(source.name != "Scan" or source.since >= 9, reason)
         return

@@ -157,3 +157,17 @@ def test_the_table_in_the_manual_has_the_results_of_these_runs():
         assert f"| {'All' if refused.isdisjoint(GROUPS['layers']) else 'Some'} |" in row
         named = re.findall(r"`(\w+)`", row.split("|")[-3])
         assert sorted(named) == sorted(refused & GROUPS["examples"].keys())
+
+
+@pytest.mark.parametrize(
+    ("runtime", "opset"), [("openvino", None), ("openvino", 17), ("tract", None), ("portable", 17)]
+)
+def test_fourier_transforms_and_strides(runtime, opset):
+    def spectra(x):
+        return np.fft.rfft(x[1::2]).imag, np.fft.fft(x[::3, ::2], axis=1).real
+
+    options = {"runtime": runtime, "opset_version": opset}
+    run = RUNNERS[runtime](script(spectra).to_model_proto(x=FLOAT["T", 8, 6], **options))
+    for x in (floats(4, 8, 6), floats(7, 8, 6)):
+        for result, wanted in zip(run(x), spectra(x), strict=True):
+            np.testing.assert_allclose(result, wanted, atol=1e-4)

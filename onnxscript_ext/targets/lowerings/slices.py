@@ -1,4 +1,4 @@
-"""Reversing an axis of symbolic size without a negative step."""
+"""Stepping along an axis of symbolic size without a Slice."""
 
 from __future__ import annotations
 
@@ -13,22 +13,28 @@ from onnxscript_ext.transforms.fragments import Fragment
 
 
 @for_each("Slice")
-def reverse_by_gather(proofs: Proofs, node: ir.Node) -> None:
-    """Write ``x[::-1]`` as a Gather, and refuse any other step along a symbolic axis."""
+def step_by_gather(proofs: Proofs, node: ir.Node) -> None:
+    """Write ``x[::-1]`` and ``x[a:b:2]`` as a Gather, and refuse other steps backwards."""
     if input_of(node, 4) is None:
         return
     data, result = operands(node)[0], node.outputs[0]
     steps = proofs.required_ints(node.inputs[4])
     axes = proofs.required_ints(node.inputs[3]) if node.inputs[3] else range(len(steps))
     before = require(proofs.shape_of(data), "the rank of its input is not known")
-    pairs = zip(axes, steps, strict=True)
+    pairs = list(zip(axes, steps, strict=True))
     if all(step == 1 or isinstance(before[axis], int) for axis, step in pairs):
         return
     is_reversal = set(steps) == {-1} and proofs.same_shape(data, result)
-    require(is_reversal, "that runtime takes no steps along an axis of symbolic size")
+    reason = "that runtime takes no steps back along a part of an axis of symbolic size"
+    require(is_reversal or min(steps) > 0, reason)
     emit = Emitter(proofs)
-    for axis in axes:
+    if not is_reversal:
+        data = emit.op("Slice", *node.inputs[:4])
+    for axis, step in pairs:
         size = emit.op("Gather", emit.op("Shape", data), axis % len(before))
-        places = emit.op("Sub", -1, emit.op("Range", 0, size, 1))
-        data = emit.op("Gather", data, places, axis=axis)
+        if step != 1:
+            places = emit.op("Range", 0, size, abs(step))
+            data = emit.op(
+                "Gather", data, places if step > 0 else emit.op("Sub", -1, places), axis=axis
+            )
     Fragment(emit, [data]).replace(node)

@@ -1,6 +1,7 @@
 """OpenVINO on the CPU."""
 
 from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
+from onnxscript_ext.targets.lowerings.fourier import transform_second_axis
 from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
 from onnxscript_ext.targets.lowerings.recurrent import refuse_misread
 from onnxscript_ext.targets.lowerings.sequences import collect_in_tensor
@@ -15,6 +16,7 @@ TARGET = Target(
         scan_as_loop,
         give_condition,
         collect_in_tensor,
+        transform_second_axis,  # It ignores the input `axis`, and misshapes a one-sided result.
         compute_empty_constants,  # It reads one as a scalar.
     ),
     lacks=dict.fromkeys(SEQUENCES, "OpenVINO refuses sequences, or gets them wrong"),

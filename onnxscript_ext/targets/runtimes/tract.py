@@ -16,7 +16,7 @@ from onnxscript_ext.targets.lowerings.recurrent import (
     refuse_misread,
     run_forwards,
 )
-from onnxscript_ext.targets.lowerings.slices import reverse_by_gather
+from onnxscript_ext.targets.lowerings.slices import step_by_gather
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
@@ -31,7 +31,7 @@ TARGET = Target(
         einsum_in_body_as_sum,  # It never finishes loading one.
         vectors_as_sum,
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
-        reverse_by_gather,
+        step_by_gather,
         read_every_state,  # It drops the inputs that a body does not read, and then fails.
         copy_stacked_values,
     ),

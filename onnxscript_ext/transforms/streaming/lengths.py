@@ -17,6 +17,7 @@ from onnxscript_ext.dims.expr import Atom, from_terms, terms_of
 from onnxscript_ext.errors import Declined, require
 
 _FAR = 2**30  # A length at which every Min and Max of a formula has made its choice.
+_LONGEST_WAIT = 2**17  # Twice the longest filter whose padding is seen to settle.
 
 
 def length_at(
@@ -56,6 +57,15 @@ def _growth_of_atom(atom: Atom) -> tuple[Fraction, int]:
     if not isinstance(divisor, int):
         raise Declined(f"its size is divided by {divisor}")
     return rates[0] / divisor, periods[0] * (rates[0] * periods[0] / divisor).denominator
+
+
+def settled_from(dim: Dim) -> int:
+    """The length from which a formula such as ``Min(T, 5)`` is constant, or 1 if it never is."""
+    if len(symbols_of(dim)) != 1:
+        return 1
+    values, last = length_at(dim, np.arange(1, _LONGEST_WAIT)), length_at(dim, _FAR)
+    unsettled = np.flatnonzero(values != last)
+    return 1 if not len(unsettled) or unsettled[-1] > len(values) // 2 else int(unsettled[-1]) + 2
 
 
 def quotient(whole: Dim, part: Dim) -> Dim | None:

@@ -14,6 +14,7 @@ from onnxscript_ext.control.splicing import Splicer
 from onnxscript_ext.dims.algebra import Dim, symbol
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.inlining import expand_calls
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.graphs.walk import all_nodes, defined_values, is_standard
 from onnxscript_ext.numpy_api.kernels import WRITTEN_FOR
@@ -27,10 +28,12 @@ from onnxscript_ext.simplifier.premises import declared_ties
 from onnxscript_ext.spelling import offer
 from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.driver import loops_to_scans
 from onnxscript_ext.transforms.rolling.driver import FEWEST_STEPS, may_be_unrolled, roll_steps
 from onnxscript_ext.transforms.rolling.free_length import free_the_length
-from onnxscript_ext.transforms.streaming.lengths import Timing
+from onnxscript_ext.transforms.streaming.lengths import Timing, settled_from
 
 T = TypeVar("T")
 
@@ -95,13 +98,17 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
             model = model.clone()  # A rewrite that was given up may still count as a user.
             simplify_in_place(model, assume=long_enough)
         whole = infer_model(model, assume=[*long_enough, *limits])
+        if _slice_first_frames(model, whole, axis):
+            simplify_in_place(model, assume=long_enough)
+            whole = infer_model(model, assume=[*long_enough, *limits])
         if found := [fact for fact in _table_limits(model, whole, axis) if fact not in limits]:
             limits += found
             whole = infer_model(model, assume=[*long_enough, *limits])
         timing = Timing.of(axis, _sizes(model, whole))
-        if timing.shortest <= shortest and not found:
+        needed = max(timing.shortest, *_settled_paddings(model, whole, axis))
+        if needed <= shortest and not found:
             break
-        shortest = max(shortest, timing.shortest)
+        shortest = max(shortest, needed)
     return Whole(model, whole, Timing(axis, timing.multiple, shortest))
 
 
@@ -134,6 +141,36 @@ def _upgraded(tracer: Tracer, model: ir.Model) -> ir.Model:
 def _sizes(model: ir.Model, types: Inferencer) -> Iterator[Dim | None]:
     for value in defined_values(model.graph):
         yield from dims_of(types.type_of(value))
+
+
+def _settled_paddings(model: ir.Model, types: Inferencer, axis: str) -> Iterator[int]:
+    """The lengths from which each padding in front is fixed.
+
+    ``np.convolve`` pads otherwise if the signal is shorter than the filter.
+    """
+    yield 1
+    for node in model.graph:
+        amounts = is_standard(node, "Pad") and types.tensor_of(node.inputs[1]).data
+        if amounts and Timing(axis).axes(amounts[: len(amounts) // 2]):
+            yield from (settled_from(amount) for amount in amounts if amount is not None)
+
+
+def _slice_first_frames(model: ir.Model, types: Inferencer, axis: str) -> bool:
+    """Write ``x[0]``, if it gets its axis back as in ``np.append(x[0], y)``, as ``x[:1]``."""
+    proofs, is_changed = Proofs(types), False
+    for node in list(model.graph):
+        adds_axis = is_standard(node, "Expand", "Reshape", "Unsqueeze")
+        first = made_by(operands(node)[0], "Gather") if adds_axis else None
+        if not first or proofs.type_of(first.inputs[1]).scalar != 0:
+            continue
+        shape = proofs.shape_of(first.inputs[0]) or (None,)
+        along = first.attributes.get_int("axis", 0) % len(shape)
+        is_kept = proofs.shape_of(node.outputs[0]) == (*shape[:along], 1, *shape[along + 1 :])
+        if is_kept and Timing(axis).is_timed(shape[along]):
+            emit = Emitter(proofs)
+            Fragment(emit, [emit.op("Slice", operands(first)[0], [0], [1], [along])]).replace(node)
+            is_changed = True
+    return is_changed
 
 
 def _table_limits(model: ir.Model, types: Inferencer, axis: str) -> Iterator[str]:

@@ -4,8 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from onnxscript import FLOAT
 
-from onnxscript_ext import ConversionError, stream
+from onnxscript_ext import ConversionError, script, stream
 from tests.support.arrays import floats
 from tests.support.models import operators, parse
 from tests.transforms import test_keras_loops as keras
@@ -274,3 +275,19 @@ def unrolled(steps):
 def test_an_unrolled_export_streams_at_any_length():
     feeds = {"x": floats(13, 2, 4), "h0": floats(2, 4)}
     assert_streams(unrolled(13), stream(unrolled(6)), feeds, 13, B=2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.append(x[0], x[1:] - 0.97 * x[:-1]),
+        lambda x: np.diff(x, prepend=x[0]),
+        lambda x: np.convolve(x, [1, 2, 3, 4], "same"),
+        lambda x: np.correlate(x, [1, 2, 3], "valid"),
+    ],
+)
+def test_filters_as_numpy_spells_them(function):
+    run, x = stream(script(function).specialize(FLOAT["T"])).start(), floats(11)
+    parts = [run.push(x=x[:1]), run.push(x=x[1:6]), run.push(x=x[6:]), run.flush()]
+    joined = np.concatenate([frames for part in parts for frames in part.values()])
+    np.testing.assert_allclose(joined, function(x), atol=1e-5)

@@ -75,7 +75,7 @@ def run_eagerly(
         with warning_afterwards(), running(Eager()), FRONTEND.routing(), warning_of_swallowed():
             given = trees.flat((args, kwargs))
             inner_args, inner_kwargs = _as_tensors((args, kwargs))
-            result = _as_arrays(function(*inner_args, **inner_kwargs))
+            result = as_arrays(function(*inner_args, **inner_kwargs))
     except Refusal as error:
         caller = sys._getframe(2)
         place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
@@ -106,9 +106,11 @@ def _as_tensors(value: Any) -> Any:
     return settle_dtype(value) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _as_arrays(value: Any) -> Any:
+@functools.singledispatch
+def as_arrays(value: Any) -> Any:
+    """The result of an eager call, with arrays for tensors."""
     parts = trees.children(value)
     if parts is not None:
-        items = [_as_arrays(part) for _, part in parts]
+        items = [as_arrays(part) for _, part in parts]
         return items if isinstance(value, TrackedList) else trees.rebuilt(value, items)
     return concrete(settle_dtype(value)).value if isinstance(value, NUMERIC) else value

@@ -63,7 +63,8 @@ class Splicer:
 
         That is not proved, so the new nodes fail if it is wrong.
         """
-        if not isinstance(output.type, TensorType) or output.dims is not None:
+        is_tensor = isinstance(output, Tensor) and isinstance(output.type, TensorType)
+        if not is_tensor or output.dims is not None:
             return output
         if not (rank := self._believed_ranks[index]):
             return output

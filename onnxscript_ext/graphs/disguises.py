@@ -129,6 +129,13 @@ def is_sparse(tensor: ir.TensorProtocol) -> bool:
     return _SPARSE in tensor.metadata_props
 
 
+def holds_maps(type_: ir.TypeProtocol | None) -> bool:
+    """Whether the type is a map, or a sequence or optional of maps."""
+    while isinstance(type_, ir.SequenceType | ir.OptionalType):
+        type_ = type_.elem_type
+    return getattr(type_, "domain", None) == _MAP_DOMAIN
+
+
 def _checksum(tensor: onnx.TensorProto) -> str | None:
     return next((entry.value for entry in tensor.external_data if entry.key == "checksum"), None)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext import trees
+from onnxscript_ext.control.entry import as_arrays
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, name_of
 from onnxscript_ext.tensors.tensor import Tensor
@@ -133,6 +134,14 @@ class ComplexPair:
 
     def __repr__(self) -> str:
         return "a complex tensor"
+
+
+@as_arrays.register
+def _as_complex_array(value: ComplexPair) -> Any:
+    real = as_arrays(value.real)
+    result = real.astype(np.result_type(real, np.complex64))
+    result.imag = as_arrays(value.imag)
+    return result
 
 
 trees.outline.register(ComplexPair, lambda _: "a complex tensor, in place of its .real and .imag")

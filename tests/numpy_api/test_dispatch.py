@@ -108,3 +108,32 @@ def test_reductions_need_no_rank():
 def test_code_without_source_is_answered_through_numpys_hooks():
     helper = eval("lambda x: np.add.reduce(np.tanh(x), 1) + np.sum(np.ones(3, 'f4') / x)")
     check_as_python(script(lambda x: helper(x)).specialize(FLOAT["M", 3]), (X,))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.digitize(u, [-1, 0, 2])",
+        "np.searchsorted([0, 128, 256], u)",
+        "np.isin(u, [-1, 5, 300])",
+        "np.dot(u, [77, 150, 29, 1])",
+        "np.multiply(u, np.array([2, 3, 4, 5]))",
+        "np.convolve(u, [-1, 0, 1])",
+        "np.add(u, np.uint8([1, 2, 3, 4]))",
+        "np.add(u, 100)",
+    ],
+)
+def test_an_array_of_integers_widens_a_small_tensor(line):
+    check_line(line, u=np.uint8([0, 1, 5, 200]))
+
+
+def test_an_operator_warns_if_it_narrows_an_array_of_integers():
+    pixels, gains = np.uint8([1, 200]), np.array([2, 3])
+    with pytest.warns(ModelWarning, match="uint8 and may overflow, where NumPy's is int64"):
+        assert script(lambda u: u * gains)(pixels).tolist() == [2, 88]
+    assert script(lambda u: u * gains.astype(np.uint8) + 1)(pixels).tolist() == [3, 89]
+
+
+def test_an_eager_call_returns_a_spectrum_as_a_complex_array():
+    result = script(lambda x: {"bins": np.fft.rfft(x)})(X)["bins"]
+    np.testing.assert_allclose(result, np.fft.rfft(X), rtol=1e-5, strict=True)

@@ -18,6 +18,7 @@ from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.files.copies import working_copy
+from onnxscript_ext.graphs.disguises import holds_maps
 from onnxscript_ext.graphs.models import from_proto, to_whole_proto
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.annotations import Declared
@@ -192,8 +193,10 @@ def _with_optional_as(wanted: Type, tensor: Tensor | None) -> Tensor:
     return apply("Optional" if isinstance(wanted, OptionalType) else "OptionalGetElement", tensor)
 
 
-def _result(value: Any, output: ir.Value) -> Tensor:
+def _result(value: Any, output: ir.Value) -> Any:
     result: Concrete | None
+    if holds_maps(output.type):
+        return value  # No tensor can stand for a dict.
     if isinstance(value, list):
         result = Concrete.sequence(value, output.dtype)
     else:

@@ -69,7 +69,7 @@ class Compiled:
         if settings.session_options is not None or not _fits_in_memory(exported.model):
             session = session_for(exported.model, **vars(settings))
             return cls(exported, signature, session, None, failures)
-        proto = ir.serde.serialize_model(exported.model)
+        proto = to_proto(exported.model)
         rest = repr((exported.inputs, exported.outputs, settings))
         digest = hashlib.blake2b(proto.SerializeToString()).digest(), rest
         if earlier is not None and earlier._digest == digest:

@@ -250,3 +250,16 @@ def test_a_parameter_may_have_any_name():
     assert str(inspect.signature(function)) == "(self, a.0)"
     for call in function, function.compile():
         assert call(**{"a.0": 1, "self": 3}) == 2
+
+
+def test_a_map_is_returned_as_dicts():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
+        odds (float[B,2] x) => (float[B,2] y, seq(map(int64, float)) odds) {
+            y = Neg(x)  odds = ai.onnx.ml.ZipMap <classlabels_int64s = [3, 7]> (x) }"""
+    )
+    classify, x = from_onnx(model), f32([[1, 2]])
+    for call in (classify, classify.compile()):
+        assert call(x)[1] == [{3: 1, 7: 2}]
+    first = script(lambda x: classify(x)[0]).specialize(FLOAT["B", 2])
+    assert first(x).tolist() == first.compile()(x).tolist() == [[-1, -2]]

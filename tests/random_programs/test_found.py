@@ -166,6 +166,11 @@ FOUND = {
             Y[np.arange(len(X)), np.arange(len(X)) % 2] = X[:, 0] + 1
             return Y
     """,
+    "the gradient of a branch that only inference decides": """
+        def main(h: FLOAT):
+            two = op.Cast(op.Constant(value_int=2), to=FLOAT.dtype)
+            return h[None] if two < 0 else op.Expand(h, [2])
+    """,
 }
 
 

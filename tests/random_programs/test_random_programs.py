@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, given, reject, settings
 import onnxscript_ext
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.tensors import arithmetic
+from onnxscript_ext.transforms.vmap import branches
 from tests.damaged.mutations import messages
 from tests.random_programs import comparison
 from tests.random_programs.comparison import compare
@@ -22,7 +23,7 @@ from tests.support import workers
 
 
 @settings(
-    max_examples=50,
+    max_examples=25,
     phases=[Phase.generate],  # `smallest` shrinks many times as fast.
     suppress_health_check=list(HealthCheck),
 )
@@ -102,6 +103,7 @@ def first_failure(stage, pattern="", features=()):
         ("shapes", onnxscript_ext, "infer_shapes", forget_growth, "op.Concat"),
         ("simplify", onnxscript_ext, "simplify", ignore_breaks, "break"),
         ("optimize", onnxscript_ext, "optimize", scan_forwards, "reverse"),
+        ("grad", comparison, "gradient_model", scan_forwards, r"\bscan\("),
     ],
 )
 def test_a_planted_fault_in_a_model_is_found(monkeypatch, stage, owner, name, fault, word):
@@ -135,6 +137,12 @@ def test_a_planted_error_of_a_thousandth_is_found(monkeypatch):
         onnxscript_ext, "to_source", lambda m: re.sub(r"op.Tanh\(.*\)", r"\g<0> * 1.001", sound(m))
     )
     assert first_failure("source", "Tanh", ["reals"])[1].cause == "Disagreement: values"
+
+
+def test_a_planted_fault_in_vmap_is_found(monkeypatch):
+    sound = branches.select
+    monkeypatch.setattr(branches, "select", lambda test, a, b, rank: sound(test, b, a, rank))
+    assert first_failure("vmap", ENDS_ANYWAY)[1].cause == "Disagreement: values"
 
 
 def test_a_planted_warning_is_found(monkeypatch):

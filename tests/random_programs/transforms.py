@@ -11,6 +11,7 @@ from tests.random_programs.rounding import Rounding, Undefined
 
 _SAMPLES = 4
 _STEP = 2.0**-9
+_SHORT_STEPS = (_STEP / 8, -_STEP / 4)
 
 
 class Variations(Oracle):
@@ -58,8 +59,9 @@ class Variations(Oracle):
         before, here, after = map(loss, results)
         noise = 2.0**-19 * (1 + loss([np.abs(np.float64(result)) for result in results[1]]))
         slope = (after - before) / (2 * _STEP)
-        nearer = (loss(at(_STEP / 8)) - here) / (_STEP / 8)  # Equal jumps on both sides hide.
-        doubt = (abs(after - 2 * here + before) + noise) / _STEP + 2 * abs(nearer - slope)
+        # Equal jumps on both sides hide in the second difference, but not in shorter steps.
+        nearer = max(abs((loss(at(step)) - here) / step - slope) for step in _SHORT_STEPS)
+        doubt = (abs(after - 2 * here + before) + noise) / _STEP + 2 * nearer
         return feeds, direction, slope, doubt + abs(slope) / 100
 
 

@@ -104,6 +104,12 @@ def equivalent_relation(
     return yes[0] if len(yes) == 1 and no == [yes[0].negated()] else None
 
 
+def proved_truth(inferencer: Inferencer, condition: ir.Value | None) -> bool | None:
+    """The truth of a condition, if what is known of sizes and integers decides it."""
+    relation = equivalent_relation(inferencer, condition)
+    return None if relation is None else inferencer.facts.holds(relation)
+
+
 def conjuncts(inferencer: Inferencer, condition: ir.Value) -> list[Relation] | None:
     """Relations that all hold exactly when a Loop's condition is true, if there are such."""
     relations = []

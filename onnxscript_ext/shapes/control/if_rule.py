@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.facts import Facts
-from onnxscript_ext.shapes.contents.conditions import equivalent_relation, implied
+from onnxscript_ext.shapes.contents.conditions import implied, proved_truth
 from onnxscript_ext.shapes.findings import CannotRun
 from onnxscript_ext.shapes.op import Op, rule
 from onnxscript_ext.shapes.types import TensorType, Type, constants, join_by, without_shape
@@ -30,8 +30,7 @@ def if_(op: Op) -> list[Type]:
     inferencer = op.inferencer
     if any(size != 1 for size in constants(op.input(0).shape) or ()):
         op.fail("the condition must have one element")
-    condition = equivalent_relation(inferencer, op.node.inputs[0])
-    taken = None if condition is None else op.facts.holds(condition)
+    taken = proved_truth(inferencer, op.node.inputs[0])
     mark = inferencer.mark()
     arms: list[tuple[Facts, list[Type]]] = []
     failures = []

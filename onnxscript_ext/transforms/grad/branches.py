@@ -10,10 +10,12 @@ import onnx_ir as ir
 
 from onnxscript_ext.control.conditions import choose, decided, truth
 from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.shapes.contents.conditions import proved_truth
 from onnxscript_ext.shapes.types import as_tensor
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.sizes import larger, zeros
-from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.tensors.tensor import Tensor, Traced
+from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad.halves import Halves, size_outside
 from onnxscript_ext.transforms.grad.sequences import zero_cotangent
 from onnxscript_ext.transforms.grad.tape import (
@@ -30,7 +32,7 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
     node, captures, condition = call.node, call.captures, truth(call.inputs[0])
     graphs = [node.attributes[name].as_graph() for name in ("then_branch", "else_branch")]
     sources = [value for value in captures if value in problem.active]
-    if (taken := decided(condition)) is not None:
+    if (taken := _arm_taken(condition)) is not None:
         return _record_arm(problem, graphs[not taken], call, sources)
     seeded = [k for k, value in enumerate(node.outputs) if value in problem.active]
 
@@ -66,6 +68,14 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
         return zip(sources, shares, strict=True)
 
     return outputs, pullback
+
+
+def _arm_taken(condition: bool | Tensor) -> bool | None:
+    """Where inference decides an If, its results have shapes that may not fit the other arm."""
+    taken = decided(condition)
+    if taken is None and isinstance(condition, Traced):
+        return proved_truth(current_tracer().builder.inferencer, condition.ir_value)
+    return taken
 
 
 def _record_arm(

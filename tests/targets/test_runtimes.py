@@ -127,6 +127,7 @@ def check_or_expect_refusal(name, runtime, **options):
     return None
 
 
+@pytest.mark.filterwarnings("ignore:.* computes float64 in 32 bits")
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("optimized", [False, True], ids=["plain", "optimised"])
 @pytest.mark.parametrize("runtime", ["openvino", "tract"])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -19,6 +21,7 @@ from onnxscript_ext.graphs.outputs import copy_of
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.fitting import for_each, insert_before
 from onnxscript_ext.targets.lowerings.branches import select
 from onnxscript_ext.tensors.operands import BOOL, INT64
@@ -27,6 +30,7 @@ from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.first_axes import along_first_axes
 from onnxscript_ext.transforms.loops.loop_to_scan import loop_to_scan
 from onnxscript_ext.transforms.loops.requirements import required_view
+from onnxscript_ext.transforms.loops.zero_steps import entry_conditions
 
 
 @for_each("Loop")
@@ -37,6 +41,30 @@ def give_condition(proofs: Proofs, node: ir.Node) -> None:
         node.resize_inputs(max(len(node.inputs), 2))
         node.replace_input_with(1, emit.constant(np.array(True)))
         insert_before(node, emit)
+
+
+@for_each("Loop")
+def allow_no_steps(proofs: Proofs, node: ir.Node) -> None:
+    """Where a Loop may run no step, keep its count from being negative, and pick its first state.
+
+    OpenVINO takes a count of -1 for no limit, and loses a first state that the body does not read.
+    """
+    view, before, after = required_view(node), Emitter(proofs), Emitter(proofs)
+    if not (conditions := entry_conditions(before, view)):
+        return
+    trips = limits_of(node)[0]
+    if trips is not None and not proofs.inferencer.less_equal(0, proofs.type_of(trips).scalar):
+        node.replace_input_with(0, before.op("Max", trips, 0))
+    runs = functools.reduce(lambda a, b: before.op("And", a, b), conditions)
+    insert_before(node, before)
+    results = dict(zip(node.outputs, after.copy(node, {}).outputs, strict=True))
+    for state in view.states:
+        if proofs.same_shape(state.initial, state.updated):
+            results[state.final] = select(after, runs, results[state.final], state.initial)
+        else:
+            reason = "it may run no step, and replaces a state by one of another shape"
+            require(is_used(state.inner), reason)
+    Fragment(after, list(results.values())).replace(node)
 
 
 @for_each("Scan")

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.errors import require
-from onnxscript_ext.graphs.loops import LoopView
+from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.loops import LoopView, holds_loop
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import all_nodes, bodies, has_body, is_standard
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, bodies, has_body, is_standard
 from onnxscript_ext.operators import traits
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting
 from onnxscript_ext.targets.lowerings.branches import select
-from onnxscript_ext.targets.lowerings.fixed_shapes import is_fixed
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.requirements import required_view
@@ -43,6 +42,29 @@ def remove_control_flow(fitting: Fitting) -> None:
     while nodes := [node for node in fitting.model.graph if has_body(node)]:
         fitting.rewrite(nodes, _flatten)
         fitting.simplify()
+
+
+def keep_one_if(fitting: Fitting) -> None:
+    """Run both arms of Ifs until no graph has two. One that holds a loop is the last to go."""
+    while crowded := next(filter(None, map(_spare_ifs, all_graphs(fitting.model.graph))), None):
+        fitting.rewrite(crowded, _flatten_spare_if)
+
+
+def _spare_ifs(graph: ir.Graph) -> list[ir.Node]:
+    ifs = [node for node in graph if is_standard(node, "If")]
+    return sorted(ifs, key=_has_loop)[:-1]
+
+
+def _has_loop(node: ir.Node) -> bool:
+    return any(map(holds_loop, bodies(node)))
+
+
+def _flatten_spare_if(proofs: Proofs, node: ir.Node) -> None:
+    try:
+        require(not _has_loop(node), "each has a loop that may not run")
+        _flatten(proofs, node)
+    except Declined as reason:
+        raise Declined(f"that runtime takes only one If in a graph, and {reason}") from None
 
 
 def _flatten(proofs: Proofs, node: ir.Node) -> None:
@@ -149,8 +171,7 @@ def _both_arms(emit: Emitter, node: ir.Node) -> list[ir.Value]:
 
 def _select(emit: Emitter, condition: ir.Value, chosen: ir.Value, other: ir.Value) -> ir.Value:
     proofs = emit.proofs
-    is_alike = is_fixed(proofs.type_of(chosen)) and proofs.same_shape(chosen, other)
-    require(is_alike, "the shape of its result depends on the data")
+    require(proofs.same_shape(chosen, other), "the shape of its result depends on the data")
     return select(emit, condition, chosen, other)
 
 

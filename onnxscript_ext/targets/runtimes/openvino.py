@@ -2,7 +2,8 @@
 
 from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
 from onnxscript_ext.targets.lowerings.fourier import transform_second_axis
-from onnxscript_ext.targets.lowerings.loops import give_condition, scan_as_loop
+from onnxscript_ext.targets.lowerings.loops import allow_no_steps, give_condition, scan_as_loop
+from onnxscript_ext.targets.lowerings.precision import warn_of_float64
 from onnxscript_ext.targets.lowerings.recurrent import refuse_misread
 from onnxscript_ext.targets.lowerings.sequences import collect_in_tensor
 from onnxscript_ext.targets.target import SEQUENCES, Target
@@ -12,10 +13,12 @@ TARGET = Target(
     misreads=frozenset({"P", "activation_alpha", "input_forget", "sequence_lens"}),
     lowerings=(
         refuse_misread,
+        warn_of_float64,
         # It refuses a Scan that captures a tensor, and gets `h = a * h + b` wrong in one.
         scan_as_loop,
         give_condition,
         collect_in_tensor,
+        allow_no_steps,
         transform_second_axis,  # It ignores the input `axis`, and misshapes a one-sided result.
         compute_empty_constants,  # It reads one as a scalar.
     ),

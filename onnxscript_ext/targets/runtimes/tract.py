@@ -16,7 +16,9 @@ from onnxscript_ext.targets.lowerings.recurrent import (
     refuse_misread,
     run_forwards,
 )
+from onnxscript_ext.targets.lowerings.sizes import sizes_as_integers
 from onnxscript_ext.targets.lowerings.slices import step_by_gather
+from onnxscript_ext.targets.lowerings.unrolling import keep_one_if
 from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
@@ -24,6 +26,7 @@ TARGET = Target(
     misreads=frozenset({"activations", "clip", "input_forget", "layout", "sequence_lens"}),
     lowerings=(
         loop_as_scan,
+        keep_one_if,  # It gives them all one name, and then finds two alike.
         match_arms,
         refuse_misread,
         give_initial_state,  # Without one, a symbolic batch aborts the process.
@@ -34,6 +37,7 @@ TARGET = Target(
         step_by_gather,
         read_every_state,  # It drops the inputs that a body does not read, and then fails.
         copy_stacked_values,
+        sizes_as_integers,
     ),
     lacks={
         **dict.fromkeys(SEQUENCES, "tract has no sequences"),

@@ -1,0 +1,91 @@
+"""Short programs that one runtime would fail on, or get wrong, as they are written."""
+
+import numpy as np
+import pytest
+from onnxscript import DOUBLE, FLOAT, INT64
+
+from onnxscript_ext import ConversionError, ModelWarning, script
+from tests.support.comparing import assert_close, leaves
+from tests.support.sessions import runner
+from tests.targets.support import RUNNERS
+
+TYPES = FLOAT["N"], FLOAT, INT64
+ARGUMENTS = [
+    (np.float32([1, -2, 3]), np.float32(3), np.int64(2)),
+    (np.float32([-1]), np.float32(-2), np.int64(0)),
+    (np.float32([4, 5]), np.float32(0.5), np.int64(-1)),
+]
+
+
+def counts_to_an_input(x, h, n):
+    for _ in range(n):
+        x = x * h
+    return x
+
+
+def replaces_its_state(x, h, n):
+    y = h
+    while y > 1:
+        y = np.minimum(h, x[0] * n - 9)
+    return y
+
+
+def returns_sizes_and_counts(x, h, n):
+    return len(x) + n, (x > h).sum(), (x * 3).astype(np.int64), len(x)
+
+
+def counts_in_a_loop(x, h, n):
+    for item in x:
+        n = n + (item > h)
+    return n
+
+
+def adds_a_size_in_a_branch(x, h, n):
+    if h > 0:
+        n = n + len(x)
+    return n
+
+
+def branches_twice(x, h, n):
+    if h > 0:
+        x = x + 1
+    if n > 0:
+        x = x * 2
+    return x
+
+
+@pytest.mark.parametrize(
+    ("runtime", "function"),
+    [
+        ("openvino", counts_to_an_input),
+        ("openvino", replaces_its_state),
+        ("tract", returns_sizes_and_counts),
+        ("tract", counts_in_a_loop),
+        ("tract", adds_a_size_in_a_branch),
+        ("tract", branches_twice),
+    ],
+)
+def test_it_gives_what_numpy_does(runtime, function):
+    model = script(function).specialize(*TYPES).to_model_proto(runtime=runtime)
+    for run in (runner(model), RUNNERS[runtime](model)):
+        for given in ARGUMENTS:
+            assert_close(run(*map(np.asarray, given)), leaves(function(*given)), 1e-5)
+
+
+def test_two_branches_that_guard_an_index_are_refused_for_tract():
+    @script
+    def guarded(x: FLOAT["N"], h: FLOAT, n: INT64):
+        if n < len(x):
+            h = h + x[n]
+        if n + 1 < len(x):
+            h = h + x[n + 1]
+        return h
+
+    with pytest.raises(ConversionError, match="only one If in a graph"):
+        guarded.to_model_proto(runtime="tract")
+
+
+def test_float64_warns_for_openvino():
+    with pytest.warns(ModelWarning, match="computes float64 in 32 bits") as caught:
+        script(lambda x: x + 1e-9).to_model_proto(runtime="openvino", x=DOUBLE[2])
+    assert [warning.filename for warning in caught] == [__file__]

@@ -50,9 +50,34 @@ def add_guard(node: ir.Node) -> ir.Node | None:
 
     The node must have a unique name, after which the new values are named.
     """
+    order_operands(node)
     if node.op_type not in REASONS or not is_standard(node):
         return None
     return _Guard(node).division() if node.op_type == "Div" else _Guard(node).recurrence()
+
+
+def order_operands(node: ir.Node) -> None:
+    """Give an Einsum its operands with the axes in the order in which they first appear.
+
+    It would transpose them so itself, and end the process on an empty one. An Einsum of one
+    operand does not, unless its ``...`` follows a letter. The node must have a unique name.
+    """
+    if not is_standard(node, "Einsum") or node.attributes["equation"].is_ref():
+        return
+    left, arrow, result = node.attributes.get_string("equation", "").partition("->")
+    terms = left.replace(" ", "").replace("...", ".").split(",")
+    order = "." + "".join(terms)
+    for index, (term, value) in enumerate(zip(terms, node.inputs, strict=False)):
+        ordered = "".join(sorted(term, key=order.index))
+        if index and ordered != term and len(set(term)) == len(term):
+            equation = f"{term}->{ordered}".replace(".", "...")
+            moved = ir.node("Einsum", [value], {"equation": equation})
+            moved.name = moved.outputs[0].name = f"{node.name}guard{index}"
+            node.prepend(moved)
+            node.replace_input_with(index, moved.outputs[0])
+            terms[index] = ordered
+    equation = ",".join(terms).replace(".", "...") + arrow + result
+    node.attributes["equation"] = ir.AttrString("equation", equation)
 
 
 class _Guard:

@@ -16,12 +16,14 @@ from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 from onnxscript_ext.workarounds import fusions, kernels, normalizations
+from onnxscript_ext.workarounds.aborts import order_operands
 from onnxscript_ext.workarounds.operands import VECTORS
 from onnxscript_ext.workarounds.site import Root, Site
 from onnxscript_ext.workarounds.sources import Sources
 
 Workaround = Callable[[Site], bool]
 
+_FAULTY_KERNELS = ("Einsum", "ReduceLogSumExp")
 _OLDEST_OPSET = 7  # onnxruntime runs no earlier one.
 
 # A workaround that may replace its node comes after the others for that operator.
@@ -86,10 +88,12 @@ def apply_workarounds(
 def with_right_kernels(proto: onnx.ModelProto) -> onnx.ModelProto:
     """A small model that is run with optimisations off, with its faulty kernels worked round."""
     graphs = proto_graphs(proto)
-    if not any(node.op_type == "ReduceLogSumExp" for graph in graphs for node in graph.node):
+    if not any(node.op_type in _FAULTY_KERNELS for graph in graphs for node in graph.node):
         return proto
     model = ir.serde.deserialize_model(proto)
     inferencer, _ = attempt_model(model, strict=True)
     apply_workarounds([Root(model.graph, inferencer)], model.functions)
+    for node in list(all_nodes(model.graph)):
+        order_operands(node)
     make_names_unique(model.graph)
     return to_proto(model)

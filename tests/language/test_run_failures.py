@@ -49,6 +49,25 @@ def test_an_empty_input_of_a_native_operator(mode, fn, sizes):
 
 
 @each_mode
+@pytest.mark.parametrize(
+    ("equation", "empty"),
+    [
+        ("ijk,ilk->ijl", (0, 2, 3)),
+        ("...jk,...lk", (2, 3, 0)),
+        ("ijk,ikj->i", (2, 0, 0)),
+    ],
+)
+def test_an_einsum_that_transposes_an_empty_operand(mode, equation, empty):
+    @script
+    def fn(x: FLOAT["L", "M", "N"]):
+        return op.Einsum(x, x, equation=equation)
+
+    run = mode(fn)
+    for x in (np.ones(empty, np.float32), np.arange(8, dtype=np.float32).reshape(2, 2, 2)):
+        np.testing.assert_array_equal(run(x), np.einsum(equation, x, x), strict=True)
+
+
+@each_mode
 def test_an_lstm_still_takes_zero_steps(mode):
     assert mode(lstm)(np.ones((0, 1, 2), np.float32)).shape == (0, 1, 1, 2)
 

@@ -15,6 +15,7 @@ from onnxscript_ext.control.lengths import active_steps, masked
 from onnxscript_ext.control.loop import BareLoop
 from onnxscript_ext.control.loop_state import State, enters_and_leaves
 from onnxscript_ext.control.scan import Scan
+from onnxscript_ext.control.sharing import share_first_state, share_last_state
 from onnxscript_ext.control.state_types import AnyBody, S
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal, TypeMismatch
@@ -96,6 +97,8 @@ def scan(
             "Give the number of steps as `length=`, or use `while_loop`.",
         )
 
+    last_step: list[Any] = [None, None]
+
     def advance(state: State, slices: list[Tensor]) -> tuple[State, Any]:
         result = body.function(state["state"], trees.with_present(xs, slices))
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -104,6 +107,7 @@ def scan(
                 "With no output, return (state, None).",
             )
         new, y = result
+        last_step[:] = (state, slices), new
         if lengths is None:
             return {"state": new}, y
         return masked(slices[-1], state["state"], new, y)
@@ -119,6 +123,7 @@ def scan(
         is_masked=lengths is not None,
     )
     final, ys = bare.run({"state": init})
+    share_last_state(final["state"], (init, xs), *last_step)
     return final["state"], trees.map_leaves(lambda y: y if y is None else move_axis(y, 0, axis), ys)
 
 
@@ -158,14 +163,20 @@ def while_loop(test: Any, step: Any, init: Any, *, max_steps: Any = None) -> Any
     holds = GraphArgument(test, "the test of `while_loop`", 1, "the state").function
     body = GraphArgument(step, "the step of `while_loop`", 1, "the state")
 
+    last_step: list[Any] = [None, None]
+
     def advance(counter: Tensor, going: Tensor, state: State) -> tuple[Any, State, list[Any]]:
         new = body.function(state["state"])
         trees.aligned(state["state"], new, ("state",), enters_and_leaves)
+        last_step[:] = state, new
         return holds(new), {"state": new}, []
 
     limit = None if max_steps is None else integer(max_steps, "`max_steps`")
     loop = BareLoop(body.name, advance, (holds, body.function), limit, holds(init), stacks=False)
-    return loop.run({"state": init})[0]["state"]
+    final = loop.run({"state": init})[0]["state"]
+    share_last_state(final, init, *last_step)
+    share_first_state(final, init)
+    return final
 
 
 @overload

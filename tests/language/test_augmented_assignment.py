@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnxscript import FLOAT
 
-from onnxscript_ext import inline, scan, script, stack
+from onnxscript_ext import ConversionError, inline, scan, script, stack, while_loop
 from tests.support.arrays import f32, rand
 from tests.support.scripts import check, examples, warned
 from tests.support.sessions import runner
@@ -301,3 +301,37 @@ def test_a_step_of_scan_may_add_to_its_state():
         return scan(lambda h, x: (accumulate(h, x), None), X[0] * 0, X)[0]
 
     check(fn, examples(lambda x: x.sum(0), (rand(3, 2),)))
+
+
+def halved(h, X):
+    return while_loop(lambda s: s[0] > 9, lambda s: s / 2, h)
+
+
+def halved_by_a_statement(h, X):
+    while h[0] > 9:
+        h = h / 2
+    return h
+
+
+def handed_on(h, X):
+    return scan(lambda s, x: ((s[1], s[0]), x), (h, X[0] * 2), X)[0][0]
+
+
+@pytest.mark.parametrize("loop", [halved, halved_by_a_statement, handed_on])
+def test_the_result_of_a_loop_may_be_its_first_state(loop):
+    def adds(X):
+        first = X[0] * 2
+        h = loop(first, X)
+        h += 1  # <- here
+        return h, first
+
+    def assigns(X):
+        first = X[0] * 2
+        h = loop(first, X)
+        h[0] = 1
+        return h, first
+
+    with warned("`first` shares the old one"):
+        script(adds).to_model_proto(X=FLOAT["T", 2])
+    with pytest.raises(ConversionError, match="may share its memory"):
+        script(assigns).to_model_proto(X=FLOAT["T", 2])

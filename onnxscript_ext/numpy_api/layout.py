@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.algebra import Dim, less_equal, product
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
@@ -43,6 +43,12 @@ def inferred(size: Number) -> Dim | None:
         return size
     data = as_tensor(size.type).data
     return data[0] if data else None
+
+
+def is_at_least(size: Number, least: int) -> bool:
+    """Whether inference proves as much."""
+    formula = inferred(size)
+    return formula is not None and less_equal(least, formula)
 
 
 def differ(a: Any, b: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +16,10 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.indexing import failing_if
 from onnxscript_ext.tensors.operands import is_float
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import Number, larger, size_of
+from onnxscript_ext.tensors.sizes import Number, larger, size_of, smaller
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_copy
 
@@ -60,6 +62,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         raise Refusal(f"np.pad takes no `constant_values` in the mode {mode!r}")
     pairs = _pairs(pad_width, known_rank(x), "pad_width")
     widths = [(a, b) for a, b in (layout.counts(pair, "the width of a pad") for pair in pairs)]
+    if unproved := [n for pair in widths for n in pair if not layout.is_at_least(n, 0)]:
+        x = failing_if(functools.reduce(smaller, unproved) < 0, x)  # Pad would crop.
     if constant_values is not None:
         x = _with_constants(x, widths, _pairs(constant_values, len(widths), "constant_values"))
     elif mode in ("constant", "empty"):

@@ -16,6 +16,7 @@ from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.sorting import sorted_with_order
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
 from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.indexing import failing_if
 from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
@@ -85,6 +86,8 @@ def _quantile(
     x = as_array(a) if method in _ROUNDINGS else as_floats(a)
     samples = _Samples(x, axis, skips_nan=skips_nan)
     parts = layout.flattened(cast(levels, DOUBLE))
+    if known is None:
+        parts = failing_if(~np.all((parts >= 0) & (parts <= whole)), parts)
     place = (parts if whole == 1 else parts / whole) * as_array(samples.count - 1, np.float64)
     if method in _ROUNDINGS:
         return samples.shaped(samples.at(apply(_ROUNDINGS[method], place)), levels.shape, keepdims)

@@ -18,9 +18,10 @@ from onnxscript_ext.numpy_api.layout import gives_views
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import reshape_to_parts, squeeze, unsqueeze
+from onnxscript_ext.tensors.indexing import failing_if
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
-from onnxscript_ext.tensors.sizes import Number, as_number, size_of
+from onnxscript_ext.tensors.sizes import Number, as_number, larger, size_of
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor, install_methods
 from onnxscript_ext.tensors.views import as_copy, as_rearranged_view
@@ -166,7 +167,14 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 @implements(np.broadcast_to)
 @gives_views
 def _broadcast_to(array: Any, shape: Any) -> Tensor:
-    return layout.expanded(as_array(array), layout.counts(shape, "a size"))
+    x, sizes = as_array(array), layout.counts(shape, "a size")
+    for axis, dim in enumerate(layout.dims_of(x)[::-1][: len(sizes)], 1):
+        size = sizes[-axis]
+        is_settled = dim is not None and dim in (1, layout.inferred(size))
+        if not (is_settled or layout.is_at_least(size, 2) or layout.differ(dim, size)):
+            # Expand would keep a size where it is asked for 1.
+            x = failing_if((size == 1) & (size_of(x, -axis) != 1), x)
+    return layout.expanded(x, sizes)
 
 
 @implements(np.broadcast_shapes)
@@ -232,6 +240,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
         count = size_of(windows, along) - width + 1
         if isinstance(count, int) and count < 1:
             raise TypeMismatch(f"a window of {width} is longer than axis {along} of the tensor")
+        count = larger(count, 1)  # So that a window that is too long is out of bounds.
         index = unsqueeze(layout.positions(count), [1]) + layout.positions(width)
         windows = move_axis(layout.taken(windows, index, along), along + 1, -1)
     return windows

@@ -188,18 +188,22 @@ def _selected(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
 
 
 def checked_mask(tensor: Tensor, axis: int, mask: Tensor) -> Tensor:
-    """The mask, if it fits the axes from this one on.
-
-    Where only the run shows that, it goes through a Gather that is out of bounds if it does not.
-    """
+    """The mask, if it fits the axes from this one on."""
     for place, given in enumerate(mask.dims or ()):
         size = None if tensor.dims is None else tensor.dims[axis + place]
         if isinstance(given, int) and isinstance(size, int) and given != size:
             raise TypeMismatch(f"a mask of {given} elements is used on an axis of size {size}")
         if given is None or given != size:
-            differs = operand(size_of(mask, place) != size_of(tensor, axis + place))
-            mask = apply("Gather", apply("Unsqueeze", mask, [0]), cast(differs, INT64))
+            mask = failing_if(size_of(mask, place) != size_of(tensor, axis + place), mask)
     return mask
+
+
+def failing_if(is_wrong: Any, tensor: Tensor) -> Tensor:
+    """The tensor, through a Gather that is out of bounds if the run finds the condition true."""
+    if is_wrong is False:
+        return tensor
+    row = apply("Unsqueeze", tensor, [0])
+    return apply("Gather", row, cast(operand(is_wrong), INT64)).of_kind(tensor.kind)
 
 
 def _sliced(tensor: Tensor, slices: list[tuple[int, slice]]) -> Tensor:

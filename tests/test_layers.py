@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import onnxscript_ext
+from onnxscript_ext.language.statements.unrolling import _ACT_FOR_THE_USER
+from onnxscript_ext.tensors.locations import _CONVERTER
 
 PACKAGE = Path(onnxscript_ext.__file__).parent
 NAME = PACKAGE.name
@@ -107,6 +109,10 @@ def test_no_modules_import_each_other_in_a_circle():
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:
         pytest.fail(" is imported by ".join(error.args[1]))
+
+
+def test_the_modules_that_are_named_in_strings_exist():
+    assert {f"{NAME}.{name}" for name in (*_ACT_FOR_THE_USER, *_CONVERTER)} - TREES.keys() == set()
 
 
 def test_tensors_compute_with_no_higher_layer_loaded():

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CellType
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext import trees
-from onnxscript_ext.builder.large_arrays import LargeArrays
+from onnxscript_ext.control.apart import convert_apart, eager_large_arrays
 from onnxscript_ext.dims.algebra import Dim, substitute
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.open_watches import OpenWatches
@@ -24,10 +23,8 @@ from onnxscript_ext.effects.runs import has_run, stack_items
 from onnxscript_ext.effects.snapshots import Snapshot, read_cell
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.shapes.types import Dims
 from onnxscript_ext.tensors.eager import Eager, engine
-from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import (
     NUMERIC,
@@ -37,11 +34,10 @@ from onnxscript_ext.tensors.operands import (
     operand,
 )
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import EMPTY, Plan, Restart, Tracer
+from onnxscript_ext.tensors.tracer import EMPTY, Tracer
 from onnxscript_ext.tensors.views import as_view
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32
-MAX_BYTES_COPIED_EAGERLY = 2**20  # Little, because every eager call may rehearse.
 
 
 class _Rehearsed(dict[Hashable, Any]):
@@ -91,7 +87,7 @@ def can_be_undone(roots: Iterable[Any]) -> bool:
 
 def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
     """A function that puts the state back as it is now, or gives False if that cannot be done."""
-    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
+    arrays = eager_large_arrays()
     state = Snapshot(roots, large=arrays)
 
     def undo() -> bool:
@@ -106,31 +102,20 @@ def checkpoint(roots: Iterable[Any]) -> Callable[[], bool]:
 
 def rehearse(trace: Callable[[], Any], roots: Iterable[Any], own: Iterable[CellType] = ()) -> Any:
     """What ``trace`` gives in a conversion that is then thrown away, with all its effects."""
-    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
-    plan = Plan(DEFAULT_OPSET, inline=True, large_arrays=arrays)
-    while True:
-        tracer = Tracer(plan, sys._getframe(), rehearsal=True)
-        try:
-            with running(tracer):
-                watch = Watch(tracer, roots, own)
-                with watch.over(repeats=False) as appended:
-                    # Only the blocks themselves are under a tensor.
-                    tracer.state(OpenWatches)[-1] = ()
-                    result = trace()
-                    edits = [(e.owner, list(e.after.values())) for e in watch.take_edits()]
-                appended += [
-                    (r, new) for r, new in edits if isinstance(r, TrackedList) and has_run(new)
-                ]
-                stacks = [(rows, stack_items(items, 0)) for rows, items in appended]
-        except Restart:
-            continue
-        finally:
-            is_spoilt = arrays.restore()
-        if is_spoilt:
-            continue
-        for rows, stack in stacks:
-            rows.when_empty = emptied(stack, 0)
-        return result
+
+    def attempt(tracer: Tracer) -> tuple[Any, list[tuple[TrackedList, Tensor]]]:
+        watch = Watch(tracer, roots, own)
+        with watch.over(repeats=False) as appended:
+            tracer.state(OpenWatches)[-1] = ()  # Only the blocks themselves are under a tensor.
+            result = trace()
+            edits = [(e.owner, list(e.after.values())) for e in watch.take_edits()]
+        appended += [(r, new) for r, new in edits if isinstance(r, TrackedList) and has_run(new)]
+        return result, [(rows, stack_items(items, 0)) for rows, items in appended]
+
+    result, stacks = convert_apart(attempt, rehearsal=True)
+    for rows, stack in stacks:
+        rows.when_empty = emptied(stack, 0)
+    return result
 
 
 def actual_dims(tensor: Tensor) -> Dims | None:

@@ -11,7 +11,6 @@ A transform runs the graph on other inputs, with a hook of its own: see `Interpr
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -20,19 +19,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext import trees
-from onnxscript_ext.builder.large_arrays import LargeArrays
+from onnxscript_ext.control.apart import convert_apart
 from onnxscript_ext.control.graph_attributes import GraphArgument
 from onnxscript_ext.control.interpreter import Interpreter
-from onnxscript_ext.control.rehearsal import MAX_BYTES_COPIED_EAGERLY
 from onnxscript_ext.effects.watch import Watch, mark_escaped
-from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import Type, symbols_in, without_contents
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.tracer import Tracer
 
 
 @dataclass(frozen=True)
@@ -75,30 +71,13 @@ def trace(function: Any, *arguments: Any) -> TracedFunction:
         arguments,
     )
     current = engine()
-    if not isinstance(current, Tracer):
-        return _trace_apart(body, given)
+    if not isinstance(current, Tracer):  # In eager mode, all that it captures is at hand.
+        return convert_apart(lambda tracer: _trace_with(tracer, body, given, _weight_as_tensor))
     was_inline, current.plan.inline = current.plan.inline, True
     try:
         return _trace_with(current, body, given, current.tensor_for)
     finally:
         current.plan.inline = was_inline
-
-
-def _trace_apart(body: GraphArgument, arguments: tuple[Any, ...]) -> TracedFunction:
-    """In eager mode, trace in a conversion of its own. All that it captures is at hand."""
-    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
-    plan = Plan(DEFAULT_OPSET, inline=True, large_arrays=arrays)
-    while True:
-        tracer = Tracer(plan, sys._getframe())
-        try:
-            with running(tracer):
-                traced = _trace_with(tracer, body, arguments, _weight_as_tensor)
-        except Restart:
-            continue
-        finally:
-            is_spoilt = arrays.restore()
-        if not is_spoilt:
-            return traced
 
 
 def _weight_as_tensor(weight: ir.Value) -> Tensor:

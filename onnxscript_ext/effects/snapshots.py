@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import (
-    CellType,
-)
+from types import CellType
 from typing import Any
 
-from onnxscript_ext.builder.large_arrays import LargeArrays
+from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
 from onnxscript_ext.effects.aliases import identical
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.fingerprints import Fingerprint
@@ -70,6 +68,10 @@ class Snapshot(SavedState):
 
     def is_unchanged(self) -> bool:
         return not self.changes()
+
+    def checksums(self) -> list[int]:
+        """A checksum of what each of its arrays holds now."""
+        return [checksum(array) for _, array in self.arrays]
 
     def parts(self) -> list[Snapshot]:
         """This snapshot, and that of the outside too if something there may have changed."""

@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axes, normal_axis
-from onnxscript_ext.numpy_api.folds import accumulated, flattened
+from onnxscript_ext.numpy_api.folds import accumulated
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, promote
 from onnxscript_ext.numpy_api.reductions import as_summed, sum_of
 from onnxscript_ext.numpy_api.registry import implements

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.numpy_api.axes import known_rank
-from onnxscript_ext.numpy_api.folds import flattened
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.registry import implements

@@ -43,8 +43,3 @@ def _scanned(combine: Combine, x: Tensor, axis: int, start: Any, *, keeps_steps:
 
     is_first = as_array(np.True_) if start is None else None
     return scan(step, (first, is_first), rows, allow_empty=True)
-
-
-def flattened(x: Tensor) -> Any:
-    """The tensor as a vector, which is what ``axis=None`` means to the cumulative functions."""
-    return x if x.dims is not None and len(x.dims) == 1 else kernel("Reshape", x, [-1])

@@ -11,8 +11,9 @@ import numpy as np
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axes, normal_axis
 from onnxscript_ext.numpy_api.elementwise import maximum, minimum
-from onnxscript_ext.numpy_api.folds import flattened, folded
+from onnxscript_ext.numpy_api.folds import folded
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.numpy_api.promotion import as_array, filled_like
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.selection import choose_items

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
-from onnxscript_ext.numpy_api.layout import flattened
+from onnxscript_ext.numpy_api.axes import known_rank
+from onnxscript_ext.numpy_api.layout import along, flattened
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
@@ -48,14 +48,6 @@ def _open_grid(vectors: list[Tensor]) -> tuple[Tensor, ...]:
     return tuple(unsqueeze(v, (k for k in axes if k != own)) for own, v in enumerate(vectors))
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[Tensor, int]:
-    """The tensor and an axis of it. With no axis given, the tensor is flattened."""
-    tensor = as_array(a)
-    return (
-        (flattened(tensor), 0) if axis is None else (tensor, normal_axis(axis, known_rank(tensor)))
-    )
-
-
 def _of_kind_of(result: Tensor, source: Any) -> Tensor:
     """A part of a captured array adapts as the whole does, whatever picked it."""
     return result.of_kind(max(as_operand(source).kind, Kind.ARRAY))
@@ -63,14 +55,14 @@ def _of_kind_of(result: Tensor, source: Any) -> Tensor:
 
 @implements(np.take, method="take")
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tensor:
-    tensor, axis = _with_axis(a, axis)
+    tensor, axis = along(a, axis)
     result = apply("Gather", tensor, wrapped(indices, size_of(tensor, axis), mode), axis=axis)
     return _of_kind_of(result, a)
 
 
 @implements(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
-    tensor, axis = _with_axis(arr, axis)
+    tensor, axis = along(arr, axis)
     index = along_axis(tensor, indices, axis)
     sizes = enumerate(zip(tensor.dims or (), index[axis].dims or (), strict=True))
     if all(k == axis or (a == b and a is not None) for k, (a, b) in sizes):
@@ -82,7 +74,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
 
 @implements(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None) -> Tensor:
-    tensor, axis = _with_axis(a, axis)
+    tensor, axis = along(a, axis)
     mask = as_array(condition, bool)
     if known_rank(mask) != 1:
         raise TypeMismatch(f"the condition of np.compress must be a vector, not {mask.type}")

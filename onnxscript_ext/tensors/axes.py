@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.tensors.eager import engine
@@ -27,12 +28,16 @@ def shape_part(tensor: Tensor, start: int, stop: int = TO_THE_END) -> Tensor:
     return apply("Slice", apply("Shape", tensor), [start], [stop])
 
 
-def reshape_to_parts(tensor: Tensor, parts: Sequence[Tensor]) -> Tensor:
-    """The tensor in the shape that these vectors make together, in which 0 is a size of 0."""
-    shape = apply("Concat", *parts, axis=0)
+def reshape(tensor: Tensor, shape: Any) -> Tensor:
+    """The tensor in this shape, in which 0 is a size of 0."""
     version = max(engine().version_for("", None), _ALLOWZERO_OPSET)
     result: Tensor = call_operator("", "Reshape", version, [tensor, shape], {"allowzero": 1})
     return result
+
+
+def reshape_to_parts(tensor: Tensor, parts: Sequence[Tensor]) -> Tensor:
+    """The tensor in the shape that these vectors make together."""
+    return reshape(tensor, apply("Concat", *parts, axis=0))
 
 
 def merge_axes(tensor: Tensor, axis: int) -> Tensor:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxscript import values
 
 from onnxscript_ext import trees
-from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
+from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import ConversionError
@@ -119,11 +119,11 @@ class Definition:
         """The script as a function that calls no other, converted again if its state changed."""
         if self._generic is not None:
             function, state, checksums = self._generic
-            if state.is_unchanged() and _checksums(state) == checksums:
+            if state.is_unchanged() and state.checksums() == checksums:
                 return function
         function = export_function(self, stands_alone=True)
         state = self.state()
-        self._generic = function, state, _checksums(state)
+        self._generic = function, state, state.checksums()
         return function
 
     def bound_to(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Definition:
@@ -250,7 +250,3 @@ class Definition:
             if isinstance(d, Declared) and not d.is_bare and d.element
         }
         return given | add_inputs(tracer, shaped)
-
-
-def _checksums(state: Snapshot) -> list[int]:
-    return [checksum(array) for _, array in state.arrays]

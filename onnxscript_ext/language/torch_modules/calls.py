@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_ir import tensor_adapters
 
 from onnxscript_ext import trees
-from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
+from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.control.conditions import choose
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import Refusal
@@ -166,7 +166,7 @@ class _Exports:
     def remember_state(self, module: Any) -> Snapshot:
         # Not the module itself, which must be free to die.
         self.state = Snapshot([type(module), vars(module)], large=LargeArrays(0, hashes_all=False))
-        self.checksums = [checksum(array) for _, array in self.state.arrays]
+        self.checksums = self.state.checksums()
         return self.state
 
     def is_current(self) -> bool:
@@ -175,7 +175,7 @@ class _Exports:
         generator = sys.modules["torch"].default_generator
         if any(change.owner is not generator for change in self.state.changes()):
             return False
-        return self.checksums == [checksum(array) for _, array in self.state.arrays]
+        return self.checksums == self.state.checksums()
 
 
 _exports: dict[int, _Exports] = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_model
-from onnxscript_ext.builder.large_arrays import LargeArrays, checksum
+from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.builder.weights import Array
-from onnxscript_ext.control.rehearsal import MAX_BYTES_COPIED_EAGERLY
+from onnxscript_ext.control.apart import convert_apart
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.collector import collector_paused
@@ -26,10 +25,9 @@ from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes.types import innermost
 from onnxscript_ext.tensors.eager import concrete
-from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.tracer import Tracer
 
 _MODELS_KEPT = 16
 
@@ -84,10 +82,10 @@ class EagerRuns:
         others = [leaf for leaf in leaves if not _is_input(leaf)]
         key = _key_of(arguments)
         kept = self._kept.pop(key, None)
-        if kept is None or not kept.state.is_unchanged() or kept.sums != _checksums(kept.state):
+        if kept is None or not kept.state.is_unchanged() or kept.sums != kept.state.checksums():
             state = Snapshot([root, *others], large=LargeArrays(0, hashes_all=False))
             program = _traced(function, arguments, opset_near([root]) or DEFAULT_OPSET)
-            kept = _Kept(program, state, _checksums(state))
+            kept = _Kept(program, state, state.checksums())
         self._kept[key] = kept
         for oldest in list(self._kept)[:-_MODELS_KEPT]:
             self._kept.pop(oldest, None)
@@ -130,24 +128,9 @@ class _Identity:
         return id(self.held)
 
 
-def _checksums(state: Snapshot) -> list[int]:
-    return [checksum(array) for _, array in state.arrays]
-
-
 def _traced(function: Callable[..., Any], arguments: tuple[Any, ...], opset: int) -> _Program:
-    arrays = LargeArrays(MAX_BYTES_COPIED_EAGERLY, hashes_all=False)
-    plan = Plan(opset, inline=True, large_arrays=arrays)
-    while True:
-        tracer = Tracer(plan, sys._getframe())
-        try:
-            with running(tracer), collector_paused():
-                model, result = _model_of(tracer, function, arguments)
-        except Restart:
-            continue
-        finally:
-            is_spoilt = arrays.restore()
-        if not is_spoilt:
-            break
+    with collector_paused():
+        model, result = convert_apart(lambda tracer: _model_of(tracer, function, arguments), opset)
     inputs = [str(value.name) for value in model.graph.inputs]
     weights = _weights_as_inputs(model.graph)
     return _Program(_session(to_proto(model).SerializeToString()), inputs, weights, result)
@@ -174,9 +157,9 @@ def _weights_as_inputs(graph: ir.Graph) -> dict[str, Array]:
     weights = {}
     for name, value in list(graph.initializers.items()):
         if (tensor := value.const_value) is not None and tensor.dtype.is_floating_point():
-            weights[name] = tensor.numpy()
+            weights[name] = array = tensor.numpy()
             del graph.initializers[name]
-            value.const_value, value.shape, value.dtype = None, ir.Shape(tensor.shape), tensor.dtype
+            value.const_value, value.shape, value.dtype = None, ir.Shape(array.shape), tensor.dtype
             graph.inputs.append(value)
     return weights
 

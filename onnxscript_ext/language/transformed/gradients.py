@@ -25,7 +25,7 @@ from onnxscript_ext.transforms.grad.activity import may_be_float
 from onnxscript_ext.transforms.grad.branches import or_zeros
 from onnxscript_ext.transforms.grad.cotangents import filled_like, shape_vector
 from onnxscript_ext.transforms.grad.functions import Recording, split_call
-from onnxscript_ext.transforms.grad.positions import positions_in
+from onnxscript_ext.transforms.grad.positions import places_of
 from onnxscript_ext.transforms.vmap.mapping import map_samples
 
 
@@ -123,7 +123,7 @@ class _Jacobian(_Derivative):
             )
 
         def row(position: Tensor) -> Any:
-            unit = apply("CastLike", apply("Equal", positions_in(result), position), result)
+            unit = apply("CastLike", apply("Equal", places_of(result), position), result)
             return self.pull(call, [unit if k == index else None for k in range(len(results))])
 
         def unflattened(rows: Tensor | None) -> Tensor | None:

@@ -9,13 +9,11 @@ import numpy as np
 
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.shapes.types import constants
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.axes import reshape
 from onnxscript_ext.tensors.operands import cast
-from onnxscript_ext.tensors.operators import apply, call_operator
+from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.tensors.tracer import current_tracer
-
-_ALLOWZERO_OPSET = 14
 
 
 def shape_vector(tensor: Tensor) -> Any:
@@ -33,16 +31,9 @@ def filled_like(tensor: Tensor, number: float = 0) -> Tensor:
     return item if tensor.dims == () else apply("Expand", item, shape_vector(tensor))
 
 
-def reshaped(tensor: Tensor, shape: Any) -> Tensor:
-    """The tensor in this shape, in which 0 is a size of 0."""
-    version = max(engine().version_for("", None), _ALLOWZERO_OPSET)
-    result: Tensor = call_operator("", "Reshape", version, [tensor, shape], {"allowzero": 1})
-    return result
-
-
 def reshaped_like(tensor: Tensor, like: Tensor) -> Tensor:
     """The tensor in the shape of another. It adds no node if they are proved to be alike."""
-    return tensor if is_same_shape(tensor.dims, like.dims) else reshaped(tensor, shape_vector(like))
+    return tensor if is_same_shape(tensor.dims, like.dims) else reshape(tensor, shape_vector(like))
 
 
 def is_same_shape(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
@@ -89,7 +80,7 @@ def _sum_to_any_rank(cotangent: Tensor, value: Tensor) -> Tensor:
     extra = apply("Reshape", apply("Sub", rank, apply("Size", shape)), [1])
     padded = apply("Concat", apply("Expand", [1], extra), shape, axis=0)
     axes = apply("Compress", apply("Range", 0, rank, 1), apply("Equal", padded, 1), axis=0)
-    return reshaped(_sum_over(cotangent, axes), shape)
+    return reshape(_sum_over(cotangent, axes), shape)
 
 
 def _sum_over(tensor: Tensor, axes: Tensor) -> Tensor:

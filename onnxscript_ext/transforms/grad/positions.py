@@ -2,35 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
 
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.operands import cast
+from onnxscript_ext.tensors.operands import FLOAT, cast
 from onnxscript_ext.tensors.operators import apply, call_operator
-from onnxscript_ext.tensors.sizes import zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.grad.cotangents import reshaped_like
+from onnxscript_ext.transforms.grad.cotangents import filled_like, reshaped_like
 
 _REDUCTION_OPSET = 16
+_HALF_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def flat(tensor: Tensor) -> Tensor:
-    """The tensor as a vector."""
-    return apply("Reshape", tensor, [-1])
+def places_of(x: Tensor) -> Any:
+    """A tensor of the same shape that numbers the elements."""
+    return reshaped_like(apply("Range", 0, x.size, 1), x)
 
 
-def positions_in(tensor: Tensor) -> Tensor:
-    """A tensor of the same shape that holds 0, 1, 2 and so on."""
-    return reshaped_like(apply("Range", 0, apply("Size", tensor), 1), tensor)
+def moved_back(g: Tensor, x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """The gradient of ``x`` in ``move(x)``, which only copies elements.
+
+    The same move of the elements' numbers shows where each came from.
+    """
+    return added_to_places(g, x, move(places_of(x)))
 
 
-def added_at(size: Any, positions: Tensor, terms: Tensor) -> Tensor:
-    """A vector of this size, with the sum of the terms that have each position."""
-    # onnxruntime scatters no half floats.
-    wide = ir.DataType.DOUBLE if terms.element == ir.DataType.DOUBLE else ir.DataType.FLOAT
-    operands = [zeros(wide, [size]), flat(positions), flat(cast(terms, wide))]
+def added_to_places(g: Tensor, x: Tensor, places: Tensor) -> Tensor:
+    """Zeros like ``x``, with each element of ``g`` added to the element of that number."""
+    flat, places, g = map(flattened, (x, places, g))
+    return reshaped_like(added_at(flat, places, g, 0), x)
+
+
+def added_at(like: Tensor, indices: Tensor, values: Tensor, axis: int) -> Any:
+    """Zeros like a tensor, to which values are added as ScatterElements places them."""
+    if like.element is not None and like.element in _HALF_FLOATS:  # onnxruntime does not add those.
+        return cast(added_at(cast(like, FLOAT), indices, cast(values, FLOAT), axis), like.element)
     version = max(engine().version_for("", None), _REDUCTION_OPSET)
-    total = call_operator("", "ScatterElements", version, operands, {"reduction": "add"})
-    return cast(total, terms.element or wide)
+    operands = [filled_like(like), indices, values]
+    return call_operator(
+        "", "ScatterElements", version, operands, {"axis": axis, "reduction": "add"}
+    )

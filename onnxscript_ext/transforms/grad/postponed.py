@@ -16,8 +16,8 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.grad.cotangents import as_rows, reshaped_like, sum_to
-from onnxscript_ext.transforms.grad.positions import added_at, positions_in
+from onnxscript_ext.transforms.grad.cotangents import as_rows, sum_to
+from onnxscript_ext.transforms.grad.positions import added_to_places, places_of
 
 _READS = ("Gather", "GatherElements", "GatherND", "Slice")
 
@@ -56,7 +56,7 @@ class Postponed:
         inputs = [None if value is None else values[value] for value in self.node.inputs]
         if self.node.op_type in _READS:
             call = NodeCall(self.node, inputs, interpreter, values)
-            read: Tensor = call.run([positions_in(values[self.weight]), *inputs[1:]])[0]
+            read: Tensor = call.run([places_of(values[self.weight]), *inputs[1:]])[0]
             return read
         return inputs[1 - self.index] if self._is_product else None
 
@@ -68,7 +68,7 @@ class Postponed:
             factor = -1 if (op_type, self.index) == ("Sub", 1) else attributes.get_float("beta", 1)
             return total if factor == 1 else total * factor
         if op_type in _READS:
-            return reshaped_like(added_at(apply("Size", weight), partners, cotangents), weight)
+            return added_to_places(cotangents, weight, partners)
         if attributes.get_int("transA", 0):
             partners = move_axis(partners, -1, -2)
         if self.index == 0 and len(partners.dims or ()) > 2:

@@ -6,13 +6,13 @@ is joined into one vector, so that a loop around it has only tensors to save.
 
 from __future__ import annotations
 
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.tensors.axes import reshape
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_size, zeros
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.tracer import current_tracer
-from onnxscript_ext.transforms.grad.cotangents import reshaped
-from onnxscript_ext.transforms.grad.positions import flat
 
 
 def no_items(known: TensorType) -> Tensor:
@@ -23,12 +23,12 @@ def no_items(known: TensorType) -> Tensor:
 
 def with_item(items: Tensor, item: Tensor) -> Tensor:
     """The sequence after a step."""
-    return apply("SequenceInsert", items, flat(item))
+    return apply("SequenceInsert", items, flattened(item))
 
 
 def layout_of(item: Tensor) -> Tensor:
     """The row that a step stacks: the item's number of elements, and then its shape."""
-    return apply("Concat", flat(apply("Size", item)), apply("Shape", item), axis=0)
+    return apply("Concat", flattened(apply("Size", item)), apply("Shape", item), axis=0)
 
 
 def with_ends(layouts: Tensor) -> Tensor:
@@ -42,4 +42,4 @@ def item_of(numbers: Tensor, layout: Tensor, known: TensorType) -> Tensor:
     part = apply("Slice", numbers, end - layout[1:2], end)
     sizes = [compute_size(current_tracer(), size) for size in known.shape or ()]
     shape = [layout[2 + axis] if size is None else size for axis, size in enumerate(sizes)]
-    return reshaped(part, shape)
+    return reshape(part, shape)

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, innermost, without_contents
-from onnxscript_ext.tensors.operands import INT64
+from onnxscript_ext.tensors.axes import reshape
+from onnxscript_ext.tensors.operands import FLOAT, INT64
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.sizes import zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.grad.cotangents import filled_like, reshaped
-from onnxscript_ext.transforms.grad.positions import added_at, flat, positions_in
+from onnxscript_ext.transforms.grad.cotangents import filled_like
+from onnxscript_ext.transforms.grad.positions import added_to_places, places_of
 from onnxscript_ext.transforms.grad.table import Step, expansion, rule
 
 
@@ -34,7 +36,7 @@ def _joined(value: Tensor) -> Tensor:
     """A sequence's items end to end. A tensor stays as it is."""
     if not isinstance(value.type, SequenceType):
         return value
-    return _concatenated(apply("SequenceMap", _padded(value), body=flat))
+    return _concatenated(apply("SequenceMap", _padded(value), body=flattened))
 
 
 def _padded(sequence: Tensor) -> Tensor:
@@ -51,7 +53,7 @@ def _concatenated(sequence: Tensor) -> Tensor:
 def _numbered(value: Tensor, first: Any) -> tuple[Tensor, Tensor]:
     """A tensor or sequence like this one that counts up from ``first``, and how many it counts."""
     if not isinstance(value.type, SequenceType):
-        return positions_in(value) + first, apply("Size", value)
+        return places_of(value) + first, apply("Size", value)
     count = apply("Size", _joined(value))
     return in_items(apply("Range", 0, count, 1) + first, value), count
 
@@ -59,9 +61,9 @@ def _numbered(value: Tensor, first: Any) -> tuple[Tensor, Tensor]:
 def in_items(vector: Tensor, like: Tensor) -> Tensor:
     """The vector, cut into a sequence whose items have the shapes of those of ``like``."""
     padded = _padded(like)
-    sizes = _concatenated(apply("SequenceMap", padded, body=lambda x: flat(apply("Size", x))))
+    sizes = _concatenated(apply("SequenceMap", padded, body=lambda x: flattened(apply("Size", x))))
     runs = apply("SplitToSequence", vector, sizes)
-    items = apply("SequenceMap", runs, padded, body=lambda run, x: reshaped(run, apply("Shape", x)))
+    items = apply("SequenceMap", runs, padded, body=lambda run, x: reshape(run, apply("Shape", x)))
     return apply("SequenceErase", items)
 
 
@@ -77,10 +79,10 @@ def _moved(step: Step, g: Tensor) -> Any:
         numbered.append(positions)
         bounds.append(bounds[-1] + count)
     (moved,) = step.call.run([*numbered, *step.inputs[data:]])
-    total = added_at(bounds[-1], _joined(moved), g)
+    total = added_to_places(g, zeros(g.element or FLOAT, [bounds[-1]]), _joined(moved))
+    cuts = [flattened(bound) for bound in bounds]
     return [
-        apply("Slice", total, flat(bounds[k]), flat(bounds[k + 1])) if step.needs(k) else None
-        for k in range(data)
+        apply("Slice", total, cuts[k], cuts[k + 1]) if step.needs(k) else None for k in range(data)
     ]
 
 

@@ -12,15 +12,17 @@ from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.transforms.grad.cotangents import (
     filled_like,
 )
-from onnxscript_ext.transforms.grad.rules.support import (
+from onnxscript_ext.transforms.grad.positions import (
     added_at,
     added_to_places,
+    moved_back,
+    places_of,
+)
+from onnxscript_ext.transforms.grad.rules.support import (
     again,
     as_dtype_of,
     attributes_of,
-    moved_back,
     op,
-    places_of,
     total,
     untaken,
     where,

@@ -18,12 +18,12 @@ from onnxscript_ext.transforms.grad.cotangents import (
     reshaped_like,
     sum_to,
 )
+from onnxscript_ext.transforms.grad.positions import moved_back
 from onnxscript_ext.transforms.grad.rules.support import (
     again,
     attributes_of,
     inputs_of,
     known_list,
-    moved_back,
     op,
     total,
 )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import onnx_ir as ir
 
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.axes import known_rank
@@ -13,15 +11,15 @@ from onnxscript_ext.numpy_api.kernels import WRITTEN_FOR, kernel
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part, unsqueeze
 from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.operands import FLOAT, cast
+from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad.cotangents import (
     filled_like,
     is_same_shape,
-    reshaped_like,
     shape_vector,
 )
+from onnxscript_ext.transforms.grad.positions import added_at, moved_back
 from onnxscript_ext.transforms.grad.table import Step
 
 
@@ -78,14 +76,6 @@ def total(x: Tensor, axes: Any = None, *, keepdims: bool = False) -> Any:
     return apply("ReduceSum", x, axes, keepdims=int(keepdims))
 
 
-def added_at(like: Tensor, indices: Tensor, values: Tensor, axis: int) -> Any:
-    """Zeros like a tensor, to which values are added as ScatterElements places them."""
-    if like.element == ir.DataType.FLOAT16:  # onnxruntime does not add those.
-        wide = added_at(cast(like, FLOAT), indices, cast(values, FLOAT), axis)
-        return as_dtype_of(wide, like)
-    return op("ScatterElements", filled_like(like), indices, values, axis=axis, reduction="add")
-
-
 def untaken(g: Tensor, x: Tensor, indices: Tensor, axis: int) -> Any:
     """The gradient of ``x`` in ``Gather(x, indices, axis)``."""
     if x.dims is None:
@@ -101,25 +91,6 @@ def untaken(g: Tensor, x: Tensor, indices: Tensor, axis: int) -> Any:
     if indices.dims == ():  # Nothing collides, and older opsets cannot add.
         return apply("ScatterElements", filled_like(x), places, g, axis=axis)
     return added_at(x, places, g, axis)
-
-
-def places_of(x: Tensor) -> Any:
-    """A tensor of the same shape that numbers the elements."""
-    return reshaped_like(apply("Range", 0, x.size, 1), x)
-
-
-def moved_back(g: Tensor, x: Tensor, move: Callable[[Tensor], Tensor]) -> Any:
-    """The gradient of ``x`` in ``move(x)``, which only copies elements.
-
-    The same move of the elements' numbers shows where each came from.
-    """
-    return added_to_places(g, x, move(places_of(x)))
-
-
-def added_to_places(g: Tensor, x: Tensor, places: Tensor) -> Any:
-    """Zeros like ``x``, with each element of ``g`` added to the element of that number."""
-    flat, places, g = map(layout.flattened, (x, places, g))
-    return reshaped_like(added_at(flat, places, g, 0), x)
 
 
 def along(vector: Tensor, axis: int, like: Tensor) -> Any:

@@ -19,14 +19,13 @@ from onnxscript_ext.transforms.grad.cotangents import (
     filled_like,
     reshaped_like,
 )
+from onnxscript_ext.transforms.grad.positions import added_to_places, places_of
 from onnxscript_ext.transforms.grad.rules.support import (
-    added_to_places,
     again,
     along,
     as_dtype_of,
     attributes_of,
     identity,
-    places_of,
     total,
     where,
 )

@@ -12,18 +12,66 @@ import numpy as np
 import onnx
 
 import onnxscript_ext as ext
+from onnxscript_ext.files.copies import working_copy
+from onnxscript_ext.language.transformed.batch_axis import with_batch_axis
 from tests.damaged.mutations import damage, damaged_bytes
 from tests.shapes.judge import CASES
 from tests.support import loop_models
+from tests.support.drafts import Draft
 from tests.support.models import node_tests
 
 _CELLS = ("gru", "gru_loop", "lstm", "lstm_native", "selective_scan", "cumulative_sum")
+_RUNTIMES = ("portable", "openvino", "tract", "static")
+
+
+def _shape(value):
+    return [size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim]
+
+
+def _one_of(model, choices):
+    """A choice that differs between models, and is the same for each run of one."""
+    return random.Random(model.SerializeToString()).choice(choices)
+
+
+def _stream(model, _):
+    """Along T, or else along an axis of the first input."""
+    shapes = {value.name: _shape(value) for value in model.graph.input}
+    if any("T" in shape for shape in shapes.values()) or not any(shapes.values()):
+        return ext.stream(model)
+    name, shape = next(item for item in shapes.items() if item[1])
+    shape[_one_of(model, range(len(shape)))] = "T"
+    return ext.stream(model, inputs={name: shape})
+
+
+def _grad(model, _):
+    """Of the sum of the first output, by the first input of floats."""
+    summed = copy.deepcopy(model)
+    graph = summed.graph
+    first = [value.name for value in graph.output[:1] if isinstance(value.name, str)]
+    graph.node.append(onnx.helper.make_node("ReduceSum", first, ["the sum"], keepdims=0))
+    del graph.output[:]
+    graph.output.add(name="the sum")
+    kinds = [value.type.tensor_type.elem_type for value in graph.input]
+    chosen = kinds.index(onnx.TensorProto.FLOAT) if onnx.TensorProto.FLOAT in kinds else 0
+    return ext.grad(summed, chosen).to_model_proto()
+
+
+def _for_runtime(model, _):
+    return ext.optimize(model, runtime=_one_of(model, _RUNTIMES))
+
 
 USES = {
     "infer_shapes": lambda model, _: ext.infer_shapes(model),
     "analyze_shapes": lambda model, _: str(ext.analyze_shapes(model, strict=True)),
     "simplify": lambda model, _: ext.simplify(model, report=[]),
     "optimize": lambda model, _: ext.optimize(model, report=[]),
+    "runtime": _for_runtime,
+    "free_length": lambda model, _: ext.optimize(model, free_length="Steps"),
+    "from_onnx": lambda model, _: ext.from_onnx(model).to_model_proto(),
+    "vmap": lambda model, _: ext.vmap(model).to_model_proto(),
+    "batch": lambda model, _: with_batch_axis(ext.simplify(working_copy(model))),
+    "grad": _grad,
+    "stream": _stream,
     "profile": lambda model, _: str(ext.profile(model)),
     "draw": lambda model, _: str(ext.draw(model)),
     "to_source": lambda model, _: compile(ext.to_source(model), "<source>", "exec"),
@@ -33,10 +81,26 @@ USES = {
 }
 
 
+def _unrolled():
+    d = Draft()
+    X, U, states = d.input("X", [8, 1, 3]), d.weight(3, 3), [d.input("h", [1, 3])]
+    for t in range(8):
+        states.append(d.Tanh(d.Add(d.Gather(X, t), d.MatMul(states[-1], U))))
+    return d.model([d.Concat(*states[1:], axis=0)])
+
+
+def _causal_convolutions():
+    d = Draft()
+    y = d.Relu(d.Conv(d.Pad(d.input("X", [1, 2, "T"]), [0, 0, 2, 0, 0, 0]), d.weight(2, 2, 3)))
+    y = d.Conv(d.CumSum(y, 2), d.weight(2, 2, 2), strides=[2])
+    return d.model([d.ConvTranspose(y, d.weight(2, 2, 2), strides=[2])])
+
+
 @functools.cache
 def control_flow_models():
     models = [onnx.parser.parse_model(file.read_text()) for file in sorted(CASES.glob("*.onnxtxt"))]
-    return models + [getattr(loop_models, name)(2, 3) for name in _CELLS] * 4
+    cells = [getattr(loop_models, name)(2, 3) for name in _CELLS]
+    return models + [*cells, _unrolled(), _causal_convolutions()] * 4
 
 
 @functools.cache

@@ -21,6 +21,7 @@ from tests.support.drafts import Draft
 from tests.support.models import node_tests
 
 _CELLS = ("gru", "gru_loop", "lstm", "lstm_native", "selective_scan", "cumulative_sum")
+_NEED_A_PROTO = ("runtime", "grad", "stream")  # To choose their arguments.
 _RUNTIMES = ("portable", "openvino", "tract", "static")
 
 
@@ -133,6 +134,7 @@ def faults(seed, uses=tuple(USES)):
     """The raw exceptions that the model of this seed causes, as it is and through damaged files."""
     model, _ = damaged_model(seed)
     chance, whole = random.Random(seed), model.SerializeToString()
+    for_loaded = [use for use in uses if use not in _NEED_A_PROTO]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         found = raw_exceptions(model, folder, uses)
@@ -144,7 +146,7 @@ def faults(seed, uses=tuple(USES)):
             loaded = []
             found += _raw(f"load {file}", lambda: loaded.append(ext.load(folder / file)))  # noqa: B023
             if loaded and file != "whole.onnx":
-                found += raw_exceptions(loaded[0], folder, [chance.choice(uses)])
+                found += raw_exceptions(loaded[0], folder, [chance.choice(for_loaded or ["save"])])
     if model.SerializeToString() != whole:
         found.append("the argument was changed")
     return found

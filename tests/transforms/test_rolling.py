@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
-from onnxscript_ext import Error, optimize
+from onnxscript_ext import Error, ModelWarning, optimize
 from onnxscript_ext.graphs.models import from_proto, to_proto
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.proofs import Proofs
@@ -142,6 +142,35 @@ def test_a_length_that_is_built_in_is_refused(finish, node):
     assert_same_results(model, optimize(model), feeds(model, {}), tolerance=1e-5)
     with pytest.raises(Error, match=f"{node} node .* has the old length 10 built in"):
         optimize(model, free_length="T")
+
+
+def scaled(number, length, *, in_steps=False):
+    d = Draft()
+    X, h = d.input("X", [length, WIDTH]), d.input("h", [WIDTH])
+    for t in range(length):
+        h = d.Tanh(d.Add(d.Gather(X, t), d.Mul(h, number) if in_steps else h))
+    return d.model([h if in_steps else d.Mul(h, number)])
+
+
+@pytest.mark.parametrize("in_steps", [False, True])
+@pytest.mark.parametrize("number", [12**-0.5, -(12**0.5), 1 / 11, 11 / 12, np.pi / 6, np.log(12)])
+def test_a_number_that_was_computed_from_the_length_is_refused(number, in_steps):
+    with pytest.raises(Error, match=r"Mul node .* old length 12 built in, as its number"):
+        optimize(scaled(float(number), 12, in_steps=in_steps), free_length="T")
+
+
+@pytest.mark.parametrize(("number", "length"), [(0.25, 16), (0.9, 10), (1 / 36, 12), (5 / 12, 12)])
+def test_a_number_that_may_be_chance_gets_a_warning(number, length):
+    with pytest.warns(ModelWarning, match=f"computed from the old length {length}.* Mul node"):
+        optimize(scaled(number, length), free_length="T")
+
+
+@pytest.mark.parametrize("number", [0.5, 1e-5, 0.044715, 2**-0.5, 3**-0.5])
+def test_other_numbers_pass_in_silence(number):
+    with warnings.catch_warnings(action="error"):
+        result = optimize(scaled(number, 12, in_steps=True), free_length="T")
+    other = scaled(number, 5, in_steps=True)
+    assert_same_results(other, result, feeds(other, {}), tolerance=1e-5)
 
 
 def test_other_refusals_of_a_free_length():

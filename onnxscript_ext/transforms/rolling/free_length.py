@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, evaluate, symbol, symbols_of
-from onnxscript_ext.errors import Error
+from onnxscript_ext.errors import Error, ModelWarning
 from onnxscript_ext.graphs.constants import fixed_constant_of
 from onnxscript_ext.graphs.loops import view_loop
 from onnxscript_ext.graphs.producers import input_of, operands
@@ -17,6 +19,7 @@ from onnxscript_ext.shapes.findings import Failure, Requirement, describe_node
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, constants, declared_type, symbols_in
+from onnxscript_ext.transforms.rolling.numbers import Formulas
 from onnxscript_ext.transforms.rolling.replacement import Rolled
 from onnxscript_ext.transforms.rolling.rows import contents
 
@@ -53,15 +56,43 @@ def free_the_length(model: ir.Model, rolled: Sequence[Rolled], name: str) -> int
     least = 1 + max(found.skipped for found in rolled)
     axes = _time_axes(model, rolled, length)
     proofs = _infer(model, dict.fromkeys(axes, name), [f"{name} >= {least + 1}"])
-    for node, reason in _Check(proofs, name, length, least).faults(model.graph, rolled):
+    formulas = Formulas(name, length, _other_sizes(proofs, model.graph))
+    for node, reason in _Check(proofs, name, length, least, formulas).faults(model.graph, rolled):
         raise Error(
             f"cannot free the length: {describe_node(node)} has the old length {length} built in, "
             f"as {reason}. Write that part so that it fits any length, or leave out `free_length`"
         )
+    _warn_of_chances(model.graph, formulas, length)
     for value, axis in axes:
         value.shape = ir.Shape([name if k == axis else d for k, d in enumerate(value.shape or ())])
     _infer(model, {}, [f"{name} >= {least}"]).inferencer.annotate(model.graph)
     return least
+
+
+def _other_sizes(proofs: Proofs, graph: ir.Graph) -> set[int]:
+    """The fixed sizes of axes, and the number of elements that each step has of a sequence."""
+    sizes: set[int] = set()
+    for value in (value for inner in all_graphs(graph) for value in defined_values(inner)):
+        shape = proofs.shape_of(value) or ()
+        fixed = [size for size in shape if isinstance(size, int)]
+        sizes.update(fixed, [math.prod(fixed)] if len(fixed) < len(shape) else [])
+    return sizes - {0, 1}
+
+
+def _warn_of_chances(graph: ir.Graph, formulas: Formulas, length: int) -> None:
+    places = {
+        f"{suspect.number:.6g} is {suspect.formula}": node
+        for node in all_nodes(graph)
+        for suspect in formulas.suspects(node)
+    }
+    if places:
+        listed = "; ".join(f"in {describe_node(node)}, {text}" for text, node in places.items())
+        warnings.warn(
+            f"a number may have been computed from the old length {length}, and keeps its value "
+            f"at every length: {listed}. Compare the result with its source at another length",
+            ModelWarning,
+            stacklevel=1,
+        )
 
 
 def _infer(model: ir.Model, names: dict[_Axis, str], assume: Sequence[str] = ()) -> Proofs:
@@ -109,7 +140,10 @@ def _time_axes(model: ir.Model, rolled: Sequence[Rolled], length: int) -> list[_
 class _Check:
     """Finds the nodes that are right only for the old length, from the types with the new one."""
 
-    def __init__(self, proofs: Proofs, name: str, length: int, least: int) -> None:
+    def __init__(
+        self, proofs: Proofs, name: str, length: int, least: int, formulas: Formulas
+    ) -> None:
+        self._formulas = formulas
         self._proofs, self._name, self._length, self._least = proofs, name, length, least
 
     def faults(self, graph: ir.Graph, rolled: Sequence[Rolled]) -> Iterator[tuple[ir.Node, str]]:
@@ -139,6 +173,9 @@ class _Check:
     def _fault(self, node: ir.Node) -> str:
         if is_standard(node, "Div", "Mul") and any(map(self._is_length, operands(node))):
             return "it scales by that number"
+        for suspect in self._formulas.suspects(node):
+            if not suspect.may_be_chance:
+                return f"its number {suspect.number:.6g} is {suspect.formula}"
         sizes = [d for value in node.outputs for d in self._proofs.shape_of(value) or ()]
         if any(self._name in symbols_of(size) and not self._grows(size) for size in sizes):
             return "it takes a fixed number of rows"

@@ -82,9 +82,21 @@ def signed_pivots(a: Tensor) -> Tensor:
 
     ones = cast(free, a.element or INT64)
     _, _, found = repeated("determinant", size_of(a, -1), eliminate, a, free, ones)
+    pivots = _without_false_slopes(squeeze(found, [known_rank(a) - 1]), a)
     # ArgMax may pass over a NaN, which must still reach the result.
     has_nan = np.any(apply("IsNaN", a), axis=-1)
-    return apply("Where", has_nan, np.nan, squeeze(found, [known_rank(a) - 1]))
+    return apply("Where", has_nan, np.nan, pivots)
+
+
+def _without_false_slopes(pivots: Tensor, a: Tensor) -> Tensor:
+    """Pivots of the same product, whose derivative is NaN if one before the last is 0.
+
+    Elimination passes over such a column, so its own derivative would be finite and wrong.
+    """
+    is_stuck = np.any(layout.sliced(pivots, -1, 0, -1) == 0, axis=-1, keepdims=True)
+    zeros = kernel("ReduceSum", a * 0.0, [known_rank(a) - 1], keepdims=0)
+    result: Tensor = pivots * apply("Sqrt", apply("Where", is_stuck, zeros, 1.0))
+    return result
 
 
 def lower_factor(a: Tensor) -> Tensor:

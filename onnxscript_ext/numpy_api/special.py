@@ -22,6 +22,7 @@ from onnxscript_ext.tensors.tensor import Tensor
 _ERFC_TAIL = 2.0
 _ERFC_STEP, _ERFC_POINTS = 0.25, 26
 _GAMMA_SHIFT = 12
+_ALL_WHOLE = 2.0**53  # From half of this on, a float64 has no fraction.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 
 
@@ -98,8 +99,12 @@ def log_gamma(x: Tensor) -> Any:
 
 def gamma(x: Tensor) -> Any:
     """The gamma function in float64. It is a whole number where a factorial is."""
-    size, whole = kernel("Exp", log_gamma(x)), kernel("Floor", x)
-    size = kernel("Where", (x == whole) & (x > 0), kernel("Round", size), size)
+    log, whole = log_gamma(x), kernel("Floor", x)
+    size = kernel("Exp", log)
+    # Rounding has no slope. This factor is exactly 1, and gives the derivatives back.
+    one = kernel("Exp", log - kernel("Round", log * _ALL_WHOLE) / _ALL_WHOLE)
+    is_factorial = (x == whole) & (x > 0) & (size < _ALL_WHOLE)
+    size = kernel("Where", is_factorial, kernel("Round", size) * one, size)
     return kernel("Where", (x < 0) & (np.mod(whole, 2) == 1), -size, size)
 
 

@@ -1,5 +1,7 @@
 """The rules against PyTorch's autograd, in float64 wherever onnxruntime has the kernels."""
 
+import math
+
 import numpy as np
 import pytest
 from onnxscript import DOUBLE, FLOAT
@@ -142,6 +144,21 @@ def test_compositions_are_smooth_where_they_make_an_exception(name):
 def test_ties_kinks_and_roots(function, point, slopes):
     got = grad(lambda x: np.sum(function(x)))(np.array(point, np.float64))
     np.testing.assert_allclose(got, slopes, atol=1e-12)
+
+
+def test_gamma_has_its_slope_at_whole_numbers():
+    slope = script(lambda x: grad(lambda x: math.gamma(x))(x)).specialize(DOUBLE)
+    for run in (slope, slope.compile()):
+        for x in (1.0, 2.0, 3.0, 7.0, 25.0, 2.5):
+            np.testing.assert_allclose(run(np.array(x)), special.gamma(x) * special.digamma(x))
+
+
+def test_the_slope_of_a_singular_determinant_is_right_or_nan():
+    a = np.array([[[0.0, 1], [0, 3]], [[0, 0], [0, 0]], [[1, 2], [2, 4]], [[1, 2], [3, 4]]])
+    slope = script(lambda a: grad(lambda a: np.sum(np.linalg.det(a)))(a))
+    for got in (slope(a), slope.specialize(DOUBLE[4, 2, 2]).compile()(a)):
+        assert np.isnan(got[:2]).all()
+        np.testing.assert_allclose(got[2:], [[[4, -2], [-2, 1]], [[4, -3], [-2, 1]]])
 
 
 def test_a_symbol_that_turns_out_to_be_one():

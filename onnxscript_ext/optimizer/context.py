@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from onnxscript_ext.errors import require
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.simplifier.report import Note, Report
 from onnxscript_ext.targets.target import Target
+
+MAX_GROUP_TABLES, MAX_MODEL_TABLES = 2**23, 2**26
+"""How many bytes the tables of one group of states, and of all groups, may add to a model."""
 
 
 class Answer(NamedTuple):
@@ -32,7 +36,17 @@ class Context(Proofs):
         self.subject = ""
         """How the report names the loop at hand."""
         self.answers: dict[Hashable, Answer] = {}
+        self.table_bytes = 0
+        """The size of the tables that were computed for the model so far."""
         self._report = report
+
+    def require_room(self, size: int) -> None:
+        """Raise ``Declined`` unless a group's tables may add so many bytes to the model."""
+        require(size <= MAX_GROUP_TABLES, f"its tables would take over {MAX_GROUP_TABLES >> 20} MB")
+        require(
+            self.table_bytes + size <= MAX_MODEL_TABLES,
+            f"the model's tables would take over {MAX_MODEL_TABLES >> 20} MB",
+        )
 
     def applied(self, rule: str, detail: str = "") -> None:
         """Report that a rule changed the loop."""

@@ -187,7 +187,7 @@ def _rewrite_guarded(
         context.declined("optimize-loop", reason)
         return
     _rewrite_nest(context, guard.attributes["then_branch"].as_graph()[0], depth + 1, settings)
-    merge_with_inner_guard(context, guard)
+    merge_with_inner_guard(context, guard, depth)
 
 
 def _rewrite_nest(context: Context, loop: ir.Node, depth: int, settings: Settings) -> None:

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from onnxscript_ext import optimize
 from onnxscript_ext.graphs.precision import widen
+from onnxscript_ext.optimizer import context
 from onnxscript_ext.runtime.sessions import Session
 from tests.optimizer.support import applied, reason
 from tests.support.arrays import feeds
@@ -146,3 +147,63 @@ def test_a_kalman_gain_is_computed_ahead_if_it_settles(noise, settles):
     report = accurate(with_weights(model, {"P": 1.0, "noise": noise}))
     assert ({"ahead", "filter"} <= applied(report)) == settles
     assert settles or "does not settle" in reason(report, "ahead")
+
+
+def kalman(seed):
+    """Eight states and one reading: the covariance jitters in its last bits, and never repeats."""
+    random = np.random.default_rng(seed)
+    model = parse(
+        """(float[B,8] M, float[T,B,1] X) => (float[B,8] N, float[T,B,8] Y) {
+        N, last, Y = Scan (M, P, X) <num_scan_inputs = 1, body = step (float[B,8] m, float[8,8] p,
+            float[B,1] x) => (float[B,8] n, float[8,8] q, float[B,8] y) {
+            f = MatMul (F, p) s = Gemm <transB = 1> (f, F, P) h = MatMul (H, s)
+            v = Gemm <transB = 1> (h, H, R) k = Div (h, v) l = Gemm <transA = 1> (h, k)
+            q = Sub (s, l) g = Gemm <transB = 1> (m, F) o = Gemm <transB = 1> (g, H)
+            e = Sub (x, o) c = Mul (e, k) n = Add (g, c) y = Identity (n) }> }"""
+    )
+    weights = {"F": transition(random, 8, 0.97), "H": random.normal(size=(1, 8))}
+    return with_weights(model, weights | {"P": 0.1 * np.eye(8), "R": [[1.0]]})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kalman_gain_may_settle_without_repeating(seed):
+    report = accurate(kalman(seed), lengths=(1, 13, 5000))
+    assert {"ahead", "filter"} <= applied(report), reason(report, "ahead")
+
+
+@pytest.mark.parametrize(
+    ("step", "first"),
+    [
+        ("q = Mul (p, growth)", [1, 1e-30]),
+        ("q = Add (p, drift)", [1, 0]),
+        ("low = Less (p, half) q = Where (low, high, base)", [2e6, 0]),
+    ],
+    ids=["grows", "drifts", "oscillates"],
+)
+def test_a_small_element_that_still_moves_is_not_taken_for_rounding(step, first):
+    model = parse(
+        f"""(float[T,2] X) => (float[T,2] Y) {{
+        last, Y = Scan (P, X) <num_scan_inputs = 1, body = step (float[2] p, float[2] x)
+            => (float[2] q, float[2] y) {{ {step} y = Mul (q, x) }}> }}"""
+    )
+    weights = {"growth": [1, 1.001], "drift": [0, 1e-12], "half": 0.5}
+    weights |= {"high": [2e6, 1], "base": [2e6, 0], "P": np.float32(first)}
+    assert "does not settle" in reason(accurate(with_weights(model, weights)), "ahead")
+
+
+def test_the_tables_of_a_whole_model_are_capped(monkeypatch):
+    body = f"""<num_scan_inputs = 1, body = step (float[B,4] s, float[B,4] x)
+        => (float[B,4] n, float[B,4] y) {{ {PLAIN} }}>"""
+    model = parse(
+        f"""(float[B,4] S, float[T,B,4] X) => (float[T,B,4] Z) {{
+        M, Y = Scan (S, X) {body} N, Z = Scan (S, Y) {body} }}"""
+    )
+    monkeypatch.setattr(context, "MAX_MODEL_TABLES", 30_000)
+    report = accurate(with_weights(model, {"A": A, "W": A.T}))
+    assert [note.applied for note in report if note.rule == "filter"] == [True, False]
+    assert "the model's tables" in reason(report, "filter")
+
+
+def test_the_report_tells_a_fallback_from_the_fastest_way():
+    notes = [note for note in accurate(kalman(0), lengths=()) if note.rule == "ahead"]
+    assert ["only where the way above" in note.reason for note in notes] == [False, True]

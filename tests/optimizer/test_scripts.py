@@ -8,7 +8,7 @@ from onnxscript import opset21 as op
 from onnxscript_ext import optimize, rnn, script, stack
 from onnxscript_ext.runtime.sessions import Session
 from tests.examples.gallery import GALLERY
-from tests.optimizer.support import SIZES, assert_same_at_sizes, checked
+from tests.optimizer.support import SIZES, applied, assert_same_at_sizes, checked
 from tests.support.sessions import operators_run
 
 SMALL = {"T": 6, "B": 1, "lengths": [4]}
@@ -83,3 +83,14 @@ def test_the_examples_compute_the_same(name):
     for inputs in GALLERY[name].feeds():
         for want, got in zip(before.run(inputs), after.run(inputs), strict=True):
             np.testing.assert_allclose(got, want, 1e-4, 1e-4, strict=True)
+
+
+def test_the_length_of_an_array_that_a_loop_fills_in_is_no_batch():
+    def smooth(X: FLOAT["T", 4], A: FLOAT["T", 4, 4]):
+        X = X.copy()
+        for t in range(len(X) - 2, -1, -1):
+            X[t] = X[t] + np.tanh(A[t] @ A[t].T + 1) @ X[t + 1]
+        return X
+
+    _, report = checked(script(smooth).to_model_proto(), ({"T": 1}, {"T": 9}))
+    assert "hoist" in applied(report)

@@ -6,7 +6,7 @@ from onnxscript import FLOAT
 
 from onnxscript_ext import optimize, script
 from onnxscript_ext.runtime.sessions import Session
-from tests.optimizer.support import checked
+from tests.optimizer.support import SIZES, applied, checked
 from tests.support.drafts import Draft, recurrence
 from tests.support.models import operators
 from tests.support.sessions import operators_run
@@ -76,3 +76,16 @@ def test_the_annotations_of_a_script_need_no_guard():
         for model in (fn.to_model_proto(optimize=True), optimize(fn.to_model_proto()))
     ]
     assert guards[0] == 1 <= guards[1]
+
+
+def test_a_short_sequence_passes_only_the_test_of_its_length():
+    model = recurrence(
+        lambda d, h, x: [d.Add(d.Mul(h, d.weight(4)), x)] * 2, [["B", 4]], [["B", 4]]
+    )
+    fast, report = checked(model, (*SIZES, {"T": 63, "B": 2}, {"T": 64, "B": 2}))
+    assert "blocks" in applied(report)
+    assert [node.op_type for node in fast.graph.node] == ["Shape", "Gather", "Less", "If"]
+    assert "Range" in operators_run(fast, {"T": 64, "B": 1})
+    assert not {"Range", "Equal"} & {*operators_run(fast, {"T": 63, "B": 1})}
+    for steps in (3, 70):
+        agree(model, s0=(2, 4), x0=(steps, 1, 4))

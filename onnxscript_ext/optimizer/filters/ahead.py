@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 
@@ -17,6 +19,16 @@ from onnxscript_ext.transforms.emitter import needed
 _STEPS = 2048
 _SETTLED = 16
 """A settled value moves by at most so many roundings."""
+
+_JITTER = 4
+"""How much more rounding may move a value than it did in the last quarter of the steps."""
+
+_PUSH = 2**-7
+_UNSETTLED = f"it does not settle in {_STEPS} steps"
+
+_Stacks = list[np.ndarray]
+_Run = Callable[[list[np.ndarray], bool], _Stacks]
+"""Gives the values of all steps from these first states, in float64 or as they are written."""
 
 
 def input_free(steps: Steps) -> tuple[list[StateValue], set[ir.Value]]:
@@ -39,7 +51,7 @@ class Ahead:
     """Solves states that read no input with tables, which end where the states have settled.
 
     That is proved by running them: once a state is bit for bit what it was at an earlier step, all
-    later steps repeat those in between.
+    later steps repeat those in between. States that never repeat must be shown to merely jitter.
     """
 
     rule = "ahead"
@@ -59,21 +71,33 @@ class Ahead:
         are_floats = all(context.type_of(v).dtype in floats for v in self.provides)
         require(are_floats, "it is not all in float32 or float64")
 
-        first = {state.inner: array_of(context, state.initial, {}) for state in states}
+        first = [array_of(context, state.initial, {}) for state in states]
         counter = ir.Value()
         context.set_shape(counter, states[0].inner, ())
-        clock = {counter: np.zeros(_STEPS, first[states[0].inner].dtype)}
-        stacks = run_steps(steps, first, clock, self.provides, {})[len(states) :]
+        clock = {counter: np.zeros(_STEPS, first[0].dtype)}
+
+        def run(arrays: list[np.ndarray], in_float64: bool) -> _Stacks:
+            start = {state.inner: array for state, array in zip(states, arrays, strict=True)}
+            results = run_steps(steps, start, clock, self.provides, {}, in_float64=in_float64)
+            return results[len(states) :]
+
+        stacks = run(first, False)
+        require(all(np.isfinite(stack).all() for stack in stacks), "it does not stay finite")
         tables = dict(zip(self.provides, stacks, strict=True))
         rows = np.hstack([tables[s.updated].reshape(_STEPS, -1).view(np.uint8) for s in states])
         repeats = np.flatnonzero((rows[:-1] == rows[-1]).all(1))
-        self.length = 1 + max(map(_settling_step, stacks))
-        settles = len(repeats) > 0 and self.length <= repeats[-1] + 1
-        require(bool(settles), f"it does not settle in {_STEPS} steps")
+        step, how = max(_settling_step(s, _rounding(s[-1])) for s in stacks), "is proved to settle"
+        if step > repeats.max(initial=-1):
+            last = [np.asarray(tables[state.updated][-1]) for state in states]
+            step, how = _attracted_step(run, stacks, last), "settles to within rounding"
+        self.length = step + 1
         self.tables = {v: np.concatenate([t[: self.length - 1], t[-1:]]) for v, t in tables.items()}
         """Each value at the first steps. The last row holds for all later steps too."""
+        size = sum(table.nbytes for table in self.tables.values())
+        context.require_room(size)
+        context.table_bytes += size
         names = ", ".join(f"`{state.inner.name}`" for state in states)
-        self.name = f"{names} reads no input, and is proved to settle in {self.length} steps"
+        self.name = f"{names} reads no input, and {how} in {self.length} steps"
 
     def emit(self, timeline: Timeline) -> None:
         emit, steps = timeline.emit, timeline.steps
@@ -88,11 +112,42 @@ class Ahead:
             timeline.finals[state.inner] = emit.op("Gather", rows, last)
 
 
-def _settling_step(stack: np.ndarray) -> int:
-    """The step from which on a value stays within rounding of its last."""
-    rows = stack.reshape(len(stack), -1)
-    require(bool(np.isfinite(rows).all()), "it does not stay finite")
-    # An element that is the difference of larger ones has their rounding.
-    scale = np.maximum(np.abs(rows[-1]), np.abs(rows[-1]).max(initial=0) / _SETTLED**2)
-    moving = (np.abs(rows - rows[-1]) > _SETTLED * np.finfo(rows.dtype).eps * scale).any(1)
-    return int(np.flatnonzero(moving).max(initial=-1)) + 1
+def _attracted_step(run: _Run, stacks: _Stacks, last: list[np.ndarray]) -> int:
+    """The step from which on values that never repeat only jitter by rounding.
+
+    Two more runs show that it is no more than that. In float64 the jitter is gone, unlike a true
+    oscillation. And from disturbed states the values come back, unlike those that drift or grow.
+    """
+    margins = []
+    for stack in stacks:
+        jitter = np.abs(stack[-_STEPS // 4 :] - stack[-1]).max(0)
+        most = _SETTLED * np.finfo(stack.dtype).eps * np.abs(stack[-1]).max(initial=0)
+        require(bool((jitter <= most).all()), _UNSETTLED)
+        margins.append(np.maximum(_JITTER * jitter, _rounding(stack[-1])))
+    step = max(map(_settling_step, stacks, margins))
+    exact = run(last, True)
+    margins_in_float32 = (_rounding(stack[-1].astype(np.float32)) for stack in exact)
+    require(max(step, *map(_settling_step, exact, margins_in_float32)) <= _STEPS // 2, _UNSETTLED)
+
+    random = np.random.default_rng(0)
+    signs = [random.uniform(0.5, 1, s.shape) * random.choice((-1, 1), s.shape) for s in last]
+    pushed = zip(last, signs, strict=True)
+    again = run([np.asarray(s + _PUSH * sign * _scale(s), s.dtype) for s, sign in pushed], False)
+    for stack, other, margin in zip(stacks, again, margins, strict=True):
+        require(bool((np.abs(other[-1] - stack[-1]) <= margin).all()), _UNSETTLED)
+    return step
+
+
+def _scale(row: np.ndarray) -> np.ndarray:
+    """The size of each element. One that is the difference of larger ones has their rounding."""
+    return np.asarray(np.maximum(np.abs(row), np.abs(row).max(initial=0) / _SETTLED**2))
+
+
+def _rounding(row: np.ndarray) -> np.ndarray:
+    return np.asarray(_SETTLED * np.finfo(row.dtype).eps * _scale(row))
+
+
+def _settling_step(stack: np.ndarray, margin: np.ndarray) -> int:
+    """The step from which on a value stays within a margin of its last."""
+    near = (np.abs(stack - stack[-1]) <= margin).reshape(len(stack), -1).all(1)
+    return int(np.flatnonzero(~near).max(initial=-1)) + 1

@@ -12,11 +12,9 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.filters.systems import System, lift, whitening
 from onnxscript_ext.transforms.emitter import Emitter, scan_of
-
-MAX_TABLE_BYTES = 2**23
-"""How much the tables of one system may add to a model."""
 
 _HEADROOM = 1e12  # Weights nearer to the subnormal numbers would make some, which are slow.
 _SLOW_DECAY = 0.99
@@ -45,7 +43,9 @@ class BlockTables:
     blocks as well. First steps that have coefficients of their own make up the ``head``.
     """
 
-    def __init__(self, systems: list[System], modes: int, dtype: np.dtype, whiten: bool) -> None:
+    def __init__(
+        self, context: Context, systems: list[System], modes: int, dtype: np.dtype, whiten: bool
+    ) -> None:
         self.modes, self.dtype = modes, dtype
         self.basis = whitening(systems[-1]) if whiten else None
         *head, self.system = [s.in_basis(*self.basis) for s in systems] if self.basis else systems
@@ -59,8 +59,8 @@ class BlockTables:
         powers = self.length * n * n // modes * (not head)
         block = (n + self.length * m) * (n + self.length * p)
         first = math.ceil(len(head) / count) * (n + count * m) * (n + count * p)
-        size = self.lanes * (powers + block + first) * dtype.itemsize
-        require(size <= MAX_TABLE_BYTES, f"its tables would take over {MAX_TABLE_BYTES >> 20} MB")
+        self.bytes = self.lanes * (powers + block + first) * dtype.itemsize
+        context.require_room(self.bytes)
         self.head = [lift(head[k : k + count]) for k in range(0, len(head), count)]
         self.levels = [lift([self.system] * self.length)]
         if self.is_blocked_twice:

@@ -23,8 +23,8 @@ _MAX_RADIUS = 1 + 1e-4  # A pole on the unit circle may be rounded to lie beyond
 _TRIAL_STEPS, _TRIAL_ELEMENTS = 2500, 2**21
 _MAX_LOSS = 2
 _ALLOWED_ERROR = {"float32": 4e-6, "float64": 1e-10}
-_NODES_OF_BLOCKS = 48
-"""The blocks take about as long to set up as so many nodes of the body take."""
+_NODES_OF_BLOCKS, _NODES_OF_STATE = 40, 8
+"""The blocks, and each state's way into them, take about as long as so many nodes of the body."""
 
 
 class Filter:
@@ -45,6 +45,7 @@ class Filter:
         self._batch = batch_of(context.required_shape(first))
         self._dtype = require(context.type_of(first).dtype, "its type is not known").numpy()
         self._choose_tables()
+        context.table_bytes += self._tables.bytes
         self.name = (
             f"{', '.join(f'`{state.inner.name}`' for state in self.states)} proved linear, in "
             f"blocks of {self._tables.length} steps, guarded against short and non-finite inputs"
@@ -52,7 +53,7 @@ class Filter:
 
     def _choose_tables(self) -> None:
         """Take the basis that is nearest to float64 on trial signals, if that is near enough."""
-        lanes, group = self._lanes, self._group
+        lanes, group, proofs = self._lanes, self._group, self._group.steps.context
         states, stacks = self._signals()
         tables = {
             value: table[np.minimum(np.arange(self._trial_steps), len(table) - 1)]
@@ -64,8 +65,8 @@ class Filter:
         allowed = np.maximum(_MAX_LOSS * before, _ALLOWED_ERROR[self._dtype.name])
         tried = []
         for whiten in (False, True)[: 1 + (lanes.modes == 1)]:
-            self._tables = BlockTables(lanes.systems, lanes.modes, self._dtype, whiten)
-            trial, proofs = Trial(group.steps.context), group.steps.context
+            self._tables = BlockTables(proofs, lanes.systems, lanes.modes, self._dtype, whiten)
+            trial = Trial(proofs)
             initial = [trial.given(array, proofs.type_of(v)) for v, array in states.items()]
             wholes = [trial.given(a, type_over_time(proofs, v, len(a))) for v, a in stacks.items()]
             length = trial.emit.value(self._trial_steps)
@@ -111,7 +112,8 @@ class Filter:
     def emit(self, timeline: Timeline) -> None:
         emit, steps, group = timeline.emit, timeline.steps, self._group
         inferencer = steps.context.inferencer
-        if too_few := _NODES_OF_BLOCKS // (len(group.nodes) + 1):
+        setup = _NODES_OF_BLOCKS + _NODES_OF_STATE * len(self.states)
+        if too_few := setup // (len(group.nodes) + 1):
             long = inferencer.less_equal(too_few + 1, steps.length)
             timeline.demand(long, "Less", (too_few,), (steps.length,))
         sizes = (steps.length, *self._batch)

@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs.loops import FINISHED
+from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_graphs, bodies, is_standard, reads
 from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.optimizer.normalize.short_runs import length_first, shortcut
 from onnxscript_ext.simplifier.premises import Axis
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment, ends
@@ -72,10 +74,11 @@ def guard_sizes(context: Context, loop: ir.Node, pairs: list[tuple[Axis, Axis]])
     return guard
 
 
-def merge_with_inner_guard(context: Context, guard: ir.Node) -> None:
+def merge_with_inner_guard(context: Context, guard: ir.Node, depth: int) -> None:
     """Let the fastest way pass one If and not two, if the first branch is only another guard.
 
-    The result is ``fast if equal and suited else (slow if equal else plain)``.
+    The result is ``fast if equal and suited else (slow if equal else plain)``. Where a short
+    sequence gains nothing that way, its length is tested before all that.
     """
     graph, branch = guard.graph, guard.attributes["then_branch"].as_graph()
     *before, inner = branch
@@ -83,7 +86,6 @@ def merge_with_inner_guard(context: Context, guard: ir.Node) -> None:
     if graph is None or not is_guard or not all(_is_harmless(context, node) for node in before):
         return
     branch.remove(before)
-    graph.insert_before(guard, before)
 
     def branch_of(node: ir.Node, side: str) -> Fragment:
         body, emit = node.attributes[f"{side}_branch"].as_graph(), Emitter(context)
@@ -93,20 +95,42 @@ def merge_with_inner_guard(context: Context, guard: ir.Node) -> None:
         return Fragment(emit, outputs)
 
     fast, slow, plain = branch_of(inner, "then"), branch_of(inner, "else"), branch_of(guard, "else")
-    slow.conditions = [*filter(None, guard.inputs)]
-    fast.conditions = [*slow.conditions, *filter(None, inner.inputs)]
+    (equal,), (suited,), loop = operands(guard), operands(inner), plain.emitter.nodes[0]
+    # Only in the main graph is there surely room for another level of nesting.
+    few_steps = None if depth else shortcut(context, suited, slow, loop)
+    slow.conditions, fast.conditions = [equal], [equal, suited]
     merged = fast.otherwise(slow.otherwise(plain))
     merged.emitter.nodes[-1].metadata_props[FINISHED] = "guard"
+    if few_steps:
+        tests = _computing(equal)
+        graph.remove(tests)
+        merged.emitter.nodes = [*tests, *before, *merged.emitter.nodes]
+        merged = length_first(merged, loop, *few_steps)
+    else:
+        graph.insert_before(guard, before)
     merged.replace(guard)
 
 
+def _computing(condition: ir.Value) -> list[ir.Node]:
+    """The nodes that ``guard_sizes`` wrote for its condition, in order."""
+    found: list[ir.Node] = []
+    pending = [condition]
+    while pending:
+        if node := pending.pop().producer():
+            found.append(node)
+            pending += operands(node)
+    return list(dict.fromkeys(reversed(found)))
+
+
 def _is_harmless(context: Context, node: ir.Node) -> bool:
-    """Whether the node is free and cannot fail, whatever the sizes are."""
+    """Whether the node is cheap and cannot fail, whatever the sizes are."""
     if is_standard(node, *_INFALLIBLE) or all(map(context.is_foldable, node.outputs)):
         return True
     if is_standard(node, "Gather"):
         shape, index = node.inputs
         maker = shape and shape.producer()
         return bool(maker and is_standard(maker, "Shape") and index and context.is_foldable(index))
+    if is_standard(node, "ReduceSumSquare"):  # The test for finite inputs: one quick pass.
+        return len(node.inputs) == 1 and "axes" not in node.attributes
     on_scalars = all(context.type_of(value).rank == 0 for value in reads(node))
     return on_scalars and is_standard(node, "And", "Equal", "Greater", "Less", "Mul")

@@ -69,9 +69,11 @@ class Choice:
     ) -> None:
         self._steps, self._context, view = steps, steps.context, steps.view
         self._native, self._groups = native, groups
-        # The batch is whatever is not fixed in the shape of a state, or else of an input.
+        # The batch is whatever is not fixed in the shape of a state, or else of an input. An axis
+        # that grows with the steps is none: such a state is an array that they fill in.
         shapes = (self._context.known_shape(value) or () for value in view.body.inputs)
-        open_dims = (tuple(d for d in shape if not isinstance(d, int)) for shape in shapes)
+        counts = symbols_of(steps.length)
+        open_dims = (tuple(d for d in shape if symbols_of(d) - counts) for shape in shapes)
         batches = [dims for dims in open_dims if dims and steps.size_sources.knows(dims)]
         self._batch = batches[0] if batches else ()
         scaled = sorted({name for dims in batches for name in symbols_of(dims[0])})
@@ -237,8 +239,10 @@ class Choice:
         if self._earlier is not None:
             context.applied("equal-loop", f"solved like {self._earlier.subject}")
         used: set[str] = set()
-        for branch in branches:
+        for before, branch in itertools.pairwise([_Branch(self._plain), *branches]):
             when = "" if branch.below is None else f", when {batch} < {branch.below}"
+            if before.way.limits_steps:
+                when += ", only where the way above does not run"
             for rule, detail in _describe(branch.way.schedule).items():
                 context.applied(rule, detail + when)
                 used.add(rule)

@@ -56,7 +56,8 @@ def whitening(system: System) -> tuple[np.ndarray, np.ndarray]:
     floor = _UNREACHED * np.where(scale > 0, scale, 1) * np.eye(power.shape[-1])
     root = np.concatenate([system.B, floor], 1)
     for _ in range(_GRAMIAN_DOUBLINGS):
-        root, power = np.linalg.qr(np.concatenate([root, root @ power], 1), "r"), power @ power
+        root = np.asarray(np.linalg.qr(np.concatenate([root, root @ power], 1), "r"))
+        power = power @ power
     return np.linalg.inv(root), root
 
 

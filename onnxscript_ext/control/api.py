@@ -11,10 +11,10 @@ from onnxscript_ext import trees
 from onnxscript_ext.control.conditions import choose
 from onnxscript_ext.control.entry import works_eagerly
 from onnxscript_ext.control.graph_attributes import GraphArgument, as_function
-from onnxscript_ext.control.lengths import active_steps, masked
-from onnxscript_ext.control.loop import BareLoop
-from onnxscript_ext.control.loop_state import State, enters_and_leaves
-from onnxscript_ext.control.scan import Scan
+from onnxscript_ext.control.loops.lengths import active_steps, masked
+from onnxscript_ext.control.loops.loop import BareLoop
+from onnxscript_ext.control.loops.loop_state import State, enters_and_leaves
+from onnxscript_ext.control.loops.scan import Scan
 from onnxscript_ext.control.sharing import share_first_state, share_last_state
 from onnxscript_ext.control.state_types import AnyBody, S
 from onnxscript_ext.effects.stacking import stack_list

@@ -13,9 +13,9 @@ from onnxscript_ext import trees
 from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.conditions import choose
 from onnxscript_ext.control.entry import callee
-from onnxscript_ext.control.loop import BareLoop
-from onnxscript_ext.control.loop_state import State
-from onnxscript_ext.control.scan import Scan
+from onnxscript_ext.control.loops.loop import BareLoop
+from onnxscript_ext.control.loops.loop_state import State
+from onnxscript_ext.control.loops.scan import Scan
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.loops import LoopLayout, Traversal

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from onnxscript_ext.control.loop import BareLoop
-from onnxscript_ext.control.loop_state import State
+from onnxscript_ext.control.loops.loop import BareLoop
+from onnxscript_ext.control.loops.loop_state import State
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.sizes import Number, as_number
 from onnxscript_ext.tensors.tensor import Tensor

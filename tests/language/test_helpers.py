@@ -520,7 +520,7 @@ def test_an_error_of_the_converters_does_not_unroll_a_loop(monkeypatch, part):
             X = X * 0.5
         return X
 
-    monkeypatch.setattr(f"onnxscript_ext.language.statements.loop_lowering.{part}", broken)
+    monkeypatch.setattr(f"onnxscript_ext.language.statements.loops.loop_lowering.{part}", broken)
     with refused("KeyError: 'planted'"):
         fn.to_model_proto()
 

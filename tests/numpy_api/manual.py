@@ -8,7 +8,7 @@ import textwrap
 import numpy as np
 
 import onnxscript_ext.language  # noqa: F401  It installs every method.
-from onnxscript_ext.numpy_api.python_math import MATH
+from onnxscript_ext.numpy_api.pointwise.python_math import MATH
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, SPECIAL, name_of
 from onnxscript_ext.tensors.tensor import Tensor
 

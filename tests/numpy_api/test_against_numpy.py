@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, note, reject, settings
 
 from onnxscript_ext import script
-from onnxscript_ext.numpy_api.python_math import MATH
+from onnxscript_ext.numpy_api.pointwise.python_math import MATH
 from onnxscript_ext.numpy_api.registry import FUNCTIONS, METHODS, SPECIAL, name_of
 from tests.numpy_api.cases import CASES, inputs
 from tests.numpy_api.manual import REFUSING_METHODS

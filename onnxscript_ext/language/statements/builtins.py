@@ -19,8 +19,8 @@ from onnxscript_ext.control.entry import callee
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.effects.watch import check_change
-from onnxscript_ext.language.statements import iterables
-from onnxscript_ext.numpy_api.python_math import rounded
+from onnxscript_ext.language.statements.loops import iterables
+from onnxscript_ext.numpy_api.pointwise.python_math import rounded
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.engines import active_engine
 from onnxscript_ext.tensors.known import check_not_optional, number_if_known

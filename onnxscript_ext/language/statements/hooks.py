@@ -19,16 +19,10 @@ from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.annotations import Declared, check_dtypes, read_annotation
 from onnxscript_ext.language.interop.onnxscript import operator_of
-from onnxscript_ext.language.statements import (
-    comparisons,
-    comprehensions,
-    handlers,
-    helpers,
-    lookups,
-    places,
-)
+from onnxscript_ext.language.statements import comparisons, handlers, helpers, lookups, places
 from onnxscript_ext.language.statements.if_statement import run_if
-from onnxscript_ext.language.statements.loop_statements import (
+from onnxscript_ext.language.statements.loops import comprehensions
+from onnxscript_ext.language.statements.loops.loop_statements import (
     run_for,
     run_helpers_for,
     run_helpers_while,

@@ -22,11 +22,11 @@ from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.language.statements.lookups import has_tensor, indexed, key_in
-from onnxscript_ext.language.statements.shared_state import note_store, refusal
+from onnxscript_ext.language.statements.loops.shared_state import note_store, refusal
 from onnxscript_ext.language.statements.sharing import Holder, holders
 from onnxscript_ext.language.statements.updates import OPERATORS, Updates, is_in_use
 from onnxscript_ext.language.statements.variables import Block, Variables, is_numeric_array
-from onnxscript_ext.numpy_api.assignment import CHANGERS, assigned
+from onnxscript_ext.numpy_api.indexing.assignment import CHANGERS, assigned
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.eager import engine
 from onnxscript_ext.tensors.operands import is_float, operand

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.control.interpreter import NodeCall
 from onnxscript_ext.errors import Declined, require
-from onnxscript_ext.numpy_api.selection import choose_items
+from onnxscript_ext.numpy_api.pointwise.selection import choose_items
 from onnxscript_ext.shapes.types import TensorType, Type, without_contents
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operands import BOOL, INT64, settle_dtype

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.numpy_api import einsum, layout
+from onnxscript_ext.numpy_api import layout
+from onnxscript_ext.numpy_api.algebra import einsum
 from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.sizes import size_of

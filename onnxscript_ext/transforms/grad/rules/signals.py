@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext.numpy_api import layout
-from onnxscript_ext.numpy_api.complex_pairs import ComplexPair
+from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operators import call_operator
 from onnxscript_ext.tensors.sizes import integer, size_of

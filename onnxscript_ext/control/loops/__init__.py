@@ -1,0 +1,1 @@
+"""Tracing a loop's body until its state settles, and making a Scan or Loop of it."""

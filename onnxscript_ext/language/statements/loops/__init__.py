@@ -1,0 +1,1 @@
+"""The `for` and `while` statements, and comprehensions."""

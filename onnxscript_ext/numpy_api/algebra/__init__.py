@@ -1,0 +1,1 @@
+"""NumPy's linear algebra, Fourier transforms and functions of signals."""

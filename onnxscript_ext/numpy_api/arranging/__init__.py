@@ -1,0 +1,1 @@
+"""NumPy's functions that make tensors, and that give their elements other places."""

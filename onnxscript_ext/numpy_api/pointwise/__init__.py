@@ -1,0 +1,1 @@
+"""The functions that compute each element of their result by itself."""

@@ -1,0 +1,1 @@
+"""NumPy's functions that combine the elements along an axis."""

@@ -5,6 +5,7 @@ import pytest
 from onnxscript import DOUBLE, FLOAT, INT64
 
 from onnxscript_ext import ConversionError, ModelWarning, script
+from tests.support.arrays import floats
 from tests.support.comparing import assert_close, leaves
 from tests.support.sessions import runner
 from tests.targets.support import RUNNERS
@@ -54,6 +55,19 @@ def branches_twice(x, h, n):
     return x
 
 
+def measures_in_a_loop(x, h, n):
+    for item in x:
+        h = h + item * (len(x) % 2)
+    return h
+
+
+def assigns_from_the_end(x, h, n):
+    x = x.copy()
+    x[-1] = h
+    x[n] += 1
+    return x
+
+
 @pytest.mark.parametrize(
     ("runtime", "function"),
     [
@@ -63,6 +77,8 @@ def branches_twice(x, h, n):
         ("tract", counts_in_a_loop),
         ("tract", adds_a_size_in_a_branch),
         ("tract", branches_twice),
+        ("tract", measures_in_a_loop),
+        ("tract", assigns_from_the_end),
     ],
 )
 def test_it_gives_what_numpy_does(runtime, function):
@@ -70,6 +86,21 @@ def test_it_gives_what_numpy_does(runtime, function):
     for run in (runner(model), RUNNERS[runtime](model)):
         for given in ARGUMENTS:
             assert_close(run(*map(np.asarray, given)), leaves(function(*given)), 1e-5)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_matrix_state_that_each_row_reads_in_tract(optimize):
+    def attend(S, X):
+        ys = []
+        for x in X:
+            S = 0.5 * S + x.T @ x
+            ys.append(x @ S + S.T @ x[0])
+        return np.stack(ys)
+
+    typed = script(attend).specialize(FLOAT[3, 3], FLOAT["T", 2, 3])
+    run = RUNNERS["tract"](typed.to_model_proto(runtime="tract", optimize=optimize))
+    given = floats(3, 3), floats(4, 2, 3)
+    assert_close(run(*given), [attend(*given)], 1e-4)
 
 
 def test_two_branches_that_guard_an_index_are_refused_for_tract():

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import require
-from onnxscript_ext.graphs.loops import is_loop
+from onnxscript_ext.graphs.loops import LoopView, is_loop
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard
+from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting, for_each
-from onnxscript_ext.transforms.emitter import Emitter
+from onnxscript_ext.transforms.emitter import Emitter, needed
 from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.gemm import split_gemm
+from onnxscript_ext.transforms.loops.requirements import required_view
 
 _BATCH_LABELS = "0123456789"  # No equation has digits.
 
@@ -34,9 +37,47 @@ def einsum_in_body_as_sum(fitting: Fitting) -> None:
 
 
 def _einsum_as_sum(proofs: Proofs, node: ir.Node) -> None:
+    _as_sum(proofs, node, node.attributes.get_string("equation", ""))
+
+
+@for_each("Scan")
+def state_times_row_as_sum(proofs: Proofs, node: ir.Node) -> None:
+    """Write as a sum each product of a state and a scanned row that no later step needs."""
+    view = required_view(node)
+    for product in _readouts(view, "Gemm"):
+        split_gemm(proofs, product)
+    for product in _readouts(view, "MatMul"):
+        rows, columns = (
+            label * (proofs.type_of(value).rank != 1)
+            for label, value in zip("ik", operands(product), strict=True)
+        )
+        _as_sum(proofs, product, f"...{rows}j,...j{columns}->...{rows}{columns}")
+
+
+def _readouts(view: LoopView, op_type: str) -> list[ir.Node]:
+    of_state = _computed_from(view.body, (state.inner for state in view.states))
+    of_rows = _computed_from(view.body, (part.inner for part in view.scanned)) - of_state
+    recurrent = set(needed(list(view.body), [state.updated for state in view.states]))
+    return [
+        node
+        for node in view.body
+        if is_standard(node, op_type) and node not in recurrent
+        if of_state.intersection(node.inputs[:2]) and of_rows.intersection(node.inputs[:2])
+    ]
+
+
+def _computed_from(body: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]:
+    found = set(sources)
+    for node in body:
+        if not found.isdisjoint(reads(node)):
+            found.update(node.outputs)
+    return found
+
+
+def _as_sum(proofs: Proofs, node: ir.Node, equation: str) -> None:
     values = operands(node)
     ranks = [require(proofs.type_of(value).rank, "a rank is not known") for value in values]
-    terms, result = _labels(node.attributes.get_string("equation", ""), ranks)
+    terms, result = _labels(equation, ranks)
     require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal in a loop")
     order = "".join(dict.fromkeys(result + "".join(terms)))
     emit, factors = Emitter(proofs), []
@@ -66,20 +107,5 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
 @for_each("Gemm")
 def wide_gemm_as_matmul(proofs: Proofs, node: ir.Node) -> None:
     """Write a Gemm of anything but float32 as MatMul and Add."""
-    a, b, *addend = operands(node)
-    if proofs.type_of(a).dtype == ir.DataType.FLOAT:
-        return
-    emit, attributes = Emitter(proofs), node.attributes
-
-    def scaled(value: ir.Value, name: str) -> ir.Value:
-        factor = attributes.get_float(name, 1.0)
-        return value if factor == 1 else emit.op("Mul", value, emit.number(factor, value))
-
-    a, b = (
-        emit.op("Transpose", value) if attributes.get_int(name, 0) else value
-        for value, name in ((a, "transA"), (b, "transB"))
-    )
-    total = scaled(emit.op("MatMul", a, b), "alpha")
-    if addend:
-        total = emit.op("Add", total, scaled(addend[0], "beta"))
-    Fragment(emit, [total]).replace(node)
+    if proofs.type_of(node.inputs[0]).dtype != ir.DataType.FLOAT:
+        split_gemm(proofs, node)

@@ -10,15 +10,26 @@ import onnx_ir as ir
 
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
-from onnxscript_ext.operators.traits import BROADCASTING
+from onnxscript_ext.operators.traits import BROADCASTING, names
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.targets.fitting import Fitting
+from onnxscript_ext.targets.fitting import Fitting, for_each
 from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.loops.invariants import hoist_invariants, measure_outside
+from onnxscript_ext.transforms.loops.requirements import required_view
 
 _CAST_LIKE_SINCE = 15
-_TAKE_DATA = ("Cast", "CastLike", "Concat", "Identity", "MatMul", "Scan", "Where", *BROADCASTING)
+_TAKE_DATA = (*names("Cast CastLike Concat Identity MatMul Scan ScatterND Where"), *BROADCASTING)
+
+
+@for_each("Scan")
+def measure_before_loops(proofs: Proofs, node: ir.Node) -> None:
+    """Move sizes out of a body, with the other work that is the same at each step."""
+    view = required_view(node)
+    if any(is_standard(inner, "Shape", "Size") for inner in view.body):
+        measure_outside(proofs, view)
+        hoist_invariants(proofs, view)
 
 
 def sizes_as_integers(fitting: Fitting) -> None:

@@ -8,6 +8,7 @@ from onnxscript_ext.targets.lowerings.loops import (
 )
 from onnxscript_ext.targets.lowerings.products import (
     einsum_in_body_as_sum,
+    state_times_row_as_sum,
     vectors_as_sum,
     wide_gemm_as_matmul,
 )
@@ -16,7 +17,8 @@ from onnxscript_ext.targets.lowerings.recurrent import (
     refuse_misread,
     run_forwards,
 )
-from onnxscript_ext.targets.lowerings.sizes import sizes_as_integers
+from onnxscript_ext.targets.lowerings.scatters import count_from_the_front
+from onnxscript_ext.targets.lowerings.sizes import measure_before_loops, sizes_as_integers
 from onnxscript_ext.targets.lowerings.slices import step_by_gather
 from onnxscript_ext.targets.lowerings.unrolling import keep_one_if
 from onnxscript_ext.targets.target import SEQUENCES, Target
@@ -32,9 +34,12 @@ TARGET = Target(
         give_initial_state,  # Without one, a symbolic batch aborts the process.
         run_forwards,  # It gives wrong numbers for `direction="reverse"`.
         einsum_in_body_as_sum,  # It never finishes loading one.
+        state_times_row_as_sum,  # Nor one of these.
         vectors_as_sum,
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
         step_by_gather,
+        count_from_the_front,
+        measure_before_loops,
         read_every_state,  # It drops the inputs that a body does not read, and then fails.
         copy_stacked_values,
         sizes_as_integers,

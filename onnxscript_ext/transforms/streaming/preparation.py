@@ -30,6 +30,7 @@ from onnxscript_ext.tensors.engines import running
 from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.gemm import split_gemm
 from onnxscript_ext.transforms.loops.driver import loops_to_scans
 from onnxscript_ext.transforms.rolling.driver import FEWEST_STEPS, may_be_unrolled, roll_steps
 from onnxscript_ext.transforms.rolling.free_length import free_the_length
@@ -109,6 +110,7 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
         if needed <= shortest and not found:
             break
         shortest = max(shortest, needed)
+    _split_attention_gemms(model, whole, axis)
     return Whole(model, whole, Timing(axis, timing.multiple, shortest))
 
 
@@ -171,6 +173,15 @@ def _slice_first_frames(model: ir.Model, types: Inferencer, axis: str) -> bool:
             Fragment(emit, [emit.op("Slice", operands(first)[0], [0], [1], [along])]).replace(node)
             is_changed = True
     return is_changed
+
+
+def _split_attention_gemms(model: ir.Model, types: Inferencer, axis: str) -> None:
+    """Undo the Gemm that attention without a batch becomes, as the rules know it by MatMul."""
+    proofs, timing = Proofs(types), Timing(axis)
+    for node in [node for node in model.graph if is_standard(node, "Gemm")]:
+        shapes = (proofs.shape_of(value) or () for value in (node.inputs[0], *node.outputs))
+        if any(sum(map(timing.is_timed, shape)) > 1 for shape in shapes):
+            split_gemm(proofs, node)
 
 
 def _table_limits(model: ir.Model, types: Inferencer, axis: str) -> Iterator[str]:

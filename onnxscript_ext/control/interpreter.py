@@ -291,4 +291,12 @@ def graph_as_function(graph: onnx.GraphProto | ir.Graph) -> Callable[..., Any]:
                 "depends on that; it is read at the opset of the script",
                 "If it comes from a model, pass the whole model, which has its opset.",
             )
-    return Interpreter(loaded.opset_imports).as_function(loaded)
+    held = (a for node in walk.all_nodes(loaded) for a in node.attributes.values())
+    unset = dict.fromkeys(attribute.ref_attr_name for attribute in held if attribute.ref_attr_name)
+    for name in unset:
+        warn(
+            f"the graph `{loaded.name}` refers to the attribute `{name}` of a function, which "
+            "nothing sets here; its operators take their own defaults",
+            "Pass the function itself, or write the value in the graph.",
+        )
+    return Interpreter(loaded.opset_imports, attributes=unset).as_function(loaded)

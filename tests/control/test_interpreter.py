@@ -11,7 +11,7 @@ import pytest
 from onnxscript import FLOAT
 from onnxscript import opset21 as op
 
-from onnxscript_ext import ConversionError, cond, scan, script, while_loop
+from onnxscript_ext import ConversionError, ModelWarning, cond, scan, script, while_loop
 from onnxscript_ext.control.entry import works_eagerly
 from onnxscript_ext.control.interpreter import Interpreter
 from onnxscript_ext.control.tracing import trace
@@ -168,6 +168,21 @@ def test_a_hook_carries_its_own_values_through_bodies_and_captures(function, ref
     h, step = H.astype(np.float64), 1e-6
     expected = (reference(h + step) - reference(h - step)) / (2 * step)
     assert_gives(lambda x, h: derivative(lambda h: function(x, h), h), expected)
+
+
+def test_a_graph_that_refers_to_an_unset_attribute_takes_the_default_and_warns():
+    body = onnx.parser.parse_graph(
+        "leaky (float[2] x) => (float[2] y) { y = LeakyRelu <alpha: float = @slope> (x) }"
+    )
+
+    @script
+    def fn(function, X: FLOAT[2]):
+        return function(X)
+
+    X = np.float32([1, -100])
+    with pytest.warns(ModelWarning, match="`leaky` refers to the attribute `slope`"):
+        results = fn(body, X), fn.compile(function=body)(X)
+    np.testing.assert_allclose(results, [[1, -1]] * 2)
 
 
 def test_traces_nest():

@@ -4,6 +4,7 @@ import copy
 import pickle
 from collections.abc import Sequence
 
+import numpy as np
 import pytest
 from onnxscript import FLOAT, INT64
 from onnxscript import opset18 as op
@@ -99,3 +100,12 @@ def test_layers(duplicate):
 @script
 def summing(h, x):
     return h + x, h
+
+
+def test_a_copy_keeps_the_attributes_that_were_set_on_a_script():
+    original = script(plain)
+    original.initial_state, original.__doc__ = np.zeros, "Doubles."
+    twin = copy.copy(original)
+    assert (twin.initial_state, twin.__doc__) == (np.zeros, "Doubles.")
+    twin.initial_state = np.ones
+    assert original.initial_state is np.zeros

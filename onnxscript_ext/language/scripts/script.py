@@ -153,7 +153,9 @@ class Script(values.OnnxFunction[Any, Any], Decorated):
         Script.__init__(self, kind(*fields))
 
     def __copy__(self) -> Script:
-        return Script(self._definition)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))  # With what the user set, such as a cell's `initial_state`.
+        return twin
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
         """In a notebook, the drawing of the model, if there is one yet."""

@@ -7,12 +7,11 @@ import warnings
 from collections import Counter
 
 import numpy as np
-import onnx
 
 from onnxscript_ext import ConversionError, ModelWarning, from_onnx, vmap
-from tests.simplifier.test_backend_nodes import agree, passes, variants
 from tests.support import workers
 from tests.support.models import node_tests, operators
+from tests.support.node_tests import agree, passes, variants, with_constants
 from tests.support.sessions import plain_session
 
 RANDOM = ("Bernoulli", "Multinomial", "Random")
@@ -42,17 +41,6 @@ def samples_of(session, feeds, mapped):
         except Exception:
             continue
     return [first] * 3
-
-
-def with_constants(model, constants):
-    model = copy.deepcopy(model)
-    model.ir_version = max(model.ir_version, 4)
-    for value in [value for value in model.graph.input if value.name in constants]:
-        model.graph.initializer.append(
-            onnx.numpy_helper.from_array(constants[value.name], value.name)
-        )
-        model.graph.input.remove(value)
-    return model
 
 
 def outcome(model, samples, mapped, case):

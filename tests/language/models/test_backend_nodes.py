@@ -5,8 +5,8 @@ import warnings
 from onnxscript import opset21
 
 from onnxscript_ext import ModelWarning, from_onnx, script
-from tests.simplifier.test_backend_nodes import agree, passes, variants
 from tests.support.models import node_tests
+from tests.support.node_tests import agree, check_each, passes
 from tests.support.sessions import default_session
 
 
@@ -31,6 +31,11 @@ def runs_by_default(model, feeds):
 
 
 def problem_with(model, feeds, case):
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):
+        return first_problem(model, feeds, case)
+
+
+def first_problem(model, feeds, case):
     function = from_onnx(model)
     exported = function.to_model_proto()
     if [value.name for value in exported.graph.input] != list(feeds):
@@ -48,29 +53,13 @@ def problem_with(model, feeds, case):
     return None
 
 
-def check(cases):
-    """How many models were checked, and the names of those that broke."""
-    count, broken = 0, []
-    for case in cases:
-        for model, feeds in variants(case):
-            if passes(model, feeds, case):
-                count += 1
-                try:
-                    with warnings.catch_warnings(action="ignore", category=ModelWarning):
-                        problem = problem_with(model, feeds, case)
-                except Exception as error:
-                    problem = f"{error!r:.300}"
-                broken += [f"{case.name} ({len(feeds)} inputs): {problem}"] * bool(problem)
-    return count, broken
-
-
 def test_a_sample_of_the_node_tests():
-    count, broken = check(node_tests()[::23])
+    count, broken = check_each(problem_with, node_tests()[::23])
     assert count > 90
     assert not broken
 
 
 if __name__ == "__main__":  # All of them: python -m tests.language.models.test_backend_nodes
-    checked, failures = check(node_tests())
+    checked, failures = check_each(problem_with, node_tests())
     print(*failures, f"{checked} models checked, {len(failures)} broken", sep="\n")
     raise SystemExit(bool(failures))

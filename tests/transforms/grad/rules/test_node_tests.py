@@ -1,6 +1,5 @@
 """ONNX's own node tests: first and second derivatives agree with central differences."""
 
-import copy
 import sys
 import warnings
 
@@ -10,8 +9,8 @@ from onnxscript.onnx_types import tensor_type_registry
 
 from onnxscript_ext import ModelWarning, from_onnx, grad, script
 from onnxscript_ext.transforms.grad.table import RULES
-from tests.simplifier.test_backend_nodes import passes, variants
 from tests.support.models import node_tests
+from tests.support.node_tests import passes, variants, with_constants
 from tests.support.sessions import default_session, plain_session
 
 FLOATS = (np.float32, np.float64)
@@ -34,17 +33,10 @@ def smooth_inputs(model, feeds):
 
 def with_symbols(model, feeds, names):
     """The model with a symbol of its own for each size of these inputs, and the others constant."""
-    model = copy.deepcopy(model)
-    model.ir_version = max(model.ir_version, 4)
-    for value in list(model.graph.input):
-        if value.name in names:
-            for axis, size in enumerate(value.type.tensor_type.shape.dim):
-                size.dim_param = f"{value.name}_{axis}"
-        else:
-            model.graph.initializer.append(
-                onnx.numpy_helper.from_array(feeds[value.name], value.name)
-            )
-            model.graph.input.remove(value)
+    model = with_constants(model, {name: feeds[name] for name in feeds if name not in names})
+    for value in model.graph.input:
+        for axis, size in enumerate(value.type.tensor_type.shape.dim):
+            size.dim_param = f"{value.name}_{axis}"
     return model, {name: feeds[name] for name in feeds if name in names}
 
 

@@ -48,7 +48,7 @@ def inferred(size: Number) -> Dim | None:
 def is_at_least(size: Number, least: int) -> bool:
     """Whether inference proves as much."""
     formula = inferred(size)
-    return formula is not None and less_equal(least, formula)
+    return formula is not None and less_equal(least, formula) is True
 
 
 def differ(a: Any, b: Any) -> bool:

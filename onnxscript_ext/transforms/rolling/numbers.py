@@ -6,7 +6,7 @@ A file does not say where a number came from, so this compares each with the usu
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -93,7 +93,7 @@ def _numbers(node: ir.Node) -> Iterator[tuple[float, ir.DataType]]:
             yield float(array.flat[0]), tensor.dtype
 
 
-def _named(size: float, values: dict[str, float], rounding: float) -> str:
+def _named(size: float, values: Mapping[str, float], rounding: float) -> str:
     for formula, value in values.items():
         if math.isclose(size, value, rel_tol=rounding):
             return formula

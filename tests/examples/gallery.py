@@ -46,7 +46,8 @@ class Example(NamedTuple):
 
     def feeds(self):
         names = [value.name for value in self.script.to_ir().graph.inputs]
-        return [dict(zip(names, leaves(given), strict=True)) for given in self.arguments]
+        arrays = [map(np.asarray, leaves(given)) for given in self.arguments]
+        return [dict(zip(names, values, strict=True)) for values in arrays]
 
 
 def smoothed(X, limit):

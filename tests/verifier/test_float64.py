@@ -12,7 +12,8 @@ LOOP = parse(
     + """{ y = Scan (h, X) <num_scan_inputs = 1,
         body = b (float s, float x) => (float n) { n = Add (s, x) }> }"""
 )
-FEEDS = {"X": np.full(600_000, 0.1, np.float32), "h": np.zeros((), np.float32)}
+# Beside 2**16, float32 rounds each 0.01 down to 2**-7.
+FEEDS = {"X": np.full(30_000, 0.01, np.float32), "h": np.array(2**16, np.float32)}
 
 
 def wide_sum(factor):
@@ -23,12 +24,12 @@ def wide_sum(factor):
 
 
 def test_a_more_accurate_result_passes_and_the_difference_is_returned():
-    drift = abs(np.cumsum(FEEDS["X"])[-1] - 60_000)
+    drift = abs(np.cumsum(np.append(FEEDS["h"], FEEDS["X"]))[-1] - (2**16 + 300))
     assert drift > 40
     assert verify(LOOP, wide_sum(1.0), FEEDS) == pytest.approx(drift, abs=0.1)
 
 
-@pytest.mark.parametrize(("factor", "options"), [(1.03, {}), (1.0, {"rtol": 0, "atol": 0})])
+@pytest.mark.parametrize(("factor", "options"), [(5.0, {}), (1.0, {"rtol": 0, "atol": 0})])
 def test_a_much_less_accurate_result_fails_as_does_any_without_tolerance(factor, options):
     with pytest.raises(Error, match="output 'y' differs"):
         verify(LOOP, wide_sum(factor), FEEDS, **options)

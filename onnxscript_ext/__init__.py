@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxscript_ext.shapes.analysis import ShapeAnalysis
     from onnxscript_ext.simplifier.driver import simplify
     from onnxscript_ext.simplifier.report import Note
-    from onnxscript_ext.tensors.declared import TensorOrArray as Tensor
+    from onnxscript_ext.tensors.syntax.declared import TensorOrArray as Tensor
     from onnxscript_ext.transforms.streaming.driver import stream
     from onnxscript_ext.transforms.streaming.runner import Stream
     from onnxscript_ext.verifier.driver import verify

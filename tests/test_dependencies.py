@@ -50,7 +50,7 @@ HOMES = {
     r"\bastor\.": "reports/source/syntax.py",
     r"_forward_(pre_)?hooks": "rnn/pytorch.py",
     r"\b_sess\b|_kernel_time": "runtime/sessions.py",
-    r"__warningregistry__": "tensors/cautions.py",
+    r"__warningregistry__": "tensors/messages/cautions.py",
     r"__dictoffset__": "trees.py",
 }
 
@@ -276,7 +276,7 @@ def test_a_module_remembers_its_warnings_in_its_globals():
     scope = {"__name__": "example", "warnings": warnings}
     with warnings.catch_warnings(record=True, action="default"):
         exec("warnings.warn('once')", scope)
-    assert scope.get("__warningregistry__"), "tensors/cautions.py shares this record"
+    assert scope.get("__warningregistry__"), "tensors/messages/cautions.py shares this record"
 
 
 def test_pytest_marks_the_functions_that_it_rewrote():

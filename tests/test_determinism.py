@@ -5,7 +5,7 @@ import hashlib
 from onnxscript import INT64
 
 from onnxscript_ext import optimize, script, simplify
-from tests.language import test_control_flow as programs
+from tests.language.statements import test_control_flow as programs
 from tests.simplifier.random_models import random_model
 from tests.support.loop_models import MODELS
 from tests.support.processes import printed_by

@@ -10,7 +10,7 @@ import pytest
 
 import onnxscript_ext
 from onnxscript_ext.language.statements.loops.unrolling import _ACT_FOR_THE_USER
-from onnxscript_ext.tensors.locations import _CONVERTER
+from onnxscript_ext.tensors.messages.locations import _CONVERTER
 
 PACKAGE = Path(onnxscript_ext.__file__).parent
 NAME = PACKAGE.name

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
-from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
 
 T = TypeVar("T")
 

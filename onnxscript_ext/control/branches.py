@@ -35,6 +35,7 @@ from onnxscript_ext.effects.watch import Appended, Watch
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, constants, innermost
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.maybe_none import Optional, is_optional, may_be_none, split
 from onnxscript_ext.tensors.operands import (
     BOOL,
@@ -46,7 +47,6 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import as_copy, as_view
 
 Later = Callable[[], Any]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.positions import Position, Positions
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.rows import RowWrites, with_row
 from onnxscript_ext.tensors.sizes import Number, size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 Path = list[tuple[int, Number]]
 """The axis and position of a row, then those of a row of that, and so on."""

@@ -9,13 +9,13 @@ from onnxscript_ext.control import rehearsal
 from onnxscript_ext.control.branches import Branches, SkippedBlocks
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.watch import Watch
-from onnxscript_ext.tensors import arithmetic
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.maybe_none import may_be_none, split
 from onnxscript_ext.tensors.operands import BOOL, cast
 from onnxscript_ext.tensors.sizes import scalar
+from onnxscript_ext.tensors.syntax import arithmetic
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 Arm = Callable[[], Any]
 """One side of a choice, as a function that gives its result."""

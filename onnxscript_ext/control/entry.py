@@ -14,19 +14,19 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext import trees
-from onnxscript_ext.control.interpreter import graph_as_function
+from onnxscript_ext.control.interpreting.interpreter import graph_as_function
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.swallowed import warning_of_swallowed
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.tensors.cautions import warning_afterwards
-from onnxscript_ext.tensors.eager import Eager, concrete
-from onnxscript_ext.tensors.engines import active_engine, running
+from onnxscript_ext.tensors.engines.eager import Eager, concrete
+from onnxscript_ext.tensors.engines.engine import active_engine, running
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import explain_unbound
-from onnxscript_ext.tensors.locations import is_users, located
+from onnxscript_ext.tensors.messages.cautions import warning_afterwards
+from onnxscript_ext.tensors.messages.locations import is_users, located
 from onnxscript_ext.tensors.operands import NUMERIC, settle_dtype
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 P = ParamSpec("P")
 T = TypeVar("T")

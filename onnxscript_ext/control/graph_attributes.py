@@ -21,13 +21,13 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.loops import LoopLayout, Traversal
 from onnxscript_ext.shapes.types import UNKNOWN, SequenceType, Type
 from onnxscript_ext.tensors.bodies import is_body, register_graph_maker, register_runner
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import explain_unbound, python_value
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.operators import apply, as_sequence
 from onnxscript_ext.tensors.sizes import integer
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, is_standard
 from onnxscript_ext.shapes.types import constants
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.sizes import Number, as_number, compute_size
 from onnxscript_ext.tensors.tensor import Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class Counted(NamedTuple):

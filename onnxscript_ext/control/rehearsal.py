@@ -24,7 +24,8 @@ from onnxscript_ext.effects.snapshots import Snapshot, read_cell
 from onnxscript_ext.effects.watch import Watch
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import Dims
-from onnxscript_ext.tensors.eager import Eager, engine
+from onnxscript_ext.tensors.engines.eager import Eager, engine
+from onnxscript_ext.tensors.engines.tracer import EMPTY, Tracer
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import (
     NUMERIC,
@@ -34,7 +35,6 @@ from onnxscript_ext.tensors.operands import (
     operand,
 )
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import EMPTY, Tracer
 from onnxscript_ext.tensors.views import as_view
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 32

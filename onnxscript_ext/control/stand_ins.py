@@ -9,11 +9,11 @@ import onnx_ir as ir
 from onnxscript_ext.builder.lookup import find_same_dtype
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import SequenceType, TensorType
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import adapt_like, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_size, zeros
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class Missing(enum.Enum):

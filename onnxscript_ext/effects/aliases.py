@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames, lines_of
-from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.messages.locations import describe
 
 
 class _Frozen(NamedTuple):

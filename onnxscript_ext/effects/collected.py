@@ -14,14 +14,14 @@ from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.runs import ESCAPED, StackedItems, has_run, rows_of
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.known import check_unrolling, python_length
 from onnxscript_ext.tensors.operands import NUMERIC, operand, unify
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
 from onnxscript_ext.tensors.sizes import Number, integer, length_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.views import as_view
 
 

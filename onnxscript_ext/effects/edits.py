@@ -13,7 +13,7 @@ from onnxscript_ext import trees
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.snapshots import Outside
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.tracer import Tracer
 
 Contents = dict[Any, Any]
 """What a container holds: by position in a list, by key in a dict, by `Field` in an object."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from onnxscript_ext.effects.snapshots import Outside, Snapshot, holds_traced
 from onnxscript_ext.graphs.source_lines import SourceLine, lines_of
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.locations import is_users
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.cautions import warn
+from onnxscript_ext.tensors.messages.locations import is_users
 
 _FROZEN = "The model computes what this one call would, and keeps no state between its runs."
 _ADVICE = "Take the state as a parameter and return its new value, or change it outside the script."

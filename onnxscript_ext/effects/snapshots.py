@@ -15,8 +15,8 @@ from onnxscript_ext.effects.saved_state import read_cell as read_cell
 from onnxscript_ext.effects.saved_state import write_cell as write_cell
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
-from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 
 
 class Outside:

@@ -8,12 +8,12 @@ from typing import Any
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.runs import Joined, StackedItems, stack_items
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Restart, Tracer
 from onnxscript_ext.tensors.operands import operand, stacked
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import Restart, Tracer
 
 
 def stack_list(values: Any, axis: int) -> Tensor:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from onnxscript_ext import errors
 from onnxscript_ext.graphs.source_lines import Frames, lines_of
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.engines import Engine, active_engine
-from onnxscript_ext.tensors.locations import current_frames, is_users
+from onnxscript_ext.tensors.engines.engine import Engine, active_engine
+from onnxscript_ext.tensors.messages.cautions import warn
+from onnxscript_ext.tensors.messages.locations import current_frames, is_users
 
 
 class Noted(NamedTuple):

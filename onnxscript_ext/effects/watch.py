@@ -18,8 +18,8 @@ from onnxscript_ext.effects.snapshots import Outside, Snapshot
 from onnxscript_ext.effects.stacking import as_joined
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.graphs.source_lines import lines_of
-from onnxscript_ext.tensors.locations import describe
-from onnxscript_ext.tensors.tracer import Restart, Tracer
+from onnxscript_ext.tensors.engines.tracer import Restart, Tracer
+from onnxscript_ext.tensors.messages.locations import describe
 
 _ADVICE = "Assign to a variable, or build a new container, so that the value is carried as state."
 _TRACED_ANYWAY = "Code under a tensor condition or loop is converted whether or not it would run."

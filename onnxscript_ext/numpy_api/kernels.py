@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators.schemas import find_schema
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import INT64, adapt, cast, operand
 from onnxscript_ext.tensors.operators import call_operator
 from onnxscript_ext.tensors.tensor import Kind, Tensor, element_of

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import stack_list
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.eager import concrete
+from onnxscript_ext.tensors.engines.eager import concrete
 from onnxscript_ext.tensors.operands import (
     DOUBLE,
     FLOAT,

@@ -17,10 +17,10 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.numpy_api.promotion import with_result_kind
 from onnxscript_ext.operators.schemas import operator_names
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, install_methods
-from onnxscript_ext.tensors.tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 

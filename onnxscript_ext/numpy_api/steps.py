@@ -7,10 +7,10 @@ from typing import Any
 
 from onnxscript_ext.control.loops.loop import BareLoop
 from onnxscript_ext.control.loops.loop_state import State
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.sizes import Number, as_number
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 MOST_UNROLLED = 8
 

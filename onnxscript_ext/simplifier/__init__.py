@@ -1,1 +1,1 @@
-"""`simplify`. ``driver.py`` has the order of the passes, and ``rules/`` the local rewrites."""
+"""`simplify`. ``driver.py`` runs ``passes/`` on whole graphs, and ``rules/`` on single nodes."""

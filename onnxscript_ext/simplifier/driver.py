@@ -15,24 +15,24 @@ from onnxscript_ext.graphs.models import Model, same_kind
 from onnxscript_ext.graphs.names import keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.shapes.inputs import InputShapes
-from onnxscript_ext.simplifier.dead import remove_dead
-from onnxscript_ext.simplifier.declared_types import correct_annotations
-from onnxscript_ext.simplifier.equal_states import merge_equal_states
-from onnxscript_ext.simplifier.equal_weights import merge_equal_weights
-from onnxscript_ext.simplifier.fit_functions import fit_to_calls
-from onnxscript_ext.simplifier.fixed_state import trim_loops
-from onnxscript_ext.simplifier.lifting import (
+from onnxscript_ext.simplifier.passes.dead import remove_dead
+from onnxscript_ext.simplifier.passes.declared_types import correct_annotations
+from onnxscript_ext.simplifier.passes.equal_states import merge_equal_states
+from onnxscript_ext.simplifier.passes.equal_weights import merge_equal_weights
+from onnxscript_ext.simplifier.passes.fit_functions import fit_to_calls
+from onnxscript_ext.simplifier.passes.fixed_state import trim_loops
+from onnxscript_ext.simplifier.passes.lifting import (
     branches_with_weights,
     lift_constants,
     lower_constants,
     return_constants,
 )
+from onnxscript_ext.simplifier.passes.repair import repair_bodies, work_around_runtime
+from onnxscript_ext.simplifier.passes.repeats import merge_repeats
+from onnxscript_ext.simplifier.passes.shared_weights import fold_shared_weights
 from onnxscript_ext.simplifier.premises import argument_types, read_premises
-from onnxscript_ext.simplifier.repair import repair_bodies, work_around_runtime
-from onnxscript_ext.simplifier.repeats import merge_repeats
 from onnxscript_ext.simplifier.report import Note, Report, checked_report
 from onnxscript_ext.simplifier.rules import CLEAN_UPS, FUSIONS
-from onnxscript_ext.simplifier.shared_weights import fold_shared_weights
 from onnxscript_ext.simplifier.sweep import Sweep
 from onnxscript_ext.simplifier.workspace import Workspace
 

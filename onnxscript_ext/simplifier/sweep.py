@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import ShapeError
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.shapes.types import TensorType, declared_type
-from onnxscript_ext.simplifier.declared_types import stacked_outputs
+from onnxscript_ext.simplifier.passes.declared_types import stacked_outputs
 from onnxscript_ext.simplifier.workspace import Workspace, is_used
 from onnxscript_ext.workarounds.sources import is_barrier
 

@@ -25,7 +25,7 @@ from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties, read_premises
 from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.target import Lowering, Target
-from onnxscript_ext.tensors.locations import traceback_lines
+from onnxscript_ext.tensors.messages.locations import traceback_lines
 from onnxscript_ext.transforms.emitter import Emitter
 
 NodeRewrite: TypeAlias = Callable[[Proofs, ir.Node], None]

@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.definitions import by_definition, has_definition
-from onnxscript_ext.control.interpreter import Interpreter
+from onnxscript_ext.control.interpreting.definitions import by_definition, has_definition
+from onnxscript_ext.control.interpreting.interpreter import Interpreter
 from onnxscript_ext.errors import Error, require
 from onnxscript_ext.graphs.constants import TO_THE_END, fixed_constant_of
 from onnxscript_ext.graphs.inlining import expand_calls

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from onnxscript_ext.graphs.constants import TO_THE_END
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor
 

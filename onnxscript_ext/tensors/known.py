@@ -9,10 +9,10 @@ import onnx_ir as ir
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import LimitReached, Refusal
 from onnxscript_ext.shapes.types import OptionalType
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.run_time_numbers import unroll_maker_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 MAX_UNROLL = 100_000
 """Steps of one loop that Python itself runs at conversion."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import TensorType, without_contents
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import INT64, NUMERIC, cast, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import current_tracer
 
 
 class Optional(NamedTuple):

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.tensors.kept_meanings import warn_of_whole_float
+from onnxscript_ext.tensors.messages.kept_meanings import warn_of_whole_float
 from onnxscript_ext.tensors.opsets import apply_settled
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.stacking import stack_tensors

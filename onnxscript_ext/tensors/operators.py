@@ -19,10 +19,11 @@ from onnxscript_ext.operators.schemas import (
 )
 from onnxscript_ext.shapes.types import innermost
 from onnxscript_ext.tensors import bodies
-from onnxscript_ext.tensors.attribute_values import AttributeParameters, Reference
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.kept_meanings import warn_of_power
+from onnxscript_ext.tensors.engines.attribute_values import AttributeParameters, Reference
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import python_value
+from onnxscript_ext.tensors.messages.kept_meanings import warn_of_power
 from onnxscript_ext.tensors.operands import (
     DOUBLE,
     FLOAT,
@@ -39,7 +40,6 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET, adapt_call, check_exists
 from onnxscript_ext.tensors.tensor import ARRAY_KINDS, Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _KEEP_PRECISION = ("Cast", "CastLike")

@@ -12,9 +12,9 @@ from onnxscript_ext.operators import versions
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import Schema, find_schema, first_version, operator_names
 from onnxscript_ext.runtime.own_operators import runtime_has
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 OLDEST_OWN_OPSET = 13
 """What we emit for Python's syntax is written for this opset and later ones."""

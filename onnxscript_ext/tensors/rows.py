@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import INT64, cast, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number

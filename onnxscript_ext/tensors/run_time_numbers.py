@@ -12,7 +12,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import reads
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.tracer import Tracer
 
 
 class RunTimeNumbers:

@@ -15,12 +15,12 @@ from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.expr import atom_of, from_terms
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import number_if_known
 from onnxscript_ext.tensors.operands import INT64, cast, is_float, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 Number = Any
 """A Python number, or a tensor of the kind that stands for one."""

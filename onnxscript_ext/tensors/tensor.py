@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.shapes.types import OptionalType, SequenceType, TensorType, Type
-from onnxscript_ext.tensors.declared import DeclaredMethods
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.syntax.declared import DeclaredMethods
 
 if TYPE_CHECKING:
     from onnxscript_ext.builder.scopes import Scope

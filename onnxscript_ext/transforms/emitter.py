@@ -25,13 +25,13 @@ from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.graphs.walk import detach, has_body, reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.axes import merge_axes, squeeze, unsqueeze
-from onnxscript_ext.tensors.engines import running
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.engines.tracer import Plan, Tracer
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.sizes import compute_size
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Plan, Tracer
 
 Operand = ir.Value | int | Sequence[int] | None
 """Python integers stand for INT64 constants."""

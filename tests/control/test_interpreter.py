@@ -13,8 +13,8 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, ModelWarning, cond, scan, script, while_loop
 from onnxscript_ext.control.entry import works_eagerly
-from onnxscript_ext.control.interpreter import Interpreter
-from onnxscript_ext.control.tracing import trace
+from onnxscript_ext.control.interpreting.interpreter import Interpreter
+from onnxscript_ext.control.interpreting.tracing import trace
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.operators import apply
 

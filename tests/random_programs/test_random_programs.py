@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, given, reject, settings
 
 import onnxscript_ext
 from onnxscript_ext.language.scripts.script import Script
-from onnxscript_ext.tensors import arithmetic
+from onnxscript_ext.tensors.syntax import arithmetic
 from onnxscript_ext.transforms.vmap import branches
 from tests.damaged.mutations import messages
 from tests.random_programs import comparison

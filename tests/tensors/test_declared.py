@@ -9,7 +9,8 @@ import pytest
 from onnxscript import FLOAT, INT64
 
 from onnxscript_ext import Tensor, script
-from onnxscript_ext.tensors import declared, tensor
+from onnxscript_ext.tensors import tensor
+from onnxscript_ext.tensors.syntax import declared
 from tests.support.models import shapes_of
 
 

@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from onnxscript_ext.tensors import tensor, tracer
-from onnxscript_ext.tensors.eager import Eager
+from onnxscript_ext.tensors import tensor
+from onnxscript_ext.tensors.engines import tracer
+from onnxscript_ext.tensors.engines.eager import Eager
+from onnxscript_ext.tensors.engines.tracer import Plan, Tracer
 from onnxscript_ext.tensors.tensor import Concrete, Tensor, install_methods
-from onnxscript_ext.tensors.tracer import Plan, Tracer
 
 
 @pytest.mark.parametrize("module", [tensor, tracer])

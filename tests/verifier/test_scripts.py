@@ -9,7 +9,7 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import Error, script, stack, verify
 from onnxscript_ext.errors import ModelWarning
-from onnxscript_ext.tensors.eager import Eager
+from onnxscript_ext.tensors.engines.eager import Eager
 from onnxscript_ext.tensors.tensor import Concrete
 from tests.support.arrays import floats
 from tests.support.models import parse

@@ -10,6 +10,7 @@ from onnxscript_ext.control.loops.loop_state import State, enters_and_leaves
 from onnxscript_ext.dims.algebra import equal
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import (
     BOOL,
     INT64,
@@ -23,7 +24,6 @@ from onnxscript_ext.tensors.operands import (
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of, zeros
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import current_tracer
 
 
 class NeedsBatchAxis(Refusal):

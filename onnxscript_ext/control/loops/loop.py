@@ -20,11 +20,11 @@ from onnxscript_ext.control.loops.loop_state import (
 from onnxscript_ext.effects.runs import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import TypeMismatch
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import NUMERIC, operand, settle_dtype
 from onnxscript_ext.tensors.sizes import Number
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 @dataclass

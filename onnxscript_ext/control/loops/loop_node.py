@@ -12,9 +12,9 @@ from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.loops.loop_state import LoopState
 from onnxscript_ext.graphs.loops import LoopLayout
 from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import BOOL, INT64, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 @dataclass

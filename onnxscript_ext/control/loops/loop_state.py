@@ -37,8 +37,9 @@ from onnxscript_ext.shapes.types import (
     innermost,
     without_contents,
 )
-from onnxscript_ext.tensors.cautions import on_trial
-from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.cautions import on_trial
+from onnxscript_ext.tensors.messages.locations import describe
 from onnxscript_ext.tensors.operands import (
     NUMERIC,
     adapt,
@@ -50,7 +51,6 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 State = dict[str, Any]
 """The variables that a loop carries, by name. Each may hold any nesting of tensors."""

@@ -17,12 +17,12 @@ from onnxscript_ext.effects.runs import stack_items
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.loops import Traversal, scan_attributes
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 @dataclass

@@ -21,11 +21,11 @@ from onnxscript_ext.dims.algebra import equal
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.graphs.walk import bodies
 from onnxscript_ext.shapes.types import Dims, TensorType, as_tensor
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import NUMERIC, adapt_like, is_float, operand, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_shape
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class ScanState(LoopState):

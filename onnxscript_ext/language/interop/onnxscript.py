@@ -26,13 +26,13 @@ from onnxscript._internal.irbuilder import IRFunction
 from onnxscript_ext import trees
 from onnxscript_ext.bytecode import global_names
 from onnxscript_ext.control.entry import callee
-from onnxscript_ext.control.interpreter import Interpreter, NodeCall
+from onnxscript_ext.control.interpreting.interpreter import Interpreter, NodeCall
 from onnxscript_ext.effects.saved_state import Decorated, read_cell
 from onnxscript_ext.language.annotations import is_type
 from onnxscript_ext.operators.schemas import NEWEST_OPSET, find_schema, opset_version
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
-from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.locations import hide_frames_in
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.messages.locations import hide_frames_in
 from onnxscript_ext.tensors.operators import Operator, call_operator
 from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.tensor import Tensor

@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 from onnxscript import values
 
-from onnxscript_ext.control.splicing import is_same_operator
+from onnxscript_ext.control.interpreting.splicing import is_same_operator
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import SOURCE, load
@@ -29,7 +29,7 @@ from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.findings import describe_node
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.transforms.cutting import Names, cut
 
 _OLDEST_OPSET = 7  # Before it, broadcasting had other rules, and onnxruntime has no kernels.

@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscript_ext import trees
-from onnxscript_ext.control.splicing import Splicer
+from onnxscript_ext.control.interpreting.splicing import Splicer
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
@@ -36,10 +36,10 @@ from onnxscript_ext.shapes.types import (
     map_dims,
     without_shape,
 )
-from onnxscript_ext.tensors.eager import concrete, engine
+from onnxscript_ext.tensors.engines.eager import concrete, engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class _Input(inspect.Parameter):

@@ -21,9 +21,9 @@ from onnxscript_ext.errors import ConversionError, Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine, lines_of, origin_of
 from onnxscript_ext.language.scripts.export_model import ExportOptions, export_model
 from onnxscript_ext.runtime.sessions import RunError, TooSlow
-from onnxscript_ext.tensors.eager import Eager, concrete
-from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.locations import current_frames, is_users, located
+from onnxscript_ext.tensors.engines.eager import Eager, concrete
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.messages.locations import current_frames, is_users, located
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 
 if TYPE_CHECKING:

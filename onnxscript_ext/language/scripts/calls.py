@@ -21,13 +21,13 @@ from onnxscript_ext.shapes.types import (
     Type,
     symbols_in,
 )
-from onnxscript_ext.tensors.attribute_values import AttributeParameters, reference_to
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.attribute_values import AttributeParameters, reference_to
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.maybe_none import MaybeNone
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.operators import apply, as_sequence, attribute_for
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import as_any_part, as_view, may_overlap
 
 if TYPE_CHECKING:

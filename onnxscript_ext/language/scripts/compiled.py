@@ -22,7 +22,7 @@ from onnxscript_ext.language.scripts.run_failures import RunFailures
 from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.runtime.settings import Settings
 from onnxscript_ext.shapes.types import SequenceType, TensorType, Type, dims_of
-from onnxscript_ext.tensors.eager import concrete
+from onnxscript_ext.tensors.engines.eager import concrete
 from onnxscript_ext.tensors.operands import adapt, operand
 from onnxscript_ext.tensors.torch_objects import TorchTensor
 

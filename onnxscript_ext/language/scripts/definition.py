@@ -33,9 +33,9 @@ from onnxscript_ext.language.scripts.interface import add_inputs, with_declared_
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.spelling import offer
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
 
 @dataclass(eq=False)

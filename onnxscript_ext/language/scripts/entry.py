@@ -16,10 +16,10 @@ from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.interop.onnxscript import routing
 from onnxscript_ext.language.statements.variables import UnboundVariables
-from onnxscript_ext.tensors.cautions import warning_afterwards
-from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.locations import located
-from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.messages.cautions import warning_afterwards
+from onnxscript_ext.tensors.messages.locations import located
 
 if TYPE_CHECKING:
     from onnxscript_ext.effects.snapshots import Snapshot

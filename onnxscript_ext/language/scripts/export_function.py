@@ -18,10 +18,10 @@ from onnxscript_ext.language.scripts.calls import argument
 from onnxscript_ext.language.scripts.entry import convert
 from onnxscript_ext.language.scripts.interface import add_inputs, collect_outputs, value_parameters
 from onnxscript_ext.shapes.types import OptionalType, declared_type, without_shape
-from onnxscript_ext.tensors.attribute_values import AttributeParameters
+from onnxscript_ext.tensors.engines.attribute_values import AttributeParameters
+from onnxscript_ext.tensors.engines.tracer import Plan, Tracer
 from onnxscript_ext.tensors.operands import BOOL, cast
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Plan, Tracer
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.definition import Definition

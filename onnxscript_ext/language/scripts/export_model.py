@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_model
-from onnxscript_ext.control.splicing import CarriedMetadata
+from onnxscript_ext.control.interpreting.splicing import CarriedMetadata
 from onnxscript_ext.errors import ConversionError, ModelWarning, Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.language.annotations import Declared, read_annotation
@@ -28,7 +28,7 @@ from onnxscript_ext.shapes.types import UNKNOWN, TensorType, innermost
 from onnxscript_ext.targets.driver import fit
 from onnxscript_ext.targets.opsets import check_opset
 from onnxscript_ext.targets.runtimes import target_named
-from onnxscript_ext.tensors.tracer import Plan, Tracer
+from onnxscript_ext.tensors.engines.tracer import Plan, Tracer
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.definition import Definition

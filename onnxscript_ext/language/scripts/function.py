@@ -26,9 +26,9 @@ from onnxscript_ext.language.rewrite.source import find_source
 from onnxscript_ext.language.scripts.pickling import defined_as, imported, portable
 from onnxscript_ext.language.scripts.rebinding import warn_of_rebound
 from onnxscript_ext.language.statements.hooks import FOR_SCRIPTS
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import WithoutSource
-from onnxscript_ext.tensors.tracer import Tracer
 
 _EMPTY = object()
 

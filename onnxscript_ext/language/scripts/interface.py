@@ -12,10 +12,10 @@ from onnxscript_ext import trees
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.shapes.types import UNKNOWN, OptionalType, TensorType, Type, symbols_in
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import UntypedInputs
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand, settle_dtype
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.definition import Definition

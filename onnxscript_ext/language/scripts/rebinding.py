@@ -11,7 +11,7 @@ import numpy as np
 from onnxscript_ext.bytecode import PREFIX, lines_that_read
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.tensors.cautions import warn
+from onnxscript_ext.tensors.messages.cautions import warn
 
 _MAX_BYTES_COMPARED = 2**20  # The comparison is made at every call.
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.source_lines import SourceLine, frames_of, lines_of
 from onnxscript_ext.graphs.walk import all_nodes, root_graphs
 from onnxscript_ext.runtime.sessions import RunError
-from onnxscript_ext.tensors.locations import traceback_lines
+from onnxscript_ext.tensors.messages.locations import traceback_lines
 from onnxscript_ext.workarounds.aborts import REASONS, add_guard
 
 # onnxruntime adds to a node's name when it inlines or fuses it.

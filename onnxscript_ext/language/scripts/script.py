@@ -48,7 +48,7 @@ from onnxscript_ext.language.scripts.keywords import (
 )
 from onnxscript_ext.language.scripts.pickling import defined_as, portable
 from onnxscript_ext.runtime.settings import Settings
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
 
 _NAMED: weakref.WeakValueDictionary[str, Script] = weakref.WeakValueDictionary()
 """The first living script to have taken each name by contents."""

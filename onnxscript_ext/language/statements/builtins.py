@@ -22,7 +22,8 @@ from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.language.statements.loops import iterables
 from onnxscript_ext.numpy_api.pointwise.python_math import rounded
 from onnxscript_ext.shapes.types import SequenceType
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import check_not_optional, number_if_known
 from onnxscript_ext.tensors.operands import (
     BOOL,
@@ -38,7 +39,6 @@ from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.sizes import as_number, length_of, scalar
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 UINT64 = ir.DataType.UINT64
 _AXES_AS_INPUT = 18  # The call is adapted to older opsets.

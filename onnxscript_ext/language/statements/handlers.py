@@ -13,10 +13,10 @@ from onnxscript_ext.effects import swallowed
 from onnxscript_ext.effects.watch import was_traced_anyway
 from onnxscript_ext.errors import Error, Refusal
 from onnxscript_ext.language.statements.variables import UnboundVariables
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class _Hidden(BaseException):

@@ -32,11 +32,11 @@ from onnxscript_ext.language.statements.updates import Updates
 from onnxscript_ext.language.statements.variables import named
 from onnxscript_ext.numpy_api.ufuncs import into_fresh_array
 from onnxscript_ext.shapes.types import UNKNOWN
-from onnxscript_ext.tensors.engines import active_engine
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import check_not_optional, python_value
 from onnxscript_ext.tensors.operands import NUMERIC, adapt, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 _CHANGING_METHODS = {
     "add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem", "popleft",

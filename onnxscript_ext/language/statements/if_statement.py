@@ -18,9 +18,9 @@ from onnxscript_ext.language.statements.variables import (
     Variables,
     without_lists,
 )
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
 
 def run_if(condition: bool | Tensor, then: Block, otherwise: Block, summary: Any) -> None:

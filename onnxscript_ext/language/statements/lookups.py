@@ -10,8 +10,8 @@ import numpy as np
 from onnxscript_ext import trees
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.numpy_api.arranging.joining import joined_by_index
-from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.operands import operand
+from onnxscript_ext.tensors.syntax.indexing import subscript
 from onnxscript_ext.tensors.tensor import DType, Tensor
 from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 from onnxscript_ext.tensors.views import as_view

@@ -28,10 +28,10 @@ from onnxscript_ext.language.statements.updates import OPERATORS, Updates, is_in
 from onnxscript_ext.language.statements.variables import Block, Variables, is_numeric_array
 from onnxscript_ext.numpy_api.indexing.assignment import CHANGERS, assigned
 from onnxscript_ext.shapes.types import SequenceType
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import is_float, operand
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import as_changed, may_overlap, part_at
 
 _ARRAYS = (Tensor, np.ndarray)

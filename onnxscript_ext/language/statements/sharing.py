@@ -19,7 +19,7 @@ from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.language.rewrite.later_reads import read_after_store, read_later
 from onnxscript_ext.language.rewrite.names import GIVEN, HOOKS, PENDING
 from onnxscript_ext.language.statements import helpers
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import may_overlap
 from onnxscript_ext.trees import has_attribute_dict

@@ -16,11 +16,11 @@ from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.statements.sharing import RUNNING_LOOP, rewritten_frames, seen_by
 from onnxscript_ext.shapes.types import SequenceType
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.engines import Engine, active_engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.engine import Engine, active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.cautions import warn
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 OPERATORS = {
     "Add": "add", "BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Div": "truediv",

@@ -18,8 +18,8 @@ from onnxscript_ext.effects.snapshots import Snapshot, read_cell, write_cell
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.language.rewrite.liveness import VariableRoles
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 Block = Any
 """The statements under an `if`, `for` or `while`, which the rewrite has made a function."""

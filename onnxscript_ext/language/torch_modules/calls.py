@@ -23,13 +23,13 @@ from onnxscript_ext.language.models.api import from_onnx
 from onnxscript_ext.language.torch_modules.export import Slot, device_of, export_module
 from onnxscript_ext.language.torch_modules.results import plain_nesting
 from onnxscript_ext.shapes.types import TensorType
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.eager import concrete, engine
+from onnxscript_ext.tensors.engines.eager import concrete, engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.maybe_none import MaybeNone
+from onnxscript_ext.tensors.messages.cautions import warn
 from onnxscript_ext.tensors.operands import adapt, is_float, operand, settle_dtype
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 from onnxscript_ext.tensors.torch_objects import TorchModule, TorchTensor, array_of
-from onnxscript_ext.tensors.tracer import Tracer
 
 _ARRAYS = (Tensor, np.ndarray, np.generic)
 _VALUES = (Slot, type(None), bool, int, float, str)

@@ -14,9 +14,9 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.scripts.function import Function
 from onnxscript_ext.language.transformed.arguments import by_position, fitted_to, positions
+from onnxscript_ext.tensors.engines.tracer import Escaped
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import Escaped
 from onnxscript_ext.transforms.grad import batching  # noqa: F401  It tells `vmap` of the marks.
 from onnxscript_ext.transforms.grad.custom import is_transforming, stopped, with_rule
 

@@ -24,10 +24,10 @@ from onnxscript_ext.language.interop.onnxscript import opset_near
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.runtime.sessions import RunError, Session
 from onnxscript_ext.shapes.types import innermost
-from onnxscript_ext.tensors.eager import concrete
+from onnxscript_ext.tensors.engines.eager import concrete
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import operand, settle_dtype
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 _MODELS_KEPT = 16
 

@@ -19,8 +19,8 @@ from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.function import Function
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.language.transformed.eager import EagerRuns
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 
 
 class Transform:

@@ -17,7 +17,7 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, promote
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import DOUBLE, cast
 from onnxscript_ext.tensors.operators import call_operator
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of

@@ -17,7 +17,7 @@ from onnxscript_ext.numpy_api.layout import counts, expanded, flattened, positio
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, element_for, promote
 from onnxscript_ext.numpy_api.registry import has_tensor, implements
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import INT64, cast, is_float, is_integer, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape

@@ -17,7 +17,7 @@ from onnxscript_ext.numpy_api.indexing.sorting import sorted_with_order
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote, with_result_kind
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import BOOL
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, as_number, integer, size_of

@@ -15,11 +15,11 @@ from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.registry import implements
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.indexing import failing_if
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, larger, size_of, smaller
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_copy
 

@@ -14,7 +14,7 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of
 from onnxscript_ext.tensors.tensor import Tensor

@@ -18,11 +18,11 @@ from onnxscript_ext.numpy_api.layout import gives_views
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import reshape_to_parts, squeeze, unsqueeze
-from onnxscript_ext.tensors.indexing import failing_if
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.sizes import Number, as_number, larger, size_of
 from onnxscript_ext.tensors.stacking import move_axis
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Kind, Tensor, install_methods
 from onnxscript_ext.tensors.views import as_copy, as_rearranged_view
 

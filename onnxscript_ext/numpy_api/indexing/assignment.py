@@ -18,13 +18,13 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.layout import flattened, reshaped
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import checked, implements, name_of
-from onnxscript_ext.tensors import indexing
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
-from onnxscript_ext.tensors.indexing import is_scalar, subscript
 from onnxscript_ext.tensors.operands import BOOL, FLOAT, adapt, cast, is_float, is_integer
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.rows import with_row, with_rows
 from onnxscript_ext.tensors.sizes import Number, count_of, size_of, smaller
+from onnxscript_ext.tensors.syntax import indexing
+from onnxscript_ext.tensors.syntax.indexing import is_scalar, subscript
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])

@@ -16,7 +16,7 @@ from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, 
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.steps import repeated
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of

@@ -12,10 +12,10 @@ from onnxscript_ext.numpy_api.layout import along, flattened
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, size_of
+from onnxscript_ext.tensors.syntax.indexing import subscript
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 

@@ -15,9 +15,9 @@ from onnxscript_ext.numpy_api.pointwise.floats import isfinite, isnan
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, promote
 from onnxscript_ext.numpy_api.reducing.reductions import all_of
 from onnxscript_ext.numpy_api.registry import implements
-from onnxscript_ext.tensors.arithmetic import as_in_python, binary
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float, is_integer
 from onnxscript_ext.tensors.sizes import as_number
+from onnxscript_ext.tensors.syntax.arithmetic import as_in_python, binary
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 _UINT64 = ir.DataType.UINT64

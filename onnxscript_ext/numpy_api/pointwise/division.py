@@ -11,10 +11,10 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.reducing.reductions import any_of
 from onnxscript_ext.numpy_api.ufuncs import translates
-from onnxscript_ext.tensors.arithmetic import as_in_python
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.syntax.arithmetic import as_in_python
 from onnxscript_ext.tensors.tensor import Tensor
 
 

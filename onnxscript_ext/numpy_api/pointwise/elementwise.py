@@ -15,10 +15,10 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, filled_like, widening_half
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.ufuncs import translates
-from onnxscript_ext.tensors.arithmetic import as_in_python
 from onnxscript_ext.tensors.axes import unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, DOUBLE, INT64, cast, is_float
+from onnxscript_ext.tensors.syntax.arithmetic import as_in_python
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_copy
 

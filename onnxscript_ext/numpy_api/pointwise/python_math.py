@@ -15,12 +15,12 @@ from onnxscript_ext.numpy_api.overloads import OVERLOADS
 from onnxscript_ext.numpy_api.pointwise import special
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand
 from onnxscript_ext.numpy_api.registry import if_any_tensor
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float, is_integer, operand
 from onnxscript_ext.tensors.run_time_numbers import unroll_maker_of
 from onnxscript_ext.tensors.sizes import as_number, scalar
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import current_tracer
 
 _FACTORIALS = np.array([math.factorial(n) for n in range(21)])  # All that int64 holds.
 

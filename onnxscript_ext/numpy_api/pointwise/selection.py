@@ -11,7 +11,7 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.pointwise.elementwise import maximum, minimum
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, is_float, is_integer
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_copy

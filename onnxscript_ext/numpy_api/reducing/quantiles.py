@@ -15,12 +15,12 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.indexing import failing_if
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.stacking import move_axis
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
 
 _ROUNDINGS = {"lower": "Floor", "higher": "Ceil", "nearest": "Round"}

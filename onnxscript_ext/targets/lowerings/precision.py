@@ -8,8 +8,8 @@ from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.targets.fitting import Fitting
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.locations import traceback_lines
+from onnxscript_ext.tensors.messages.cautions import warn
+from onnxscript_ext.tensors.messages.locations import traceback_lines
 
 
 def warn_of_float64(fitting: Fitting) -> None:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad.custom import DOMAIN, CustomRule, rule_of, stopped, with_rule
 from onnxscript_ext.transforms.grad.halves import Halves

@@ -9,13 +9,13 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.control.conditions import choose, decided, truth
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.shapes.contents.conditions import proved_truth
 from onnxscript_ext.shapes.types import as_tensor
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.sizes import larger, zeros
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad.halves import Halves, size_outside
 from onnxscript_ext.transforms.grad.sequences import zero_cotangent
 from onnxscript_ext.transforms.grad.tape import (

@@ -10,10 +10,10 @@ import numpy as np
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.shapes.types import constants
 from onnxscript_ext.tensors.axes import reshape
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 
 
 def shape_vector(tensor: Tensor) -> Any:

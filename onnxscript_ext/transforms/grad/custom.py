@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnxscript_ext.control.interpreter import REPLAY, NodeCall
-from onnxscript_ext.control.tracing import OpenTraces
+from onnxscript_ext.control.interpreting.interpreter import REPLAY, NodeCall
+from onnxscript_ext.control.interpreting.tracing import OpenTraces
 from onnxscript_ext.shapes.op import Op
 from onnxscript_ext.shapes.op import rule as shape_rule
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.transforms.grad.branches import or_zeros
 from onnxscript_ext.transforms.grad.table import piecewise_constant

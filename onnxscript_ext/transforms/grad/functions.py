@@ -12,7 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext import trees
-from onnxscript_ext.control.tracing import trace
+from onnxscript_ext.control.interpreting.tracing import trace
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad import custom, loops, rules  # noqa: F401  They fill the tables.

@@ -12,18 +12,18 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.loops import layout_of, view_loop
 from onnxscript_ext.shapes.types import TensorType, Type, as_tensor, symbols_in
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import INT64, settle_dtype
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.sizes import size_of, zeros
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad import ragged
 from onnxscript_ext.transforms.grad.branches import either, or_zeros
 from onnxscript_ext.transforms.grad.cotangents import reshaped_like

@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.numpy_api.layout import flattened
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import FLOAT, cast
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor

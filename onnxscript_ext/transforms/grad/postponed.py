@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import Bindings, Interpreter, NodeCall
+from onnxscript_ext.control.interpreting.interpreter import Bindings, Interpreter, NodeCall
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.operators import apply

@@ -9,10 +9,10 @@ from __future__ import annotations
 from onnxscript_ext.numpy_api.layout import flattened
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.axes import reshape
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_size, zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 
 
 def no_items(known: TensorType) -> Tensor:

@@ -9,15 +9,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import Bindings, NodeCall
-from onnxscript_ext.control.tracing import TracedFunction, trace
+from onnxscript_ext.control.interpreting.interpreter import Bindings, NodeCall
+from onnxscript_ext.control.interpreting.tracing import TracedFunction, trace
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.shapes.types import TensorType
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.grad.activity import active_values, rule_for
 from onnxscript_ext.transforms.grad.cotangents import fitted, sum_to
 from onnxscript_ext.transforms.grad.table import Rule, Step

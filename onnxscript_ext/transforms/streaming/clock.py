@@ -17,10 +17,10 @@ from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.shapes.types import TensorType, symbols_in
 from onnxscript_ext.tensors.axes import unsqueeze
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, compute_size, larger, smaller
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.transforms.streaming.frames import Frames, Shape, resized
 from onnxscript_ext.transforms.streaming.lengths import Timing, length_at
 

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 import onnxscript_ext.transforms.streaming.rules  # noqa: F401  Fills RULES.
 from onnxscript_ext.builder.finish import finish_model
-from onnxscript_ext.control.interpreter import Interpreter, NodeCall
+from onnxscript_ext.control.interpreting.interpreter import Interpreter, NodeCall
 from onnxscript_ext.dims.algebra import symbol
 from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import ConversionError, Declined, Error, Refusal, require
@@ -31,11 +31,11 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, constants, declared_type, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
-from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.locations import describe
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, size_of
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.transforms.streaming.clock import Clock, scaled
 from onnxscript_ext.transforms.streaming.frames import Frames, Head, Padded, TotalSize
 from onnxscript_ext.transforms.streaming.interface import Interface, Signal

@@ -10,7 +10,7 @@ from typing import TypeVar
 import onnx_ir as ir
 
 from onnxscript_ext.builder.finish import finish_model
-from onnxscript_ext.control.splicing import Splicer
+from onnxscript_ext.control.interpreting.splicing import Splicer
 from onnxscript_ext.dims.algebra import Dim, symbol
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.inlining import expand_calls
@@ -26,8 +26,8 @@ from onnxscript_ext.shapes.types import declared_type, dims_of, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
 from onnxscript_ext.spelling import offer
-from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.gemm import split_gemm

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.shapes.inferencer import Inferencer

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.constants import TO_THE_END

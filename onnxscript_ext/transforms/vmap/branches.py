@@ -12,16 +12,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.producers import made_by
 from onnxscript_ext.operators.traits import names
 from onnxscript_ext.shapes.proofs import Proofs
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import compute_shape, zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.vmap.fallback import Region
 from onnxscript_ext.transforms.vmap.values import (
     Body,

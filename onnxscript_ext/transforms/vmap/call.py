@@ -11,7 +11,7 @@ from onnxscript_ext.errors import require
 from onnxscript_ext.shapes.typed_node import TypedNode
 from onnxscript_ext.shapes.types import TensorType, Type
 from onnxscript_ext.tensors.axes import shape_part, unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor
 

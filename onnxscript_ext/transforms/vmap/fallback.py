@@ -12,19 +12,19 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.control.conditions import choose
-from onnxscript_ext.control.interpreter import Bindings, NodeCall
-from onnxscript_ext.control.splicing import NodeCopier
+from onnxscript_ext.control.interpreting.interpreter import Bindings, NodeCall
+from onnxscript_ext.control.interpreting.splicing import NodeCopier
 from onnxscript_ext.control.stand_ins import no_rows
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, symbols_in
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.vmap.values import (
     LOOP_INPUTS,
     Body,

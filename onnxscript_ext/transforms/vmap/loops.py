@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import LoopView, Traversal, layout_of, scan_attributes, view_loop
 from onnxscript_ext.shapes.proofs import Proofs

@@ -12,14 +12,14 @@ import onnx_ir as ir
 
 from onnxscript_ext import trees
 from onnxscript_ext.control.graph_attributes import as_function
-from onnxscript_ext.control.tracing import trace
+from onnxscript_ext.control.interpreting.tracing import trace
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import NUMERIC, operand
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 from onnxscript_ext.transforms.vmap.batcher import Batcher
 from onnxscript_ext.transforms.vmap.rows import OpenMaps
 from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, row_type, stacked, varies

@@ -11,7 +11,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.constants import TO_THE_END, fixed_constant_of
 from onnxscript_ext.graphs.walk import is_standard

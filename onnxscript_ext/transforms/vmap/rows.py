@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import ChainMap
 from typing import Any
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.constants import TO_THE_END

@@ -20,7 +20,7 @@ from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, names
 from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.tensors.axes import merge_axes, reshape_to_parts, shape_part, squeeze, unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor

@@ -12,15 +12,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.numpy_api.pointwise.selection import choose_items
 from onnxscript_ext.shapes.types import TensorType, Type, without_contents
 from onnxscript_ext.tensors.axes import unsqueeze
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import BOOL, INT64, settle_dtype
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 
 LOOP_INPUTS = (("step", TensorType(INT64, ())), ("going", TensorType(BOOL, ())))
 """The first inputs of a Loop's body."""

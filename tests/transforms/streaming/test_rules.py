@@ -9,7 +9,7 @@ from onnxscript import FLOAT
 from onnxscript_ext import ConversionError, script, stream
 from tests.support.arrays import floats
 from tests.support.models import operators, parse
-from tests.transforms import test_keras_loops as keras
+from tests.transforms.loops import test_keras_loops as keras
 from tests.transforms.streaming.support import assert_streams, by_runner
 
 WEIGHTS = {

@@ -24,6 +24,7 @@ from onnxscript_ext.effects.edits import (
 )
 from onnxscript_ext.effects.runs import StackedItems, has_run, rows_of
 from onnxscript_ext.effects.watch import Watch
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.maybe_none import (
     Optional,
     can_be_optional,
@@ -32,7 +33,6 @@ from onnxscript_ext.tensors.maybe_none import (
     split,
 )
 from onnxscript_ext.tensors.operands import operand
-from onnxscript_ext.tensors.tracer import Tracer
 
 _ALL = object()
 

@@ -13,8 +13,8 @@ from onnxscript_ext.control.entry import callee
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.language.statements.loops.iterables import as_walk, is_run_time
 from onnxscript_ext.language.statements.loops.loop_statements import run_appending
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.tracer import Tracer
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 
 Comprehension = Callable[[Iterable[Any]], Iterable[Any]]
 

@@ -15,7 +15,7 @@ from onnxscript_ext.effects.aliases import identical
 from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.runs import StackedItems
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.known import python_length
 from onnxscript_ext.tensors.operands import operand
 from onnxscript_ext.tensors.operators import apply

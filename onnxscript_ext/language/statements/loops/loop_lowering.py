@@ -26,12 +26,12 @@ from onnxscript_ext.language.statements.loops.unrolling import (
 )
 from onnxscript_ext.language.statements.sharing import LoopedItems
 from onnxscript_ext.shapes.types import SequenceType, TensorType
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import INT64, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.sizes import compute_size
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import ANY_ROW, as_view
 
 Step = Callable[[State, Any], tuple[State, Any]]

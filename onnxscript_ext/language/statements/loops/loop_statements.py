@@ -56,11 +56,11 @@ from onnxscript_ext.language.statements.variables import (
     Variables,
     without_lists,
 )
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer, current_tracer
 from onnxscript_ext.tensors.known import MAX_UNROLL, check_unrolling
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
 
 def run_for(iterable: Any, body: Block, summary: Any) -> None:

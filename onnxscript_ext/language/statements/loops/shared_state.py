@@ -19,10 +19,10 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.source_lines import Frames, lines_of
 from onnxscript_ext.language.rewrite.names import PENDING
 from onnxscript_ext.language.statements.sharing import RUNNING_LOOP, Holder, holders
-from onnxscript_ext.tensors.engines import active_engine
-from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.engines.engine import active_engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.locations import describe
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 from onnxscript_ext.tensors.views import as_any_part, as_view, may_overlap
 
 Arrays = dict[trees.Path, Any]

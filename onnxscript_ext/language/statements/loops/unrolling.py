@@ -28,7 +28,7 @@ _ACT_FOR_THE_USER = {
     "control.conditions",
     "control.entry",
     "control.graph_attributes",
-    "control.tracing",
+    "control.interpreting.tracing",
     "effects.collected",
     "language.scripts.function",
     "language.statements.builtins",
@@ -41,7 +41,7 @@ _ACT_FOR_THE_USER = {
     "language.statements.updates",
     "language.translation",
     "numpy_api.arranging.creation",
-    "tensors.methods",
+    "tensors.syntax.methods",
     "tensors.tensor",
 }
 """The modules that call the user's functions, or carry out Python's operations in their place."""

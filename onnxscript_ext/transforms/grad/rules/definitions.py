@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from onnxscript_ext.control.definitions import by_definition, has_definition
-from onnxscript_ext.control.interpreter import NodeCall
+from onnxscript_ext.control.interpreting.definitions import by_definition, has_definition
+from onnxscript_ext.control.interpreting.interpreter import NodeCall
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.transforms.grad.rules.support import where

@@ -10,7 +10,7 @@ from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.numpy_api.kernels import WRITTEN_FOR, kernel
 from onnxscript_ext.operators.schemas import find_schema
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part, unsqueeze
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor

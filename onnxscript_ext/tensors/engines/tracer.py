@@ -31,11 +31,11 @@ from onnxscript_ext.shapes.types import (
     symbols_in,
     without_shape,
 )
-from onnxscript_ext.tensors.attribute_values import AttributeParameters, Reference
-from onnxscript_ext.tensors.engines import Engine, active_engine
-from onnxscript_ext.tensors.locations import current_frames, user_frames
+from onnxscript_ext.tensors.engines.attribute_values import AttributeParameters, Reference
+from onnxscript_ext.tensors.engines.engine import Engine, active_engine
+from onnxscript_ext.tensors.engines.weight_names import WeightNames
+from onnxscript_ext.tensors.messages.locations import current_frames, user_frames
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.tensors.weight_names import WeightNames
 
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
@@ -79,7 +79,7 @@ class Tracer(Engine):
     While it is running, computing on tensors adds nodes to its builder:
 
     >>> import sys
-    >>> from onnxscript_ext.tensors.engines import running
+    >>> from onnxscript_ext.tensors.engines.engine import running
     >>> tracer = Tracer(Plan(opset=18), sys._getframe())
     >>> with running(tracer):
     ...     x = tracer.input("x", TensorType(ir.DataType.FLOAT, (symbol("B"), 3)))

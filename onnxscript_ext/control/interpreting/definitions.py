@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ext.control.interpreter import Interpreter
+from onnxscript_ext.control.interpreting.interpreter import Interpreter
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import Schema

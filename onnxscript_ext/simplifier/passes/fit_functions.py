@@ -10,7 +10,7 @@ from onnxscript_ext.graphs.equality import attribute_key
 from onnxscript_ext.graphs.producers import input_of
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.operators.schemas import PLAIN_ATTRIBUTES, schema_of
-from onnxscript_ext.simplifier.lifting import lift_constants
+from onnxscript_ext.simplifier.passes.lifting import lift_constants
 from onnxscript_ext.simplifier.workspace import Workspace, is_used, keep_parts
 
 _MAX_BOUND_LENGTH = 64  # Of an attribute's text, since each reference becomes a copy.

@@ -13,8 +13,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscript_ext.builder.weights import tensor_key
-from onnxscript_ext.control.interpreter import Interpreter, NodeCall
-from onnxscript_ext.control.upgrades import NoEquivalent, upgraded
+from onnxscript_ext.control.interpreting.interpreter import Interpreter, NodeCall
+from onnxscript_ext.control.interpreting.upgrades import NoEquivalent, upgraded
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.operators.attributes import LARGEST_CONSTANT
@@ -22,9 +22,9 @@ from onnxscript_ext.operators.schemas import find_schema, opset_version
 from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import TensorType, declared_type, without_shape
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 class CarriedMetadata(dict[str, str]):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.outputs import own_outputs
-from onnxscript_ext.simplifier.lifting import lift_constants
+from onnxscript_ext.simplifier.passes.lifting import lift_constants
 from onnxscript_ext.simplifier.workspace import Workspace
 from onnxscript_ext.workarounds.driver import apply_workarounds
 from onnxscript_ext.workarounds.site import Root

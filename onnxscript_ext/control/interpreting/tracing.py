@@ -21,14 +21,14 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.control.apart import convert_apart
 from onnxscript_ext.control.graph_attributes import GraphArgument
-from onnxscript_ext.control.interpreter import Interpreter
+from onnxscript_ext.control.interpreting.interpreter import Interpreter
 from onnxscript_ext.effects.watch import Watch, mark_escaped
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import Type, symbols_in, without_contents
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from onnxscript_ext.shapes.types import (
     declared_type,
     innermost,
 )
-from onnxscript_ext.tensors.engines import Engine, active_engine
+from onnxscript_ext.tensors.engines.engine import Engine, active_engine
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 from onnxscript_ext.workarounds.aborts import REASONS, would_abort
 from onnxscript_ext.workarounds.driver import with_right_kernels

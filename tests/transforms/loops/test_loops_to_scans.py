@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from onnxscript_ext import inline
-from onnxscript_ext.control.tracing import trace
+from onnxscript_ext.control.interpreting.tracing import trace
 from onnxscript_ext.graphs.walk import all_nodes
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.proofs import Proofs

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from onnxscript_ext.errors import ModelWarning
 from onnxscript_ext.graphs.source_lines import SourceLine
-from onnxscript_ext.tensors.locations import is_users, user_frames
-from onnxscript_ext.tensors.printed import is_printed
+from onnxscript_ext.tensors.messages.locations import is_users, user_frames
+from onnxscript_ext.tensors.messages.printed import is_printed
 
 
 class _Caution(NamedTuple):

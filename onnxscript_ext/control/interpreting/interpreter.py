@@ -32,12 +32,12 @@ from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
-from onnxscript_ext.tensors.cautions import warn
-from onnxscript_ext.tensors.eager import engine
-from onnxscript_ext.tensors.locations import describe
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.messages.cautions import warn
+from onnxscript_ext.tensors.messages.locations import describe
 from onnxscript_ext.tensors.operators import call_operator
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 Bindings = Mapping[ir.Value, Any]
 """What each value of a graph stands for: a tensor, or a value of the hook's own kind."""

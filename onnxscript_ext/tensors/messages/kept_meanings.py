@@ -13,11 +13,11 @@ from onnxscript_ext.dims.algebra import equal, less_equal
 from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.types import as_tensor
-from onnxscript_ext.tensors import cautions
-from onnxscript_ext.tensors.eager import engine
+from onnxscript_ext.tensors.engines.eager import engine
+from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.known import UntypedInputs
+from onnxscript_ext.tensors.messages import cautions
 from onnxscript_ext.tensors.tensor import Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer
 
 _NEVER_NEGATIVE = ("Abs", "Exp", "Relu", "Sigmoid", "Softmax", "Softplus", "Sqrt")
 _KEEP_SIGN = ("Add", "Cast", "Div", "Identity", "Mod", "Mul", "Transpose")

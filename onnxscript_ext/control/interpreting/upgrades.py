@@ -16,9 +16,9 @@ import onnx_ir as ir
 from onnxscript_ext.operators import versions
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import find_schema
+from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
-from onnxscript_ext.tensors.tracer import current_tracer
 
 Emit = Callable[[str, list[Tensor | None], list[ir.Attr]], list[Any]]
 """Adds the node that stands for the old one, from its operator, inputs and attributes."""

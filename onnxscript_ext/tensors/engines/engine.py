@@ -1,4 +1,4 @@
-"""The two ways to carry out an operator: record a node, or run its kernel."""
+"""What an engine must do, and which one is running."""
 
 from __future__ import annotations
 

@@ -10,12 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Refusal
-from onnxscript_ext.tensors.arithmetic import binary, unary
-from onnxscript_ext.tensors.indexing import subscript
 from onnxscript_ext.tensors.known import check_unrolling, python_length, python_value
 from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import count_of, length_of, rank_of, shape_of
+from onnxscript_ext.tensors.syntax.arithmetic import binary, unary
+from onnxscript_ext.tensors.syntax.indexing import subscript
 from onnxscript_ext.tensors.tensor import Kind, Tensor, element_of, install_methods
 from onnxscript_ext.tensors.views import as_copy, as_view
 

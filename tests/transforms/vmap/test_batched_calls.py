@@ -13,7 +13,7 @@ from onnxscript_ext.tensors.tensor import Concrete
 from onnxscript_ext.transforms.vmap.call import BatchedCall
 from onnxscript_ext.transforms.vmap.rules import batch
 from tests.support.drafts import Draft
-from tests.transforms.test_batching import CASES
+from tests.transforms.vmap.test_batching import CASES
 
 SAMPLES = 3
 RNG = np.random.default_rng(0)

@@ -12,15 +12,16 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import less_equal
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.shapes.types import as_tensor
-from onnxscript_ext.tensors.attribute_values import AttributeParameters
-from onnxscript_ext.tensors.eager import Eager, engine
-from onnxscript_ext.tensors.engines import running
-from onnxscript_ext.tensors.kept_meanings import (
+from onnxscript_ext.tensors.engines.attribute_values import AttributeParameters
+from onnxscript_ext.tensors.engines.eager import Eager, engine
+from onnxscript_ext.tensors.engines.engine import running
+from onnxscript_ext.tensors.engines.tracer import Tracer, current_tracer
+from onnxscript_ext.tensors.known import check_not_optional, number_if_known
+from onnxscript_ext.tensors.messages.kept_meanings import (
     warn_of_division,
     warn_of_narrowing,
     warn_of_remainder,
 )
-from onnxscript_ext.tensors.known import check_not_optional, number_if_known
 from onnxscript_ext.tensors.operands import (
     BOOL,
     DOUBLE,
@@ -41,7 +42,6 @@ from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.opsets import OLDEST_OWN_OPSET
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
-from onnxscript_ext.tensors.tracer import Tracer, current_tracer
 
 _ONE_NODE = {
     "+": "Add",

@@ -1,0 +1,1 @@
+"""Errors and warnings that point at the user's line."""

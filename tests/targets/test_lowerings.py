@@ -31,6 +31,23 @@ def replaces_its_state(x, h, n):
     return y
 
 
+def widens_its_state(x, h, n):
+    y = x[:1]
+    for _ in range(3):
+        h = h + y.sum()
+        y = 2 * y + x
+    return h
+
+
+def keeps_the_best_three(x, h, n):
+    places, scores = np.array([0]), np.zeros(1, np.float32)
+    for _ in range(3):
+        every = (scores[:, None] + x * x[places, None]).ravel()
+        best = np.argsort(every)[:3]
+        places, scores = best % len(x), every[best]
+    return scores
+
+
 def returns_sizes_and_counts(x, h, n):
     return len(x) + n, (x > h).sum(), (x * 3).astype(np.int64), len(x)
 
@@ -73,6 +90,8 @@ def assigns_from_the_end(x, h, n):
     [
         ("openvino", counts_to_an_input),
         ("openvino", replaces_its_state),
+        ("openvino", widens_its_state),
+        ("openvino", keeps_the_best_three),
         ("tract", returns_sizes_and_counts),
         ("tract", counts_in_a_loop),
         ("tract", adds_a_size_in_a_branch),

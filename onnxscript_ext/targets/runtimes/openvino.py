@@ -2,6 +2,7 @@
 
 from onnxscript_ext.targets.lowerings.empty import compute_empty_constants
 from onnxscript_ext.targets.lowerings.fourier import transform_second_axis
+from onnxscript_ext.targets.lowerings.growing_state import hide_first_shapes
 from onnxscript_ext.targets.lowerings.loops import allow_no_steps, give_condition, scan_as_loop
 from onnxscript_ext.targets.lowerings.precision import warn_of_float64
 from onnxscript_ext.targets.lowerings.recurrent import refuse_misread
@@ -19,6 +20,7 @@ TARGET = Target(
         give_condition,
         collect_in_tensor,
         allow_no_steps,
+        hide_first_shapes,
         transform_second_axis,  # It ignores the input `axis`, and misshapes a one-sided result.
         compute_empty_constants,  # It reads one as a scalar.
     ),

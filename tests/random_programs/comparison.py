@@ -185,7 +185,7 @@ class _Comparison:
             results, tolerances = (
                 list(zip(*side, strict=True)) for side in zip(*answers, strict=True)
             )
-            expected = [np.stack(c) if hasattr(c[0], "dtype") else list(c) for c in results]
+            expected = [_stacked(samples) for samples in results]
             allowed = [
                 np.stack([np.broadcast_to(t, np.shape(r)) for r, t in zip(*columns, strict=True)])
                 for columns in zip(results, tolerances, strict=True)
@@ -219,6 +219,11 @@ class _Comparison:
             _agree(Session(model, threads=1).run, cases or self._cases)
         except (Disagreement, RunError) as error:
             raise OnnxruntimeRewrite(str(error)) from None
+
+
+def _stacked(samples):
+    """One array, unless Python gives a number for some sample."""
+    return np.stack(samples) if all(hasattr(one, "dtype") for one in samples) else list(samples)
 
 
 def _agree(run, cases):

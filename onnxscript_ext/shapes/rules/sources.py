@@ -78,6 +78,8 @@ def read_as_shape(op: Op, index: int) -> Dims:
 @rule("ConstantOfShape")
 def constant_of_shape(op: Op) -> Type:
     tensor = op.attribute("value", _Attr.TENSOR)
+    if tensor is not None and tensor.size != 1:
+        op.fail(f"`value` has {tensor.size} elements, and must have one")
     fill = TensorType(_DType.FLOAT, ()) if tensor is None else type_of_tensor(tensor)
     try:
         sizes = read_as_shape(op, 0)

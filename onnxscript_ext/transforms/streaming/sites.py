@@ -38,8 +38,10 @@ class Site:
         return self.call.node
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        """Its value. An empty list stands for the default, as it does in onnxruntime."""
         held = self.node.attributes.get(name)
-        return default if held is None else held.value
+        is_empty = held is not None and held.type == ir.AttributeType.INTS and not held.value
+        return default if held is None or is_empty else held.value
 
     def input(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None

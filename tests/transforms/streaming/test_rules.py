@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnxscript import FLOAT
 
-from onnxscript_ext import ConversionError, script, stream
+from onnxscript_ext import ConversionError, ShapeError, script, stream
 from tests.support.arrays import floats
 from tests.support.models import operators, parse
 from tests.transforms.loops import test_keras_loops as keras
@@ -42,6 +42,7 @@ def model_of(body, rank=3, opset=21, **constants):
 
 STREAMED = {
     "same padding": (model_of('y = Conv <auto_pad = "SAME_LOWER"> (x, w)'), 1),
+    "empty lists": (model_of("y = Conv <strides: ints = [], pads: ints = []> (x, w)"), 2),
     "pad before a transpose": (
         model_of(
             "p = Pad(t, pads)  q = Transpose <perm = [0, 2, 1]> (p)  y = Conv(q, w)",
@@ -291,3 +292,8 @@ def test_filters_as_numpy_spells_them(function):
     parts = [run.push(x=x[:1]), run.push(x=x[1:6]), run.push(x=x[6:]), run.flush()]
     joined = np.concatenate([frames for part in parts for frames in part.values()])
     np.testing.assert_allclose(joined, function(x), atol=1e-5)
+
+
+def test_a_fill_of_no_elements_is_an_error():
+    with pytest.raises(ShapeError, match="`value` has 0 elements"):
+        stream(model_of("z = ConstantOfShape <value = float[0] {}> (n)  y = Add(x, z)"))

@@ -38,7 +38,7 @@ class Site:
         return self.call.node
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """Its value. An empty list stands for the default, as it does in onnxruntime."""
+        """Its value. An empty list stands for the default, as it does in shape inference."""
         held = self.node.attributes.get(name)
         is_empty = held is not None and held.type == ir.AttributeType.INTS and not held.value
         return default if held is None or is_empty else held.value

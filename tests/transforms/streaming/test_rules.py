@@ -42,7 +42,6 @@ def model_of(body, rank=3, opset=21, **constants):
 
 STREAMED = {
     "same padding": (model_of('y = Conv <auto_pad = "SAME_LOWER"> (x, w)'), 1),
-    "empty lists": (model_of("y = Conv <strides: ints = [], pads: ints = []> (x, w)"), 2),
     "pad before a transpose": (
         model_of(
             "p = Pad(t, pads)  q = Transpose <perm = [0, 2, 1]> (p)  y = Conv(q, w)",
@@ -297,3 +296,8 @@ def test_filters_as_numpy_spells_them(function):
 def test_a_fill_of_no_elements_is_an_error():
     with pytest.raises(ShapeError, match="`value` has 0 elements"):
         stream(model_of("z = ConstantOfShape <value = float[0] {}> (n)  y = Add(x, z)"))
+
+
+def test_empty_lists_of_attributes_stand_for_the_defaults():
+    model = model_of("y = Conv <strides: ints = [], pads: ints = []> (x, w)")
+    assert stream(model).outputs["y"] == stream(model_of("y = Conv(x, w)")).outputs["y"]

@@ -19,6 +19,7 @@ from onnxscript_ext.numpy_api.promotion import with_result_kind
 from onnxscript_ext.operators.schemas import operator_names
 from onnxscript_ext.tensors.engines.engine import active_engine
 from onnxscript_ext.tensors.engines.tracer import Tracer
+from onnxscript_ext.tensors.operands import check_real, is_complex
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, install_methods
 
@@ -32,6 +33,11 @@ METHODS: dict[str, Callable[..., Any]] = {}
 
 SPECIAL: dict[str, Callable[..., Any]] = {}
 """The same for the functions of ``scipy.special``, by name."""
+
+ON_COMPLEX: dict[Any, Callable[..., Any]] = {}
+"""What computes a function in place of that, if an argument is complex."""
+
+COMPLEX_ADVICE = "Go on with .real, .imag, np.abs or np.angle of it."
 
 _IDLE_ARGUMENTS = {"out": None, "order": "C", "subok": False, "like": None, "device": None}
 """Arguments that ask for nothing when they have these values, and so need no support."""
@@ -118,6 +124,11 @@ def checked(
 
     @functools.wraps(implementation)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if any(map(is_complex, _leaves((*args, *kwargs.values())))):
+            if numpys in ON_COMPLEX:
+                return ON_COMPLEX[numpys](*args, **kwargs)
+            if not name.startswith("np.fft."):
+                raise Refusal(f"{name} takes no complex tensor", COMPLEX_ADVICE)
         if len(args) > places and not takes_more and hasattr(numpys, "__wrapped__"):
             # NumPy's own signature names those that follow a parameter which we lack.
             named = inspect.signature(numpys).bind(*args, **kwargs).arguments
@@ -132,6 +143,8 @@ def checked(
         except TypeError as error:
             raise Refusal(f"{name} of a tensor: {error}", _takes(signature)) from None
         inputs = [t for t in _leaves((*args, *kwargs.values())) if isinstance(t, Tensor)]
+        for tensor in inputs:
+            check_real(tensor)
         result = implementation(*args, **kwargs)
         return with_result_kind(result, inputs, has_dtype=given.get("dtype") is not None)
 

@@ -23,7 +23,7 @@ from onnxscript_ext.numpy_api.promotion import (
     with_result_kind,
 )
 from onnxscript_ext.numpy_api.registry import call_function, has_tensor, implements, name_of
-from onnxscript_ext.tensors.operands import cast
+from onnxscript_ext.tensors.operands import cast, is_complex
 from onnxscript_ext.tensors.tensor import Tensor, element_of, install_methods
 from onnxscript_ext.tensors.views import as_copy
 
@@ -117,6 +117,8 @@ def _dispatch(
     """Answer NumPy, which calls a ufunc both for the user and for an operator of an array."""
     if method != "__call__":
         return call_function(getattr(ufunc, method), inputs, options)
+    if any(map(is_complex, inputs)):
+        return call_function(ufunc, inputs, options)
     array_first = isinstance(inputs[0], np.ndarray | np.generic) and isinstance(inputs[-1], Tensor)
     if array_first and not options and ufunc in _REFLECTED and not _calls_by_name(caller, ufunc):
         return getattr(inputs[1], _REFLECTED[ufunc])(inputs[0])

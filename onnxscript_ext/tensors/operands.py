@@ -31,6 +31,8 @@ FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 NUMERIC = (Tensor, bool, int, float, np.ndarray, np.generic, TorchTensor)
 """What can become a tensor as it is."""
 
+COMPLEX = (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
+
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _PYTHON_ZEROS: dict[ir.DataType | None, Any] = {BOOL: False, DOUBLE: 0.0, FLOAT: 0.0}
 
@@ -43,6 +45,23 @@ def is_integer(element: ir.DataType | None) -> bool:
 def is_float(element: ir.DataType | None) -> bool:
     """Whether the dtype is known, and is a float's."""
     return element is not None and element.is_floating_point()
+
+
+def is_complex(value: Any) -> bool:
+    """Whether this is a complex number or array, or an object that stands for one."""
+    if isinstance(value, Tensor):
+        return False
+    dtype = getattr(value, "dtype", None)
+    return isinstance(value, complex) or (isinstance(dtype, np.dtype) and dtype.kind == "c")
+
+
+def check_real(tensor: Tensor) -> None:
+    """Refuse a tensor of a complex dtype, where its imaginary part would be lost."""
+    if tensor.element in COMPLEX:
+        raise Refusal(
+            "complex numbers are given where only real ones can be used",
+            "Keep the real and the imaginary part in two arrays or tensors.",
+        )
 
 
 def is_list_of_numbers(value: Any) -> bool:
@@ -116,6 +135,7 @@ def adapt(tensor: Tensor, element: ir.DataType | None) -> Tensor:
     """A number or array as a tensor of this dtype, unless that would change its value."""
     if tensor.element == element or element is None:
         return tensor.of_kind(Kind.TENSOR)
+    check_real(tensor)
     if isinstance(tensor, Concrete) and (tensor.kind is not Kind.FRACTION or is_float(element)):
         return Concrete(_converted(tensor.value, element), source=tensor.source)
     if not is_float(element) and (is_float(tensor.element) or element == BOOL):
@@ -158,6 +178,7 @@ def cast(tensor: Tensor, element: ir.DataType) -> Tensor:
     tensor = tensor.of_kind(Kind.TENSOR)
     if tensor.element == element:
         return tensor
+    check_real(tensor)
     return apply_settled("Cast", tensor, to=element)
 
 
@@ -173,6 +194,7 @@ def adapt_like(tensor: Tensor, like: Tensor, *, is_compared: bool = False) -> Te
         return adapted
     if tensor.element == ir.DataType.STRING:
         return tensor.of_kind(Kind.TENSOR)
+    check_real(tensor)
     return apply_settled("CastLike", tensor.of_kind(Kind.TENSOR), like)
 
 

@@ -82,7 +82,7 @@ def test_sizes_stay_symbolic(line, sizes):
         ("np.linalg.inv(x[0].reshape(1, 4))", "square matrix"),
         ("np.linalg.norm(x, 2)", "singular values"),
         ("np.linalg.svd(x)", "np.linalg.svd has no translation"),
-        ("np.exp(np.fft.fft(x))", "no complex tensor"),
+        ("np.tanh(np.fft.fft(x))", "no complex tensor"),
     ],
 )
 def test_refusals(line, words):

@@ -9,8 +9,9 @@ import numpy as np
 
 from onnxscript_ext import trees
 from onnxscript_ext.language.statements.helpers import special_method
+from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
 from onnxscript_ext.numpy_api.arranging.joining import joined_by_index
-from onnxscript_ext.tensors.operands import operand
+from onnxscript_ext.tensors.operands import is_complex, operand
 from onnxscript_ext.tensors.syntax.indexing import subscript
 from onnxscript_ext.tensors.tensor import DType, Tensor
 from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
@@ -61,6 +62,8 @@ class _Items:
         if isinstance(owner, TorchTensor) and has_tensor(index):
             owner = array_of(owner)
         if isinstance(owner, np.ndarray) and has_tensor(index):
+            if is_complex(owner):
+                return ComplexPair(operand(owner.real), operand(owner.imag))[index]
             return as_view(subscript(operand(owner), index), owner, index=index)
         if (owner is np.r_ or owner is np.c_) and has_tensor(index):
             return joined_by_index(owner, index)

@@ -32,6 +32,7 @@ from onnxscript_ext.tensors.operands import (
     cast,
     common_dtype,
     holds_exactly,
+    is_complex,
     is_float,
     is_integer,
     is_small_integer,
@@ -56,6 +57,14 @@ _ONE_NODE = {
     ">=": "GreaterOrEqual",
     "==": "Equal",
 }
+_ON_COMPLEX = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "@": np.matmul,
+    "**": np.power,
+}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _MAY_OVERFLOW = ("+", "-", "*", "@", "**", "<<")
 _MAX_MULTIPLIED = 8
@@ -66,6 +75,10 @@ _BITWISE = (*_LOGICAL, "<<", ">>")
 
 def binary(symbol: str, left: Any, right: Any) -> Any:
     """``left symbol right``, where at least one is a tensor."""
+    if is_complex(left) or is_complex(right):
+        if symbol not in _ON_COMPLEX:
+            raise Refusal(f"`{symbol}` takes no complex numbers beside a tensor")
+        return _ON_COMPLEX[symbol](left, right)  # NumPy hands it to `numpy_api`.
     if not (isinstance(left, NUMERIC) and isinstance(right, NUMERIC)):
         tensor, other = (left, right) if isinstance(left, Tensor) else (right, left)
         is_sequence = isinstance(other, list | tuple | str)
@@ -75,7 +88,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         if not is_sequence and symbol in ("==", "!="):
             check_not_optional(tensor)
             return NotImplemented
-        if hasattr(type(other), "__array_ufunc__"):  # It computes for itself, as a spectrum does.
+        if hasattr(type(other), "__array_ufunc__"):  # It computes for itself.
             return NotImplemented
     a, b = operand(left), operand(right)
     if BOOL in (a.element, b.element) and symbol not in _LOGICAL:

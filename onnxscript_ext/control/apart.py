@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
 from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.tensors.engines.engine import running
-from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer, until_plan_holds
 
 T = TypeVar("T")
 
@@ -26,15 +26,16 @@ def convert_apart(
 ) -> T:
     """Do ``work`` with a new tracer, as often as it takes for the plan to hold."""
     arrays = eager_large_arrays()
-    plan = Plan(opset, inline=True, large_arrays=arrays)
-    while True:
-        tracer = Tracer(plan, sys._getframe(), rehearsal=rehearsal)
+
+    def attempt(tracer: Tracer) -> T:
         try:
             with running(tracer):
                 result = work(tracer)
-        except Restart:
-            continue
         finally:
             is_spoilt = arrays.restore()
-        if not is_spoilt:
-            return result
+        if is_spoilt:
+            raise Restart
+        return result
+
+    plan = Plan(opset, inline=True, large_arrays=arrays)
+    return until_plan_holds(plan, attempt, functools.partial(Tracer, rehearsal=rehearsal))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,7 +16,7 @@ from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.interop.onnxscript import routing
 from onnxscript_ext.language.statements.variables import UnboundVariables
 from onnxscript_ext.tensors.engines.engine import running
-from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer, until_plan_holds
 from onnxscript_ext.tensors.messages.cautions import warning_afterwards
 from onnxscript_ext.tensors.messages.locations import located
 
@@ -36,26 +35,28 @@ def convert(
 
     ``earlier`` is Python's state from before an attempt that failed.
     """
-    arrays = plan.large_arrays
-    while True:
-        tracer = Tracer(plan, sys._getframe())
-        try:
-            if earlier is not None:
-                earlier.rewind()
-            arrays.forget_inside()
-            earlier = tracer.state(Outside).snapshot = script.snapshot(arrays)
-            arrays.mark_outside()
-            with _leaving_as_found(earlier, tracer, script.place):
-                with running(tracer), routing(), collector_paused():
-                    result = warning_of_swallowed()(work)(tracer)
-                tracer.state(Aliases).check_unchanged()
-            return result
-        except Restart:
-            continue
-        except Exception as error:
-            failure = located(error, script.place, tracer.state(UnboundVariables))
-            cause = None if isinstance(error, Error | NameError | RecursionError) else error
-        raise failure from cause
+    arrays, unbound = plan.large_arrays, UnboundVariables()
+
+    def attempt(tracer: Tracer) -> T:
+        nonlocal earlier, unbound
+        unbound = tracer.state(UnboundVariables)
+        if earlier is not None:
+            earlier.rewind()
+        arrays.forget_inside()
+        earlier = tracer.state(Outside).snapshot = script.snapshot(arrays)
+        arrays.mark_outside()
+        with _leaving_as_found(earlier, tracer, script.place):
+            with running(tracer), routing(), collector_paused():
+                result = warning_of_swallowed()(work)(tracer)
+            tracer.state(Aliases).check_unchanged()
+        return result
+
+    try:
+        return until_plan_holds(plan, attempt)
+    except Exception as error:
+        failure = located(error, script.place, unbound)
+        cause = None if isinstance(error, Error | NameError | RecursionError) else error
+    raise failure from cause
 
 
 @contextlib.contextmanager

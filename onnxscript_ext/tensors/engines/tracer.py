@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -36,6 +37,8 @@ from onnxscript_ext.tensors.engines.engine import Engine, active_engine
 from onnxscript_ext.tensors.engines.weight_names import WeightNames
 from onnxscript_ext.tensors.messages.locations import current_frames, user_frames
 from onnxscript_ext.tensors.tensor import Concrete, Kind, Tensor, Traced
+
+T = TypeVar("T")
 
 EMPTY = "empty"
 """In a rehearsal, the symbol for the sizes that are 0."""
@@ -78,7 +81,6 @@ class Tracer(Engine):
 
     While it is running, computing on tensors adds nodes to its builder:
 
-    >>> import sys
     >>> from onnxscript_ext.tensors.engines.engine import running
     >>> tracer = Tracer(Plan(opset=18), sys._getframe())
     >>> with running(tracer):
@@ -124,7 +126,7 @@ class Tracer(Engine):
     def shape_of_empty(self, tensor: Concrete) -> Dims:
         """The shape of an empty value, in which a rehearsal has a symbol for each 0.
 
-        Give a rehearsal a symbol for each size of 0, so that it may index and divide by it.
+        So it may index an empty axis, and divide by its size.
         """
         opaque = self._is_opaque(tensor)
         return tuple(size or (symbol(EMPTY) if opaque else 0) for size in tensor.value.shape)
@@ -214,7 +216,7 @@ class Tracer(Engine):
     def _content_of(self, tensor: Tensor) -> ir.Value:
         """The tensor's value in the graph, unwrapped if it is an optional.
 
-        The tensor's value. As in Python, an optional that is there is used as it is.
+        As in Python, an optional that is there is used as it is.
         """
         if tensor.element is None and isinstance(tensor.type, OptionalType):
             tensor = self.run(("", "OptionalGetElement", self.plan.opset), [tensor], (), 1)[0]
@@ -223,7 +225,7 @@ class Tracer(Engine):
     def _is_opaque(self, tensor: Concrete) -> bool:
         """Whether this is a rehearsal that must not see the tensor's contents.
 
-        Whether the value is hidden. A rehearsal stands for every run, so sees only shapes.
+        A rehearsal stands for every run, so it sees only shapes.
         """
         is_shape = (
             tensor.element == ir.DataType.INT64 and tensor.value.ndim == 1 and tensor.value.size
@@ -278,6 +280,22 @@ class Tracer(Engine):
         if stored != element:
             value = self.builder.emit("", "Cast", [value], [ir.AttrInt64("to", element)]).outputs[0]
         return value
+
+
+def until_plan_holds(
+    plan: Plan,
+    attempt: Callable[[Tracer], T],
+    new_tracer: Callable[[Plan, FrameType], Tracer] = Tracer,
+) -> T:
+    """Call ``attempt`` with a new tracer, and again each time that it raises `Restart`.
+
+    This needs no counter, because each change of the plan goes one way only.
+    """
+    while True:
+        try:
+            return attempt(new_tracer(plan, sys._getframe()))
+        except Restart:
+            continue
 
 
 def current_tracer() -> Tracer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -27,7 +26,7 @@ from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
 from onnxscript_ext.spelling import offer
 from onnxscript_ext.tensors.engines.engine import running
-from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer
+from onnxscript_ext.tensors.engines.tracer import Plan, Tracer, until_plan_holds
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.gemm import split_gemm
@@ -59,14 +58,12 @@ class _UnplacedTracer(Tracer):
 
 def traced(opset: int, build: Callable[[Tracer], T]) -> T:
     """What ``build`` makes with a running tracer, at this opset or the later one that it needs."""
-    plan = Plan(max(opset, WRITTEN_FOR), inline=True)
-    while True:
-        tracer = _UnplacedTracer(plan, sys._getframe())
-        try:
-            with running(tracer):
-                return build(tracer)
-        except Restart:
-            continue
+
+    def attempt(tracer: Tracer) -> T:
+        with running(tracer):
+            return build(tracer)
+
+    return until_plan_holds(Plan(max(opset, WRITTEN_FOR), inline=True), attempt, _UnplacedTracer)
 
 
 def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequence[str]) -> Whole:

@@ -12,11 +12,11 @@ from onnxscript_ext.builder.scopes import Builder
 from onnxscript_ext.graphs.names import NameSupply, keep_bodies_apart, make_names_unique
 from onnxscript_ext.graphs.tensors import embedded
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, detach
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.workarounds.driver import apply_workarounds
 from onnxscript_ext.workarounds.site import Root
 
 _FUNCTION_TYPES_SINCE = 10  # The first IR version in which a function's values can have types.
-_PLAIN_INITIALIZERS_SINCE = 4  # Before it, every initializer is an input too.
 
 
 def finish_model(
@@ -38,7 +38,7 @@ def finish_model(
     standard = onnx.helper.make_opsetid("", builder.opsets[""])
     ir_version = max(
         onnx.helper.find_min_ir_version_for([standard], ignore_unknown=True),
-        _FUNCTION_TYPES_SINCE if local else _PLAIN_INITIALIZERS_SINCE,
+        _FUNCTION_TYPES_SINCE if local else PLAIN_INITIALIZERS_SINCE,
     )
     return ir.Model(graph, ir_version=ir_version, producer_name="onnxscript_ext", functions=local)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.walk import all_graphs, defined_values, root_graphs
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 
-_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 _OURS = "onnxscript_ext."  # Such metadata means something to our own passes.
 
 
@@ -21,7 +21,7 @@ def freeze_weights(model: ir.Model) -> None:
     """Make constants of the weights that are also inputs."""
     if weights_among_inputs(model):
         model.graph.inputs[:] = [v for v in model.graph.inputs if v.const_value is None]
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+        model.ir_version = max(model.ir_version, PLAIN_INITIALIZERS_SINCE)
 
 
 def metadata_bytes(model: ir.Model) -> int:

@@ -77,8 +77,7 @@ def run_eagerly(
             inner_args, inner_kwargs = _as_tensors((args, kwargs))
             result = as_arrays(function(*inner_args, **inner_kwargs))
     except Refusal as error:
-        caller = sys._getframe(2)
-        place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+        place = SourceLine.of(sys._getframe(2))
         failure = located(error, definition if definition and is_users(definition) else place, {})
     else:
         return FRONTEND.wrap_like(result, given)

@@ -32,9 +32,9 @@ def node_key(node: ir.Node, aliases: Aliases | None = None) -> Hashable:
     return _Keys(aliases).node(node)
 
 
-def graph_key(graph: ir.Graph, aliases: Aliases | None = None) -> Hashable:
+def graph_key(graph: ir.Graph) -> Hashable:
     """The key of a graph. Equal keys mean the same nodes in the same order."""
-    return _Keys(aliases).graph(graph)
+    return _Keys(None).graph(graph)
 
 
 def attribute_key(attribute: ir.Attr) -> Hashable:

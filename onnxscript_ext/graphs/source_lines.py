@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from types import CodeType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -24,6 +24,11 @@ class SourceLine(NamedTuple):
     file: str
     line: int
     function: str
+
+    @classmethod
+    def of(cls, frame: FrameType) -> SourceLine:
+        """The line that a running frame is on."""
+        return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
     def __str__(self) -> str:
         """The two lines that a traceback would show."""

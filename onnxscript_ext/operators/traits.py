@@ -38,3 +38,10 @@ REDUCTIONS = names(
 
 VIEWS = names("Flatten Reshape Squeeze Unsqueeze")
 """These give the elements of their first input, in the same order, under another shape."""
+
+DEFAULT_ACTIVATIONS = {
+    "GRU": ("Sigmoid", "Tanh"),
+    "LSTM": ("Sigmoid", "Tanh", "Tanh"),
+    "RNN": ("Tanh",),
+}
+"""The recurrent operators, each with the activations that one direction has by default."""

@@ -9,6 +9,20 @@ from onnxscript_ext.operators.schemas import Schema
 DEFAULT_OPSET = 21
 """For a script that names no opset."""
 
+OLDEST_RUNNING_OPSET = 7
+"""onnxruntime runs no earlier one."""
+
+ALLOWZERO_SINCE = 14
+"""From this opset on, a 0 in the shape of a Reshape can be a size of 0."""
+
+CAST_LIKE_SINCE = 15
+
+DFT_AXIS_IS_INPUT_SINCE = 20
+"""Before this opset it is an attribute, whose default is 1 and not -2."""
+
+PLAIN_INITIALIZERS_SINCE = 4
+"""Before this IR version, every initializer is an input too, and no caller can override it."""
+
 # Versions at which the same inputs and attributes came to mean something else.
 _MEANING_CHANGED = {
     "DFT": (20,),

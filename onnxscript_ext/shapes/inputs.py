@@ -17,6 +17,7 @@ from onnxscript_ext.dims.facts import Facts, Relation
 from onnxscript_ext.dims.parse import parse_dim
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.annotations import declare_shape
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.shapes.types import (
     OptionalType,
     SequenceType,
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
     from onnxscript_ext.shapes.inferencer import Inferencer
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
-
-_FIRST_IR_WITH_DEFAULTS = 4  # From here on, an initializer that is an input can be overridden.
 
 
 def input_types(
@@ -111,7 +110,7 @@ def _premise(value: ir.Value, ir_version: int) -> Type:
     if value.const_value is None:
         return declared
     default = type_of_tensor(value.const_value)
-    if ir_version < _FIRST_IR_WITH_DEFAULTS:
+    if ir_version < PLAIN_INITIALIZERS_SINCE:
         return default
     return TensorType(default.dtype, declared.shape if isinstance(declared, TensorType) else None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -215,6 +215,11 @@ def declared_type(value: ir.Value) -> Type:
         return UNKNOWN
     shape = None if value.shape is None else tuple(map(_declared_dim, value.shape))
     return _nested(value.type, shape)
+
+
+def declared_symbols(values: Iterable[ir.Value]) -> set[str]:
+    """The names of the symbols in the shapes that these values declare."""
+    return {name for value in values for name in symbols_in(declared_type(value))}
 
 
 def _declared_dim(dim: int | ir.SymbolicDim) -> Dim | None:

@@ -25,6 +25,7 @@ from onnxscript_ext.shapes.types import (
     UNKNOWN,
     TensorType,
     Type,
+    declared_symbols,
     declared_type,
     dims_of,
     join,
@@ -74,7 +75,7 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
         for name in symbols_of(dim)
     }
     tied = brought | equated_symbols(assume)
-    believed = tied | {name for value in given for name in symbols_in(declared_type(value))}
+    believed = tied | declared_symbols(given)
 
     shared: dict[str, dict[Axis, Dim]] = defaultdict(dict)
     for index, (value, type_) in enumerate(zip(values, types, strict=True)):
@@ -99,7 +100,7 @@ def read_premises(model: ir.Model, inputs: InputShapes | None, assume: Sequence[
 
 def declared_ties(model: ir.Model) -> list[str]:
     """Assumptions that make each name in the shapes of the inputs stand for one size."""
-    names = {name for value in model.graph.inputs for name in symbols_in(declared_type(value))}
+    names = declared_symbols(model.graph.inputs)
     return list(map(tie, sorted(names)))
 
 

@@ -17,10 +17,11 @@ from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import NameSupply, make_names_unique, name_of
 from onnxscript_ext.graphs.source_lines import origin_of
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, detach, is_standard
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.shapes.types import declared_type, symbols_in
+from onnxscript_ext.shapes.types import declared_symbols
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties, read_premises
 from onnxscript_ext.simplifier.workspace import is_used
@@ -30,8 +31,6 @@ from onnxscript_ext.transforms.emitter import Emitter
 
 NodeRewrite: TypeAlias = Callable[[Proofs, ir.Node], None]
 """Replaces the node or leaves it. Raises ``Declined`` if the runtime can have neither."""
-
-_PLAIN_INITIALIZERS_SINCE = 4
 
 
 class Fitting:
@@ -120,7 +119,7 @@ def drop_unused_imports(model: ir.Model) -> None:
         del model.opset_imports[domain]
     imports = [onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()]
     lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    model.ir_version = max(lowest, min(model.ir_version, _PLAIN_INITIALIZERS_SINCE))
+    model.ir_version = max(lowest, min(model.ir_version, PLAIN_INITIALIZERS_SINCE))
 
 
 def _name_blank_sizes(graph: ir.Graph) -> None:
@@ -144,4 +143,4 @@ def _positive_sizes(graph: ir.Graph, assume: Sequence[str]) -> list[str]:
 
 
 def _symbols(graph: ir.Graph) -> list[str]:
-    return sorted({name for value in graph.inputs for name in symbols_in(declared_type(value))})
+    return sorted(declared_symbols(graph.inputs))

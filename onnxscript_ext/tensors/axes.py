@@ -6,11 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.operators.versions import ALLOWZERO_SINCE
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply, call_operator
 from onnxscript_ext.tensors.tensor import Tensor
-
-_ALLOWZERO_OPSET = 14
 
 
 def unsqueeze(tensor: Tensor, axes: Iterable[int]) -> Tensor:
@@ -30,7 +29,7 @@ def shape_part(tensor: Tensor, start: int, stop: int = TO_THE_END) -> Tensor:
 
 def reshape(tensor: Tensor, shape: Any) -> Tensor:
     """The tensor in this shape, in which 0 is a size of 0."""
-    version = max(engine().version_for("", None), _ALLOWZERO_OPSET)
+    version = max(engine().version_for("", None), ALLOWZERO_SINCE)
     result: Tensor = call_operator("", "Reshape", version, [tensor, shape], {"allowzero": 1})
     return result
 

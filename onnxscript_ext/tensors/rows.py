@@ -1,4 +1,7 @@
-"""Replacing rows of a tensor. A row is a slice along any one axis, without that axis."""
+"""The rows of a tensor: their type, and replacing them.
+
+A row is a slice along any one axis, without that axis.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import INT64, cast, operand
 from onnxscript_ext.tensors.operators import apply
@@ -49,3 +53,10 @@ def with_rows(table: Tensor, axis: int, positions: Tensor, rows: Tensor) -> Tens
         column = apply("Unsqueeze", positions, [k for k in range(rank) if k != axis])
         positions = apply("Expand", column, apply("Shape", rows))
     return apply("ScatterElements", table, positions, rows, axis=axis)
+
+
+def row_type(tensor: Tensor, axis: int = 0) -> TensorType:
+    """The type of a tensor's rows along an axis."""
+    dims = tensor.dims
+    row = dims and tuple(size for k, size in enumerate(dims) if k != axis % len(dims))
+    return TensorType(tensor.element, row)

@@ -12,7 +12,7 @@ from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_graphs, defined_values, detach, reads
 from onnxscript_ext.shapes.annotate import ir_type
 from onnxscript_ext.shapes.inferencer import attempt_model
-from onnxscript_ext.shapes.types import Type, declared_type, innermost, symbols_in
+from onnxscript_ext.shapes.types import Type, declared_symbols, innermost
 from onnxscript_ext.spelling import offer
 
 Names = Sequence[str] | str | None
@@ -35,7 +35,7 @@ def cut(model: ir.Model, inputs: Names, outputs: Names) -> None:
     graph.inputs.clear()
     graph.outputs.clear()
     graph.outputs.extend(last)
-    first = [_as_input(graph, value) for value in first]
+    first = [_as_input(value) for value in first]
     needed = _prune(graph)
     keeps_all = inputs is None and outputs is None
     rest = [value for value in own if value not in first and (keeps_all or value in needed)]
@@ -65,7 +65,7 @@ def _find(graph: ir.Graph, names: Names, role: str) -> list[ir.Value]:
 def _declare(model: ir.Model, values: Sequence[ir.Value]) -> None:
     """Give inner values the types that inference finds, or else leave them those of the file."""
     inferencer, _ = attempt_model(model, strict=True)
-    symbols = frozenset().union(*(symbols_in(declared_type(v)) for v in model.graph.inputs))
+    symbols = declared_symbols(model.graph.inputs)
     for value in values:
         known: Type = inferencer.type_of(value)
         value.type = ir_type(known) or value.type
@@ -76,7 +76,7 @@ def _declare(model: ir.Model, values: Sequence[ir.Value]) -> None:
             )
 
 
-def _as_input(graph: ir.Graph, value: ir.Value) -> ir.Value:
+def _as_input(value: ir.Value) -> ir.Value:
     """A value with no producer and no data, which all that read ``value`` now read."""
     if value.producer() is None and not value.is_initializer():
         return value

@@ -19,12 +19,12 @@ from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.loops import LoopView, view_loop
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard, reads
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.verifier.sessions import Feeds, session_of
 
 _MAX_STEPS = 2000
 _BATCH_BYTES = 2**26
 _SECONDS = 60.0
-_PLAIN_INITIALIZERS_SINCE = 4
 
 
 class BodyRun(NamedTuple):
@@ -181,7 +181,7 @@ def cut(
         value.const_value = None
         if isinstance(array := given[name(value)], np.ndarray) and value.type is None:
             value.dtype = ir.DataType.from_numpy(array.dtype)
-    part = ir.Model(graph, ir_version=max(model.ir_version, _PLAIN_INITIALIZERS_SINCE))
+    part = ir.Model(graph, ir_version=max(model.ir_version, PLAIN_INITIALIZERS_SINCE))
     with session_of(part, optimize=optimize) as session:
 
         def run(values: Feeds) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.runtime.feeds import random_feeds
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
-from onnxscript_ext.shapes.types import declared_type, dims_of, symbols_in
+from onnxscript_ext.shapes.types import declared_symbols, declared_type, dims_of
 from onnxscript_ext.verifier.sessions import Feeds
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -46,7 +46,7 @@ class TrialInputs:
         assume = assumption_list(assume)
         # A script's annotations say which sizes are equal, whatever a file calls them.
         model = working_copy(original if from_script else result)
-        gone = _declared_symbols(original) - _declared_symbols(model)
+        gone = declared_symbols(original.graph.inputs) - declared_symbols(model.graph.inputs)
         retired = [fact for fact in assume if gone.intersection(parse_assumptions([fact])[1])]
         current = [fact for fact in assume if fact not in retired]
         if retired:  # About symbols that `inputs` replaced when the result was made.
@@ -157,10 +157,6 @@ def _shapes(
         for value, type_ in zip(model.graph.inputs, types, strict=True)
         if value.const_value is None
     }
-
-
-def _declared_symbols(model: ir.Model) -> set[str]:
-    return {name for value in model.graph.inputs for name in symbols_in(declared_type(value))}
 
 
 def _fixed_sizes(original: ir.Model, result: ir.Model, inputs: InputShapes) -> list[str]:

@@ -13,6 +13,7 @@ from onnxscript_ext.graphs.models import proto_graphs, to_proto
 from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.operators.schemas import opset_version
+from onnxscript_ext.operators.versions import OLDEST_RUNNING_OPSET
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import UNKNOWN, TensorType
 from onnxscript_ext.workarounds import fusions, kernels, normalizations
@@ -24,7 +25,6 @@ from onnxscript_ext.workarounds.sources import Sources
 Workaround = Callable[[Site], bool]
 
 _FAULTY_KERNELS = ("Einsum", "ReduceLogSumExp")
-_OLDEST_OPSET = 7  # onnxruntime runs no earlier one.
 
 # A workaround that may replace its node comes after the others for that operator.
 _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
@@ -77,7 +77,7 @@ def apply_workarounds(
         if node.op_type not in _BY_OPERATOR or not is_standard(node):
             continue
         opset = opset_version(root.inferencer.opsets) or 0
-        if opset >= _OLDEST_OPSET and node.op_identifier() not in functions:
+        if opset >= OLDEST_RUNNING_OPSET and node.op_identifier() not in functions:
             site = Site(node, root, opset, sources, type_of)
             for workaround in _BY_OPERATOR[node.op_type]:
                 if workaround(site):

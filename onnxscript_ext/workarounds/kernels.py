@@ -8,10 +8,10 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.operators.versions import CAST_LIKE_SINCE
 from onnxscript_ext.workarounds.operands import VECTORS
 from onnxscript_ext.workarounds.site import Site, declare
 
-_CAST_LIKE_SINCE = 15
 _BROADCASTING_MAX_SINCE = 8
 _MORE_THAN_ANY_LOG_COUNT = 64  # A log-sum-exp exceeds the maximum by at most log(count).
 
@@ -27,7 +27,7 @@ def log_sum_exp_beside_infinity(site: Site) -> bool:
     node, data = site.node, site.operand(0)
     known, result = site.type_of(data), node.outputs[0]
     if known.dtype is None:
-        is_curable = site.opset >= _CAST_LIKE_SINCE
+        is_curable = site.opset >= CAST_LIKE_SINCE
     else:
         is_float = known.dtype.is_floating_point() and known.dtype != ir.DataType.BFLOAT16
         is_curable = is_float and site.opset >= _BROADCASTING_MAX_SINCE

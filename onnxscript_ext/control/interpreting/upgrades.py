@@ -16,14 +16,13 @@ import onnx_ir as ir
 from onnxscript_ext.operators import versions
 from onnxscript_ext.operators.attributes import make_attribute
 from onnxscript_ext.operators.schemas import find_schema
+from onnxscript_ext.operators.versions import ALLOWZERO_SINCE
 from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.tensor import Concrete, Tensor
 
 Emit = Callable[[str, list[Tensor | None], list[ir.Attr]], list[Any]]
 """Adds the node that stands for the old one, from its operator, inputs and attributes."""
-
-_ALLOWZERO_SINCE = 14
 
 
 class NoEquivalent(Exception):
@@ -109,8 +108,8 @@ def _softmax(call: _Call) -> None:
     (x,), axis = call.inputs, call.attributes.get("axis", 1)
     call.attributes["axis"] = -1
     if axis != -1 and (x.dims is None or axis != len(x.dims) - 1):
-        if current_tracer().plan.opset < _ALLOWZERO_SINCE:
-            current_tracer().require_opset(_ALLOWZERO_SINCE)
+        if current_tracer().plan.opset < ALLOWZERO_SINCE:
+            current_tracer().require_opset(ALLOWZERO_SINCE)
         call.inputs = [apply("Flatten", x, axis=axis)]
         call.finish = lambda rows: apply("Reshape", rows, apply("Shape", x), allowzero=1)
 

@@ -14,6 +14,7 @@ from onnxscript_ext.graphs.loops import LoopLayout
 from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.operands import BOOL, INT64, operand
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 
 
@@ -31,9 +32,9 @@ class Body:
     """More state: its start, the body's input and the body's result."""
 
 
-def loop_inputs(tracer: Tracer, names: Sequence[str] = ("step", "going")) -> tuple[Traced, Traced]:
+def loop_inputs(tracer: Tracer) -> tuple[Traced, Traced]:
     """The counter and condition of a Loop's body. The counter is known not to be negative."""
-    return count_input(tracer, names[0]), tracer.input(names[1], TensorType(BOOL, ()))
+    return count_input(tracer, "step"), tracer.input("going", TensorType(BOOL, ()))
 
 
 def count_input(tracer: Tracer, name: str) -> Traced:
@@ -43,9 +44,7 @@ def count_input(tracer: Tracer, name: str) -> Traced:
 
 def row_input(tracer: Tracer, name: str, tensor: Tensor, axis: int = 0) -> Traced:
     """The input of a Scan's body for the slices of a tensor."""
-    dims = tensor.dims
-    row = dims and tuple(size for k, size in enumerate(dims) if k != axis % len(dims))
-    return tracer.input(name, TensorType(tensor.element, row), tensor.kind)
+    return tracer.input(name, row_type(tensor, axis), tensor.kind)
 
 
 def emit(

@@ -27,13 +27,12 @@ from onnxscript_ext.language.models.function import ModelFunction
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.script import Script
 from onnxscript_ext.operators.schemas import opset_version
+from onnxscript_ext.operators.versions import OLDEST_RUNNING_OPSET, PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.runtime.sessions import max_opset
 from onnxscript_ext.shapes.findings import describe_node
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.transforms.cutting import Names, cut
 
-_OLDEST_OPSET = 7  # Before it, broadcasting had other rules, and onnxruntime has no kernels.
-_PLAIN_INITIALIZERS_SINCE = 4
 _MODEL_FIELDS = ("doc_string", "domain", "model_version")
 
 
@@ -54,8 +53,7 @@ def from_onnx(
             and then the model's own inputs that are still needed.
         outputs: Values of the main graph to return, in place of the model's own outputs.
     """
-    caller = sys._getframe(1)
-    place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+    place = SourceLine.of(sys._getframe(1))
     if isinstance(model, str | os.PathLike):
         return _as_script(load(model), Path(model).stem, place, inputs, outputs)
     if isinstance(model, onnx.ModelProto):
@@ -105,25 +103,25 @@ def _as_script(
     expand_calls(model)
     model.graph.meta.update(meta)
     _settle_opset(model, name)
-    model.ir_version = max(model.ir_version, _PLAIN_INITIALIZERS_SINCE)
+    model.ir_version = max(model.ir_version, PLAIN_INITIALIZERS_SINCE)
     function = ModelFunction(model, name or "model", place)
     return Script(_ModelDefinition(function, values.Opset("this", 1)))
 
 
 def _settle_opset(model: ir.Model, name: str | None) -> None:
     """Refuse an opset that onnxruntime lacks, but raise an early one if that changes no node."""
-    opset = opset_version(model.opset_imports) or _OLDEST_OPSET
+    opset = opset_version(model.opset_imports) or OLDEST_RUNNING_OPSET
     if opset > max_opset():
         raise Error(f"`{name}` has opset {opset}, but onnxruntime runs none after {max_opset()}")
-    if opset >= _OLDEST_OPSET:
+    if opset >= OLDEST_RUNNING_OPSET:
         return
     for node in filter(is_standard, all_nodes(model.graph)):
-        if not is_same_operator("", node.op_type, opset, _OLDEST_OPSET):
+        if not is_same_operator("", node.op_type, opset, OLDEST_RUNNING_OPSET):
             raise Error(
                 f"the {describe_node(node)} of `{name}` is written for opset {opset}, which is "
-                f"before {_OLDEST_OPSET}; convert the model with onnx.version_converter"
+                f"before {OLDEST_RUNNING_OPSET}; convert the model with onnx.version_converter"
             )
-    model.opset_imports[""] = _OLDEST_OPSET
+    model.opset_imports[""] = OLDEST_RUNNING_OPSET
 
 
 @dataclass(eq=False)

@@ -73,9 +73,9 @@ def statements_in(block: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield from statements_in(inner)
 
 
-def block_parameters(where: Position, name: str = ITEM) -> ast.arguments:
+def block_parameters(where: Position) -> ast.arguments:
     """The one optional parameter, by which the frame of a block is known."""
-    return ast.arguments([], [ast.arg(name, **where)], None, [], [], None, [constant(None, where)])
+    return ast.arguments([], [ast.arg(ITEM, **where)], None, [], [], None, [constant(None, where)])
 
 
 def later(value: ast.expr) -> ast.Lambda:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxscript_ext.bytecode import ITEM, PREFIX, global_names
+from onnxscript_ext.bytecode import PREFIX, global_names, is_block
 from onnxscript_ext.effects.snapshots import read_cell
 from onnxscript_ext.language.rewrite.later_reads import read_after_store, read_later
 from onnxscript_ext.language.rewrite.names import GIVEN, HOOKS, PENDING
@@ -117,10 +117,6 @@ def rewritten_frames() -> list[FrameType]:
     return frames
 
 
-def _is_block(frame: FrameType) -> bool:
-    return frame.f_code.co_varnames[:1] == (ITEM,)
-
-
 def _caller(frame: FrameType) -> FrameType | None:
     """The frame that made the call, past our own stand-ins for constructors and dispatchers."""
     caller = frame.f_back
@@ -130,7 +126,7 @@ def _caller(frame: FrameType) -> FrameType | None:
 def _from_outside() -> Iterator[tuple[str, Any, bool]]:
     """The globals and arguments that outlive the converted code, each with whether it is passed."""
     frames = rewritten_frames()
-    functions = [frame for frame in frames if not _is_block(frame)]
+    functions = [frame for frame in frames if not is_block(frame.f_code)]
     for frame in functions:
         yield from ((n, frame.f_globals.get(n), False) for n in global_names(frame.f_code))
         if _caller(frame) not in frames:
@@ -148,7 +144,7 @@ def _live_variables(assigned: str | None, is_storing: bool) -> Iterator[tuple[st
         running, code = running or frame, frame.f_code
         if is_storing:
             yield from ((PENDING, v) for n, v in frame.f_locals.items() if n.startswith(PENDING))
-        if _is_block(frame):
+        if is_block(frame.f_code):
             continue
         live, read = {*read(running), *code.co_freevars}, read_later
         scope = {name: frame.f_globals.get(name) for name in global_names(code)}

@@ -16,7 +16,7 @@ from onnxscript_ext.language.annotations import Declared
 from onnxscript_ext.language.models.api import from_onnx
 from onnxscript_ext.language.transformed.wrapper import Transform, transformed
 from onnxscript_ext.shapes.findings import describe_node
-from onnxscript_ext.shapes.types import TensorType, declared_type, symbols_in
+from onnxscript_ext.shapes.types import TensorType, declared_symbols, declared_type
 from onnxscript_ext.simplifier.driver import simplify
 from onnxscript_ext.spelling import offer
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
@@ -61,7 +61,7 @@ def with_batch_axis(
     if all(axis is None for axis in in_axes):
         listed = ", ".join(f"{value.name}: {declared_type(value)}" for value in inputs)
         raise Error(f"no input has an axis of size 1 to make the batch of; they are {listed}")
-    if any(name in symbols_in(declared_type(value)) for value in defined_values(frozen.graph)):
+    if name in declared_symbols(defined_values(frozen.graph)):
         raise Error(f"the model has a size called {name!r} already; give the batch another name")
 
     fallbacks: dict[str, str] = {}

@@ -40,8 +40,7 @@ class custom_vjp(Function):
         super().__init__(functools.wraps(fun, updated=())(stub), as_it_is=True)
         self.hints, self.annotations = {}, {}
         self.fun, self.nondiff_argnums = fun, tuple(nondiff_argnums)
-        caller = sys._getframe(1)
-        self._place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+        self._place = SourceLine.of(sys._getframe(1))
         self.fwd: Any = None
         self.bwd: Any = None
 

@@ -46,8 +46,7 @@ def transformed(function: Any, transform: Transform) -> Any:
 
     The public function calls this directly, so that the user's line is two frames up.
     """
-    caller = sys._getframe(2)
-    place = SourceLine(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+    place = SourceLine.of(sys._getframe(2))
     if isinstance(function, onnx.ModelProto | ir.Model):
         function = from_onnx(function)
     if not (callable(function) or isinstance(function, onnx.GraphProto | ir.Graph)):

@@ -16,6 +16,7 @@ from onnxscript_ext.numpy_api.axes import known_rank, normal_axes, normal_axis
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, promote
 from onnxscript_ext.numpy_api.registry import implements
+from onnxscript_ext.operators.versions import DFT_AXIS_IS_INPUT_SINCE
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import DOUBLE, cast
@@ -24,7 +25,6 @@ from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of
 from onnxscript_ext.tensors.stacking import stack_tensors
 from onnxscript_ext.tensors.tensor import Tensor
 
-_AXIS_IS_INPUT_SINCE = 20
 _SCALES = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 """The power of the length by which the forward transform is divided."""
 
@@ -54,7 +54,7 @@ def _transformed(x: Tensor, axis: int, norm: Any, *, inverse: int, onesided: int
     # onnxruntime loses digits in float32 unless the length is a power of two.
     is_accurate = isinstance(length, int) and length.bit_count() == 1
     batch = unsqueeze(x if is_accurate else cast(x, DOUBLE), [0])
-    version = max(engine().version_for("", None), _AXIS_IS_INPUT_SINCE)
+    version = max(engine().version_for("", None), DFT_AXIS_IS_INPUT_SINCE)
     result = call_operator("", "DFT", version, [batch, None, axis + 1], {"onesided": onesided})
     result = as_array(squeeze(result, [0]), x.dtype)
     if inverse:  # onnxruntime's own inverse rounds its scale to float32.

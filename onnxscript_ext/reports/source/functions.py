@@ -15,6 +15,8 @@ from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.walk import has_body, is_standard, reads
 from onnxscript_ext.operators.schemas import schema_of
+from onnxscript_ext.operators.traits import BROADCASTING_SINCE
+from onnxscript_ext.operators.versions import CAST_LIKE_SINCE
 from onnxscript_ext.reports.source import syntax
 from onnxscript_ext.reports.source.data import (
     WeightTable,
@@ -29,8 +31,6 @@ from onnxscript_ext.shapes.types import TensorType, declared_type, map_dims, wit
 
 _MAX_NESTED_LENGTH = 48  # An expression that is longer gets a variable.
 _LONGEST, _LONGEST_LOCAL = 64, 28  # Of the names made for inputs and weights, and for the rest.
-_BROADCASTING_SINCE = 7
-_CAST_LIKE_SINCE = 15  # onnxscript gives a number the dtype of a tensor with CastLike.
 _INFIX = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult, "Div": ast.Div, "MatMul": ast.MatMult}
 _MADE_UP = re.compile(r"(val|value|tmp|return_val)?_?[0-9]*")
 
@@ -170,7 +170,8 @@ class FunctionWriter:
         ]
         if not peers:
             return tensor.dtype == ir.DataType.INT64 and index > 0
-        return self._version >= _CAST_LIKE_SINCE and any(constant_of(p) is None for p in peers)
+        # onnxscript gives a number the dtype of a tensor with CastLike.
+        return self._version >= CAST_LIKE_SINCE and any(constant_of(p) is None for p in peers)
 
     def _use(self, value: ir.Value) -> ast.expr:
         return self._nested.pop(value, None) or ast.Name(self._name(value))
@@ -238,7 +239,7 @@ class FunctionWriter:
         return call("Op", opset, literal(node.op_type))
 
     def _infix(self, node: ir.Node, arguments: list[ast.expr]) -> ast.expr | None:
-        if not is_standard(node, *_INFIX) or node.attributes or self._version < _BROADCASTING_SINCE:
+        if not is_standard(node, *_INFIX) or node.attributes or self._version < BROADCASTING_SINCE:
             return None
         # Between constants or loop indices, and for `[2] * n`, Python's own meaning would apply.
         if all(v is None or constant_of(v) is not None for v in node.inputs):

@@ -16,6 +16,7 @@ from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.outputs import own_outputs
 from onnxscript_ext.graphs.walk import all_graphs, all_nodes, is_standard, root_graphs
 from onnxscript_ext.operators.schemas import opset_version, schema_of
+from onnxscript_ext.operators.versions import DEFAULT_OPSET
 from onnxscript_ext.reports.source.data import TYPE_NAMES, WeightTable
 from onnxscript_ext.reports.source.functions import FunctionWriter, Module
 from onnxscript_ext.reports.source.syntax import (
@@ -27,9 +28,8 @@ from onnxscript_ext.reports.source.syntax import (
     text_of,
 )
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
-from onnxscript_ext.shapes.types import declared_type, symbols_in
+from onnxscript_ext.shapes.types import declared_symbols
 
-_DEFAULT_OPSET = 21  # For a model that has none of ONNX's own operators.
 _LAST_NAMED_OPSET = 23  # onnxscript exports opset1 to opset23.
 
 # In the order in which they are written; a blank line follows the standard library's.
@@ -136,7 +136,7 @@ class _ModuleWriter:
         names = NameSupply()
         for name in [*_RESERVED, *_RENAMING_LOCALS]:
             names.take(name)
-        self._version = opset_version(model.opset_imports) or _DEFAULT_OPSET
+        self._version = opset_version(model.opset_imports) or DEFAULT_OPSET
         self._opsets = {"": ("op", self._version)} if self._version > _LAST_NAMED_OPSET else {}
         for node in (node for graph in graphs for node in all_nodes(graph)):
             is_foreign = not is_standard(node) and node.op_identifier() not in model.functions
@@ -149,7 +149,7 @@ class _ModuleWriter:
         }
         main = names.take(identifier_for(model.graph.name or "", "model"))
 
-        symbols = {name for v in model.graph.inputs for name in symbols_in(declared_type(v))}
+        symbols = declared_symbols(model.graph.inputs)
         reserved = [*_RESERVED, *opsets.values(), *scripts.values()]
         shapes = Shapes(model, lenient=True)
         module = Module(model, shapes, self._version, symbols, reserved, opsets, scripts)

@@ -31,8 +31,8 @@ from onnxscript_ext.shapes.types import (
 )
 
 
-def _sequence(op: Op, index: int = 0) -> SequenceType:
-    found = op.inputs[index]
+def _sequence(op: Op) -> SequenceType:
+    found = op.inputs[0]
     return found if isinstance(found, SequenceType) else SequenceType(None)
 
 

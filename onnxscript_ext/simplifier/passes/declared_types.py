@@ -16,6 +16,7 @@ from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.shapes.annotate import SYM_DATA
 from onnxscript_ext.shapes.types import (
     Dims,
+    declared_symbols,
     declared_type,
     dims_of,
     innermost,
@@ -45,7 +46,7 @@ def correct_annotations(
     """
     is_main = work.root is work.model.graph
     inputs = work.root.inputs if is_main else []
-    symbols = {name for value in inputs for name in symbols_in(declared_type(value))}
+    symbols = declared_symbols(inputs)
     names = _own_names(work, symbols, doubtful) if is_main else {}
     symbols.difference_update(doubtful)
     outputs = set(work.root.outputs if is_main else ())

@@ -10,6 +10,7 @@ from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.disguises import is_sparse
 from onnxscript_ext.graphs.tensors import SMALL_BYTES
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.simplifier.workspace import Workspace
 
 
@@ -43,7 +44,7 @@ def return_constants(work: Workspace, branches: Collection[ir.Graph]) -> None:
 
     An If pays on every run for each value that it captures, which slows a small model measurably.
     """
-    if not branches or work.model.ir_version < 4:
+    if not branches or work.model.ir_version < PLAIN_INITIALIZERS_SINCE:
         return
     homes = {inner: branch for branch in branches for inner in all_graphs(branch)}
     for value in list(work.root.initializers.values()):
@@ -65,7 +66,7 @@ def lower_constants(work: Workspace) -> None:
     A function has none, and before IR version 4 each must also be an input.
     """
     root = work.root
-    if root is work.model.graph and work.model.ir_version >= 4:
+    if root is work.model.graph and work.model.ir_version >= PLAIN_INITIALIZERS_SINCE:
         return
     first = root[0] if len(root) else None
     for value in list(root.initializers.values()):

@@ -6,12 +6,11 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.producers import input_of, operands
+from onnxscript_ext.operators.versions import DFT_AXIS_IS_INPUT_SINCE
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import for_each
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
-
-_AXIS_IS_INPUT_SINCE = 20
 
 
 @for_each("DFT")
@@ -26,7 +25,7 @@ def transform_second_axis(proofs: Proofs, node: ir.Node) -> None:
     if is_double:
         signal = emit.op("Cast", signal, to=ir.DataType.FLOAT)
     inputs = [emit.move_axis(signal, axis, 1), input_of(node, 1)]
-    if proofs.opset >= _AXIS_IS_INPUT_SINCE:
+    if proofs.opset >= DFT_AXIS_IS_INPUT_SINCE:
         inputs.append(emit.value(1))
     result = emit.op("DFT", *inputs, inverse=inverse)
     if onesided:
@@ -40,7 +39,7 @@ def transform_second_axis(proofs: Proofs, node: ir.Node) -> None:
 
 def fourier_axis(proofs: Proofs, node: ir.Node) -> int:
     """The axis along which a DFT transforms."""
-    if proofs.opset < _AXIS_IS_INPUT_SINCE:
+    if proofs.opset < DFT_AXIS_IS_INPUT_SINCE:
         return node.attributes.get_int("axis", 1)
     given = input_of(node, 2)
     return -2 if given is None else proofs.required_ints(given)[0]

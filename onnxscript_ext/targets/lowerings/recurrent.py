@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined
 from onnxscript_ext.graphs.producers import input_of, operands
+from onnxscript_ext.operators.traits import DEFAULT_ACTIVATIONS
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting, for_each, insert_before
 from onnxscript_ext.targets.target import Target
@@ -17,16 +18,11 @@ from onnxscript_ext.transforms.fragments import Fragment
 
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _LENGTHS, _STATES, _PEEPHOLES = 4, 5, 7
-_USUAL_ACTIVATIONS = {
-    "GRU": ("Sigmoid", "Tanh"),
-    "LSTM": ("Sigmoid", "Tanh", "Tanh"),
-    "RNN": ("Tanh",),
-}
 
 
 def misread(target: Target, op_type: str, attributes: Mapping[str, Any]) -> list[str]:
     """Those of a recurrent operator's attributes that matter, and that the runtime gets wrong."""
-    usual = _USUAL_ACTIVATIONS[op_type]
+    usual = DEFAULT_ACTIVATIONS[op_type]
     idle = {"activations": (list(usual), list(usual * 2)), "input_forget": (0,), "layout": (0,)}
     given = {k: list(v) if isinstance(v, tuple) else v for k, v in attributes.items()}
     return [k for k, v in given.items() if k in target.misreads and v not in idle.get(k, ())]

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_nodes, is_standard
 from onnxscript_ext.operators.traits import BROADCASTING, names
+from onnxscript_ext.operators.versions import CAST_LIKE_SINCE
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting, for_each
 from onnxscript_ext.tensors.operands import INT64
@@ -19,7 +20,6 @@ from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.invariants import hoist_invariants, measure_outside
 from onnxscript_ext.transforms.loops.requirements import required_view
 
-_CAST_LIKE_SINCE = 15
 _TAKE_DATA = (*names("Cast CastLike Concat Identity MatMul Scan ScatterND Where"), *BROADCASTING)
 
 
@@ -34,7 +34,7 @@ def measure_before_loops(proofs: Proofs, node: ir.Node) -> None:
 
 def sizes_as_integers(fitting: Fitting) -> None:
     """Give a plain integer to whatever uses a size as data."""
-    if (proofs := fitting.proofs()).opset < _CAST_LIKE_SINCE:
+    if (proofs := fitting.proofs()).opset < CAST_LIKE_SINCE:
         return
     sizes: dict[ir.Node, None] = {}
     for node in all_nodes(fitting.model.graph):

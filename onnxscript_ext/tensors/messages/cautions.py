@@ -48,7 +48,7 @@ def warn(reason: str, *advice: str, at: SourceLine | None = None) -> None:
     frame = _running_frame()
     if frame is None:
         return
-    line = at or _line_of(frame)
+    line = at or SourceLine.of(frame)
     caution = _Caution("\n  ".join([reason, *advice]), line, frame.f_globals)
     if (pending := _pending.get()) is None:
         caution.give()
@@ -99,8 +99,4 @@ def has_source() -> bool:
 
 
 def _running_frame() -> FrameType | None:
-    return next((frame for frame in user_frames(None) if is_users(_line_of(frame))), None)
-
-
-def _line_of(frame: FrameType) -> SourceLine:
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return next((frame for frame in user_frames(None) if is_users(SourceLine.of(frame))), None)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxscript_ext.control.interpreting.interpreter import NodeCall
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad.custom import DOMAIN, CustomRule, rule_of, stopped, with_rule
 from onnxscript_ext.transforms.grad.halves import Halves
 from onnxscript_ext.transforms.vmap.batcher import OWN_RULES
 from onnxscript_ext.transforms.vmap.mapping import map_samples
-from onnxscript_ext.transforms.vmap.values import Mapped, row_type, stacked
+from onnxscript_ext.transforms.vmap.values import Mapped, stacked
 
 
 def _stop_gradient(call: NodeCall, count: Tensor) -> list[Any]:

@@ -18,7 +18,13 @@ from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, is
 from onnxscript_ext.shapes.findings import Failure, Requirement, describe_node
 from onnxscript_ext.shapes.inferencer import Inferencer
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.shapes.types import TensorType, constants, declared_type, symbols_in
+from onnxscript_ext.shapes.types import (
+    TensorType,
+    constants,
+    declared_symbols,
+    declared_type,
+    symbols_in,
+)
 from onnxscript_ext.transforms.rolling.numbers import Formulas
 from onnxscript_ext.transforms.rolling.replacement import Rolled
 from onnxscript_ext.transforms.rolling.rows import contents
@@ -36,7 +42,7 @@ def free_the_length(model: ir.Model, rolled: Sequence[Rolled], name: str) -> int
         Error: Nothing was rolled, or a node is right only for the old length.
     """
     lengths = {found.length for found in rolled}
-    if any(name in symbols_in(declared_type(value)) for value in model.graph.inputs):
+    if name in declared_symbols(model.graph.inputs):
         raise Error(
             f"the inputs have a size {name!r} already. If it is the length, fix it to the number "
             "of unrolled steps with `inputs`; else give `free_length` another name"

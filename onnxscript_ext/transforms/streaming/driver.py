@@ -28,7 +28,12 @@ from onnxscript_ext.operators.schemas import opset_version
 from onnxscript_ext.shapes.inferencer import infer_model
 from onnxscript_ext.shapes.inputs import InputShapes
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.shapes.types import TensorType, constants, declared_type, symbols_in
+from onnxscript_ext.shapes.types import (
+    TensorType,
+    constants,
+    declared_symbols,
+    symbols_in,
+)
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
 from onnxscript_ext.tensors.engines.tracer import Tracer
@@ -259,9 +264,7 @@ def _is_only_measured(node: ir.Node) -> bool:
 def _finish(model: ir.Model, interface: Interface) -> None:
     """Simplify the model of chunks, declare its shapes, and make its `length` optional."""
     graph = model.graph
-    symbols = {
-        name for v in graph.inputs for name in symbols_in(declared_type(v))
-    } - interface.growing
+    symbols = declared_symbols(graph.inputs) - interface.growing
     positive = [f"{symbol(name)} >= 1" for name in sorted(symbols)]
     simplify_in_place(model, assume=[*declared_ties(model), *positive])
     infer_model(model, assume=positive).annotate(graph)

@@ -18,10 +18,11 @@ from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.graphs.walk import all_nodes, defined_values, is_standard
 from onnxscript_ext.numpy_api.kernels import WRITTEN_FOR
 from onnxscript_ext.operators.schemas import opset_version
+from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.shapes.inferencer import Inferencer, infer_model
 from onnxscript_ext.shapes.inputs import InputShapes, input_types
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.shapes.types import declared_type, dims_of, symbols_in
+from onnxscript_ext.shapes.types import declared_symbols, declared_type, dims_of, symbols_in
 from onnxscript_ext.simplifier.driver import simplify_in_place
 from onnxscript_ext.simplifier.premises import declared_ties
 from onnxscript_ext.spelling import offer
@@ -70,7 +71,7 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
     """Prepare a working copy. An input that has a default value keeps that value."""
     for value in [value for value in model.graph.inputs if value.is_initializer()]:
         model.graph.inputs.remove(value)
-    model.ir_version = max(model.ir_version, 4)
+    model.ir_version = max(model.ir_version, PLAIN_INITIALIZERS_SINCE)
     expand_calls(model)
     model, shortest = _with_free_length(model, axis)
     types = input_types(model, inputs, assume, Inferencer(model.opset_imports))
@@ -113,7 +114,7 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
 
 def _with_free_length(model: ir.Model, axis: str) -> tuple[ir.Model, int]:
     """A model whose steps are unrolled as one of any length, and the least length that it takes."""
-    if any(axis in symbols_in(declared_type(value)) for value in model.graph.inputs):
+    if axis in declared_symbols(model.graph.inputs):
         return model, 1
     copy, ties = model.clone(), declared_ties(model)
     simplify_in_place(copy, assume=ties, fuse=False)

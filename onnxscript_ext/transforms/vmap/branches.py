@@ -20,6 +20,7 @@ from onnxscript_ext.operators.traits import names
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.sizes import compute_shape, zeros
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.fallback import Region
@@ -30,7 +31,6 @@ from onnxscript_ext.transforms.vmap.values import (
     donors_for,
     emit,
     flags,
-    row_type,
     sample_numbers,
     select,
     stacked,

@@ -23,6 +23,7 @@ from onnxscript_ext.shapes.types import TensorType, symbols_in
 from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import settle_dtype
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.values import (
@@ -32,7 +33,6 @@ from onnxscript_ext.transforms.vmap.values import (
     Mapped,
     Padded,
     emit,
-    row_type,
     sample_numbers,
     varies,
 )

@@ -19,6 +19,7 @@ from onnxscript_ext.shapes.types import TensorType, Type, without_shape
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
 from onnxscript_ext.tensors.operands import INT64, settle_dtype
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.branches import is_harmless
@@ -33,7 +34,6 @@ from onnxscript_ext.transforms.vmap.values import (
     donors_for,
     emit,
     flags,
-    row_type,
     sample_numbers,
     select,
     stacked,

@@ -18,11 +18,12 @@ from onnxscript_ext.shapes.types import TensorType
 from onnxscript_ext.tensors.axes import reshape_to_parts, shape_part
 from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import NUMERIC, operand
+from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 from onnxscript_ext.transforms.vmap.batcher import Batcher
 from onnxscript_ext.transforms.vmap.rows import OpenMaps
-from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, row_type, stacked, varies
+from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, stacked, varies
 
 
 def map_samples(

@@ -126,13 +126,6 @@ def taken_from(value: Any, donors: Tensor) -> Any:
     return Mapped(gathered(value.tensor), source=source)
 
 
-def row_type(tensor: Tensor, axis: int = 0) -> TensorType:
-    """The type of a tensor's slices along an axis."""
-    dims = tensor.dims
-    row = dims and tuple(size for k, size in enumerate(dims) if k != axis % len(dims))
-    return TensorType(tensor.element, row)
-
-
 class Body:
     """A graph attribute under construction. It can be added to several times before it is closed.
 

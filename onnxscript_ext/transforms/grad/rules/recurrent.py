@@ -13,6 +13,7 @@ import numpy as np
 from onnxscript_ext.control.api import scan
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.operators.traits import DEFAULT_ACTIVATIONS
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Concrete
@@ -27,11 +28,6 @@ from onnxscript_ext.transforms.grad.rules.support import (
 )
 from onnxscript_ext.transforms.grad.table import Step, expansion
 
-_USUAL_ACTIVATIONS = {
-    "RNN": ["Tanh"],
-    "GRU": ["Sigmoid", "Tanh"],
-    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
-}
 _PARAMETERS = {
     "Affine": {"alpha": 1.0, "beta": 0.0},
     "Elu": {"alpha": 1.0},
@@ -123,7 +119,7 @@ def _recurrent(step: Step) -> Any:
     given, kind = attributes_of(step), step.op_type
     ranks = (3, 3, 3, 2, 1, 3, 3, 2)
     xs, W, R, B, lengths, *firsts, P = map(_with_rank, inputs_of(step, len(ranks)), ranks)
-    firsts, usual = firsts[: 1 + (kind == "LSTM")], _USUAL_ACTIVATIONS[kind]
+    firsts, usual = firsts[: 1 + (kind == "LSTM")], DEFAULT_ACTIVATIONS[kind]
     if is_batch_first := given.get("layout", 0):
         xs, *firsts = (x if x is None else layout.transposed(x, [1, 0, 2]) for x in (xs, *firsts))
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

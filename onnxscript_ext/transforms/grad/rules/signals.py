@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
+from onnxscript_ext.operators.versions import DFT_AXIS_IS_INPUT_SINCE
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operators import call_operator
 from onnxscript_ext.tensors.sizes import integer, size_of
@@ -21,8 +22,6 @@ from onnxscript_ext.transforms.grad.rules.support import (
 )
 from onnxscript_ext.transforms.grad.table import Step, expansion, rule
 
-_AXIS_IS_INPUT_SINCE = 20
-
 
 @rule("DFT")
 def _dft(step: Step, g: Any) -> list[Any]:
@@ -32,7 +31,7 @@ def _dft(step: Step, g: Any) -> list[Any]:
     if isinstance(axis, Tensor):
         raise step.refusal("its axis is known only at run time")
     if axis is None:
-        axis = -2 if step.call.opset >= _AXIS_IS_INPUT_SINCE else 1
+        axis = -2 if step.call.opset >= DFT_AXIS_IS_INPUT_SINCE else 1
     axis = int(np.ravel(axis)[0]) % step.rank(x)
     size = size_of(x, axis)
     count = size if length is None else integer(length, "the length")
@@ -61,6 +60,6 @@ def _stft(step: Step) -> Any:
     frames = layout.taken(signal, unsqueeze(starts, [1]) + layout.positions(size), 1)
     if window is not None:
         frames = frames * unsqueeze(window, [1])
-    version = max(step.call.opset, _AXIS_IS_INPUT_SINCE)
+    version = max(step.call.opset, DFT_AXIS_IS_INPUT_SINCE)
     onesided = attributes_of(step)["onesided"]
     return call_operator("", "DFT", version, [frames, None, 2], {"onesided": onesided})

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, names
+from onnxscript_ext.operators.versions import DFT_AXIS_IS_INPUT_SINCE
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.streaming.courses import Course, course_after
 from onnxscript_ext.transforms.streaming.frames import Frames, TotalSize
@@ -77,7 +78,7 @@ def _batch_norm(site: Site, rank: int) -> Iterable[int]:
 
 
 def _fourier(site: Site, rank: int) -> Iterable[int]:
-    default = site.attribute("axis", 1 if site.call.opset < 20 else -2)
+    default = site.attribute("axis", 1 if site.call.opset < DFT_AXIS_IS_INPUT_SINCE else -2)
     return [*site.axes(2, rank, [default]), rank - 1]
 
 

@@ -16,6 +16,7 @@ from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.promotion import as_array, promote
 from onnxscript_ext.numpy_api.registry import implements
+from onnxscript_ext.operators.equations import split_equation
 from onnxscript_ext.tensors.axes import squeeze
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_rearranged_view
@@ -112,8 +113,8 @@ def parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labe
     """The labels of each tensor and of the result. Those for ``...`` are negative numbers."""
     if not _EQUATION.fullmatch(equation):
         raise Refusal(f"{equation!r} is no equation for np.einsum")
-    left, arrow, right = equation.partition("->")
-    if len(left.split(",")) != len(tensors):
+    written, right = split_equation(equation)
+    if len(written) != len(tensors):
         raise TypeMismatch(f"{equation!r} is not an equation for {len(tensors)} tensors")
 
     def labels(term: str, skipped: int) -> Labels:
@@ -123,15 +124,13 @@ def parsed(equation: str, tensors: Sequence[Tensor]) -> tuple[list[Labels], Labe
             raise TypeMismatch(f"{equation!r} does not name each axis of {shapes}")
         return [*before, *range(-skipped, 0), *after]
 
-    written = left.split(",")
     skips = [
         known_rank(x) - len(t.replace("...", "")) for t, x in zip(written, tensors, strict=True)
     ]
     terms = list(map(labels, written, skips))
-    uses = collections.Counter(filter(str.isalpha, left))
-    once = "".join(sorted(letter for letter in uses if uses[letter] == 1))
-    result = labels(right if arrow else f"...{once}", max(skips))
-    if len(set(result)) < len(result) or not set(filter(str.isalpha, right)) <= set(uses):
+    result = labels(right, max(skips))
+    letters = set(filter(str.isalpha, right))
+    if len(set(result)) < len(result) or not letters <= set().union(*written):
         raise Refusal(f"the result of {equation!r} must name axes of the inputs, once each")
     return terms, result
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.producers import input_of, operands
+from onnxscript_ext.operators.equations import equation_labels
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, VIEWS
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.emitter import Emitter
@@ -108,18 +109,8 @@ def _before_sum(proofs: Proofs, node: ir.Node, result: Labels, rank: int) -> lis
 
 
 def _of_equation(equation: str, result: Labels, ranks: list[int]) -> list[list[Hashable]]:
-    inputs, arrow, output = equation.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    if not arrow:
-        once = sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1)
-        output = "..." * ("..." in inputs) + "".join(once)
-
-    def spelt(term: str, rank: int) -> list[Hashable]:
-        before, _, after = term.partition("...")
-        return [*before, *range(len(before) + len(after) - rank, 0), *after]
-
-    names = dict(zip(spelt(output, len(result)), result, strict=True))
-    letters = list(map(spelt, terms, ranks))
+    letters, output = equation_labels(equation, ranks)
+    names = dict(zip(output, result, strict=True))
     require(all(len(set(term)) == len(term) for term in letters), "an Einsum takes a diagonal")
     return [[names.setdefault(letter, object()) for letter in term] for term in letters]
 

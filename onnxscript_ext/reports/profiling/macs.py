@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.graphs.walk import is_standard
+from onnxscript_ext.operators.equations import Label, axis_labels, split_equation
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, VIEWS
 from onnxscript_ext.shapes.typed_node import Shape, TypedNode, Undetermined
 from onnxscript_ext.shapes.types import Type, as_tensor
@@ -56,25 +57,18 @@ def _recurrent(op: Sized) -> Dim:
 
 def _einsum(op: Sized) -> Dim:
     """Count an Einsum, contracted from the left, each letter as soon as nothing else needs it."""
-    equation = "".join(op.string("equation", "").split())
-    sources, arrow, target = equation.replace("...", "*").partition("->")
-    if not arrow:
-        target = "".join(
-            letter for letter in sources if letter == "*" or sources.count(letter) == 1
-        )
-    sizes: dict[str | int, Dim] = {}
-    operands: list[set[str | int]] = []
-    for index, term in enumerate(sources.split(",")):
+    terms, result = split_equation(op.string("equation", ""))
+    sizes: dict[Label, Dim] = {}
+    operands: list[set[Label]] = []
+    for index, term in enumerate(terms):
         shape = op.shape(index)
-        head, star, tail = term.partition("*")
-        batch = range(len(head) + len(tail) - len(shape), 0) if star else ()
-        labels: list[str | int] = [*head, *batch, *tail]
+        labels = axis_labels(term, len(shape))
         for label, size in zip(labels, shape, strict=False):
             # A symbol beside a number is that number, or 1 and broadcast to it.
             if sizes.get(label, 1) == 1 or (isinstance(size, int) and size != 1):
                 sizes[label] = size
         operands.append(set(labels))
-    kept = {label for label in sizes if (label if isinstance(label, str) else "*") in target}
+    kept = {label for label in sizes if (label if isinstance(label, str) else "...") in result}
     total: Dim = 0
     labels_left = operands[0]
     for index, operand in enumerate(operands[1:], 2):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable
 
 import onnx_ir as ir
@@ -11,14 +12,13 @@ from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.loops import LoopView, is_loop
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, reads
+from onnxscript_ext.operators.equations import equation_labels
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting, for_each
 from onnxscript_ext.transforms.emitter import Emitter, needed
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.gemm import split_gemm
 from onnxscript_ext.transforms.loops.requirements import required_view
-
-_BATCH_LABELS = "0123456789"  # No equation has digits.
 
 
 @for_each("MatMul")
@@ -77,9 +77,9 @@ def _computed_from(body: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]
 def _as_sum(proofs: Proofs, node: ir.Node, equation: str) -> None:
     values = operands(node)
     ranks = [require(proofs.type_of(value).rank, "a rank is not known") for value in values]
-    terms, result = _labels(equation, ranks)
+    terms, result = equation_labels(equation, ranks)
     require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal in a loop")
-    order = "".join(dict.fromkeys(result + "".join(terms)))
+    order = list(dict.fromkeys(itertools.chain(result, *terms)))
     emit, factors = Emitter(proofs), []
     for value, term in zip(values, terms, strict=True):
         axes = [term.index(label) for label in order if label in term]
@@ -89,19 +89,6 @@ def _as_sum(proofs: Proofs, node: ir.Node, equation: str) -> None:
     for axis in reversed(range(len(result), len(order))):
         total = emit.sum(total, axis)
     Fragment(emit, [total]).replace(node)
-
-
-def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """A label for each axis of each operand and of the result, with any ``...`` written out."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    batch = _BATCH_LABELS[: max(counts)]
-    if not arrow:
-        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
-    pairs = zip(terms, counts, strict=True)
-    spelt = [term.replace("...", batch[len(batch) - count :]) for term, count in pairs]
-    return spelt, result.replace("...", batch)
 
 
 @for_each("Gemm")

@@ -17,6 +17,7 @@ import onnx_ir as ir
 from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.operators.equations import split_equation
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, names
 from onnxscript_ext.shapes.typed_node import Undetermined
 from onnxscript_ext.tensors.axes import merge_axes, reshape_to_parts, shape_part, squeeze, unsqueeze
@@ -310,15 +311,12 @@ def _gemm(call: BatchedCall) -> Sequence[Tensor]:
 
 @rule("Einsum")
 def _einsum(call: BatchedCall) -> Sequence[Tensor]:
-    equation = call.string("equation", "").replace(" ", "")
-    left, arrow, right = equation.partition("->")
+    equation = call.string("equation", "")
     free = [letter for letter in string.ascii_lowercase if letter not in equation]
     require(bool(free), "its equation leaves no letter free")
-    if not arrow:
-        once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
-        right = "..." * ("..." in left) + "".join(once)
-    terms = [free[0] * call.is_mapped(index) + term for index, term in enumerate(left.split(","))]
-    return call.again(equation=f"{','.join(terms)}->{free[0]}{right}")
+    terms, result = split_equation(equation)
+    terms = [free[0] * call.is_mapped(index) + term for index, term in enumerate(terms)]
+    return call.again(equation=f"{','.join(terms)}->{free[0]}{result}")
 
 
 @rule(*NEED_A_BATCH)

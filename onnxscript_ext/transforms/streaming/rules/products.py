@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxscript_ext.errors import require
+from onnxscript_ext.operators.equations import equation_labels
 from onnxscript_ext.transforms.streaming.frames import Frames
 from onnxscript_ext.transforms.streaming.pairs import Pairs
 from onnxscript_ext.transforms.streaming.rules import attention
@@ -39,10 +40,10 @@ def _gemm(site: Site) -> Sequence[Any]:
 
 @rule("Einsum", pairs=True)
 def _einsum(site: Site) -> Sequence[Any]:
-    given, arrow, result = site.attribute("equation").replace(" ", "").partition("->")
-    require(bool(arrow), "its equation does not name the axes of the result")
-    terms = [_labels(term, len(site.input_shape(k))) for k, term in enumerate(given.split(","))]
-    kept = _labels(result, len(site.shape))
+    equation = site.attribute("equation")
+    require("->" in equation, "its equation does not name the axes of the result")
+    ranks = [len(site.input_shape(index)) for index in range(len(site.inputs))]
+    terms, kept = equation_labels(equation, ranks)
     times = [
         term[value.axis]
         for term, value in zip(terms, site.inputs, strict=True)
@@ -62,12 +63,6 @@ def _einsum(site: Site) -> Sequence[Any]:
         is_paired = term.count(times[0]) == isinstance(value, Frames)
         require(is_paired, "it pairs the frames with an axis that is not the time axis")
     return site.each_frame()
-
-
-def _labels(term: str, rank: int) -> list[str]:
-    """A label for each axis. Those of an ellipsis count from its end."""
-    front, _, back = term.partition("...")
-    return [*front, *map(str, range(rank - len(front) - len(back), 0, -1)), *back]
 
 
 @rule("RotaryEmbedding")

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.expr import name_of
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.dataflow import drop_unneeded
 from onnxscript_ext.graphs.names import make_names_unique
-from onnxscript_ext.graphs.walk import all_graphs, defined_values, detach, reads
+from onnxscript_ext.graphs.walk import all_graphs, defined_values, reads
 from onnxscript_ext.shapes.annotate import ir_type
 from onnxscript_ext.shapes.inferencer import attempt_model
 from onnxscript_ext.shapes.types import Type, declared_symbols, innermost
@@ -92,13 +93,8 @@ def _as_input(value: ir.Value) -> ir.Value:
 
 def _prune(graph: ir.Graph) -> set[ir.Value]:
     """Remove the nodes and weights that no output needs, and give the values that are needed."""
-    needed = set(graph.outputs)
-    for node in reversed(list(graph)):
-        if needed.isdisjoint(node.outputs):
-            graph.remove(node)
-            detach(node)
-        else:
-            needed.update(reads(node))
+    drop_unneeded(graph)
+    needed = {*graph.outputs, *(value for node in graph for value in reads(node))}
     for name in [name for name, value in graph.initializers.items() if value not in needed]:
         del graph.initializers[name]
     return needed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import Declined, Refusal, listener, require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.graphs.copying import copy_node
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import (
     LoopView,
     ScannedInput,
@@ -22,7 +23,7 @@ from onnxscript_ext.graphs.loops import (
 )
 from onnxscript_ext.graphs.producers import made_by
 from onnxscript_ext.graphs.source_lines import Frames
-from onnxscript_ext.graphs.walk import detach, has_body, reads
+from onnxscript_ext.graphs.walk import detach, has_body
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.tensors.axes import merge_axes, squeeze, unsqueeze
 from onnxscript_ext.tensors.engines.engine import running
@@ -254,16 +255,3 @@ def twin(proofs: Proofs, value: ir.Value) -> ir.Value:
     new = ir.Value(name=value.name, type=value.type, shape=value.shape)
     proofs.inferencer.types[new] = proofs.inferencer.type_of(value)
     return new
-
-
-def needed(
-    nodes: Sequence[ir.Node], results: Iterable[ir.Value], given: Container[ir.Value] = ()
-) -> list[ir.Node]:
-    """Those of the sorted nodes that compute the results from the given values, in order."""
-    wanted = set(results)
-    found = []
-    for node in reversed(nodes):
-        if any(value in wanted and value not in given for value in node.outputs):
-            found.append(node)
-            wanted.update(reads(node))
-    return found[::-1]

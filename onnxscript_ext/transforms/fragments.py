@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.outputs import owned, take_over
 from onnxscript_ext.graphs.source_lines import frames_of, set_origin
 from onnxscript_ext.graphs.walk import detach
-from onnxscript_ext.transforms.emitter import Emitter, declare_ends, needed
+from onnxscript_ext.transforms.emitter import Emitter, declare_ends
 
 
 def ends(node: ir.Node, readers: Sequence[ir.Node]) -> list[ir.Value]:

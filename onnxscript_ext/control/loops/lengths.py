@@ -9,7 +9,7 @@ from onnxscript_ext import trees
 from onnxscript_ext.control.loops.loop_state import State, enters_and_leaves
 from onnxscript_ext.dims.algebra import equal
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.graphs.walk import reads
+from onnxscript_ext.graphs.dataflow import dependents
 from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import (
     BOOL,
@@ -100,10 +100,8 @@ def _check_can_be_batched(path: trees.Path, scalar: Traced) -> None:
 
     A scalar state gets a batch axis, which beside a matrix would line up with the columns.
     """
-    derived, inferencer = {scalar.ir_value}, current_tracer().builder.inferencer
-    for node in scalar.scope.nodes:
-        if not derived.isdisjoint(reads(node)):
-            derived.update(node.outputs)
+    derived = dependents(scalar.scope.nodes, [scalar.ir_value])
+    inferencer = current_tracer().builder.inferencer
     if any((inferencer.tensor_of(value).rank or 0) > 1 for value in derived):
         raise NeedsBatchAxis(
             f"with `lengths`, {trees.quoted(path)} needs a batch axis, but stays a scalar",

@@ -24,7 +24,8 @@ from onnxscript_ext.builder.scopes import Scope
 from onnxscript_ext.control.loops.loop_node import Body
 from onnxscript_ext.control.loops.loop_state import LoopState
 from onnxscript_ext.control.positions import Position, Positions
-from onnxscript_ext.graphs.walk import all_graphs, all_nodes, bodies, captures, is_standard, reads
+from onnxscript_ext.graphs.dataflow import needed
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, bodies, captures, is_standard
 from onnxscript_ext.shapes.types import without_contents
 from onnxscript_ext.tensors.axes import merge_axes
 from onnxscript_ext.tensors.operands import INT64, cast, operand
@@ -148,12 +149,9 @@ class Tables:
         return [self._value(result) for result in (*states, *self._stacked, self._body.going)]
 
     def _live_nodes(self) -> Iterator[ir.Node]:
-        needed = set(self._results())
-        for node in reversed(self._scope.nodes):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(reads(node))
-                yield node
-                yield from (inner for body in bodies(node) for inner in all_nodes(body))
+        for node in reversed(needed(self._scope.nodes, filter(None, self._results()))):
+            yield node
+            yield from (inner for body in bodies(node) for inner in all_nodes(body))
 
     def _value(self, tensor: object) -> ir.Value | None:
         """The value that the tensor stands for, now that some reads have been replaced."""

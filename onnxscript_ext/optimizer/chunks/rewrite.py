@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, evaluate, symbols_of
 from onnxscript_ext.errors import Declined, ShapeError, require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import (
     FINISHED,
     LoopView,
@@ -35,7 +36,7 @@ from onnxscript_ext.optimizer.recognize.matrix_states import (
 from onnxscript_ext.optimizer.recognize.terms import Term
 from onnxscript_ext.optimizer.schedule.schedule import Schedule, ScheduleOptions
 from onnxscript_ext.optimizer.schedule.steps import Steps
-from onnxscript_ext.transforms.emitter import Emitter, needed
+from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.requirements import required_view
 

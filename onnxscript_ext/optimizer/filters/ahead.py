@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import product
 from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.optimizer.filters.trials import MAX_ELEMENTS, array_of, run_steps
 from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Timeline
-from onnxscript_ext.transforms.emitter import needed
 
 _STEPS = 2048
 _SETTLED = 16

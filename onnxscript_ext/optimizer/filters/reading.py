@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import symbols_of
 from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.walk import reads
@@ -26,7 +27,6 @@ from onnxscript_ext.optimizer.filters.linear_maps import (
 from onnxscript_ext.optimizer.filters.systems import System, components, grouped
 from onnxscript_ext.optimizer.filters.trials import MAX_ELEMENTS, array_of
 from onnxscript_ext.optimizer.schedule.steps import Steps
-from onnxscript_ext.transforms.emitter import needed
 
 _MAX_STATES = 256
 

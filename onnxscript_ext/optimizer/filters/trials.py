@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import evaluate
 from onnxscript_ext.errors import Declined, Error, require
 from onnxscript_ext.graphs.constants import fixed_constant_of
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.models import to_proto
 from onnxscript_ext.graphs.names import make_names_unique
@@ -20,7 +21,7 @@ from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.runtime.sessions import Session
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType
-from onnxscript_ext.transforms.emitter import Emitter, needed, scan_of
+from onnxscript_ext.transforms.emitter import Emitter, scan_of
 from onnxscript_ext.workarounds.driver import with_right_kernels
 
 MAX_ELEMENTS = 2**22

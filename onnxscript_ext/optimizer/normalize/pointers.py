@@ -9,6 +9,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, ShapeError, require
+from onnxscript_ext.graphs.dataflow import drop_unneeded, needed
 from onnxscript_ext.graphs.loops import (
     LoopView,
     ScannedInput,
@@ -17,7 +18,7 @@ from onnxscript_ext.graphs.loops import (
     view_loop,
 )
 from onnxscript_ext.graphs.producers import made_by, operands
-from onnxscript_ext.graphs.walk import detach, is_standard
+from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.operators.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.recognize.labels import (
@@ -30,7 +31,7 @@ from onnxscript_ext.optimizer.recognize.labels import (
     summed_axes,
 )
 from onnxscript_ext.simplifier.half_precision import may_be_wider
-from onnxscript_ext.transforms.emitter import Emitter, declare_ends, needed, twin
+from onnxscript_ext.transforms.emitter import Emitter, declare_ends, twin
 from onnxscript_ext.transforms.fragments import Fragment
 
 _SEARCHED, _KEPT = "searched", "kept"
@@ -79,9 +80,7 @@ class _Deferral:
         view.body.extend(self._forward.nodes)
         part.outer.type = part.outer.shape = None
         rebuild_loop(view)
-        for node in set(view.body).difference(needed(list(view.body), view.body.outputs)):
-            view.body.remove(node)
-            detach(node)
+        drop_unneeded(view.body)
         context.inferencer.infer_node(view.node)
         context.inferencer.types[scanned.inner] = context.type_of(self._row)
         Fragment(self._backward, [found]).replace(pick)

@@ -12,13 +12,14 @@ for each row. The delta rule has a ``recall``. A vector, such as mLSTM's normali
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, product
 from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.dataflow import dependents, needed
 from onnxscript_ext.graphs.loops import LoopView, StateValue
 from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.walk import reads
@@ -32,7 +33,6 @@ from onnxscript_ext.optimizer.recognize.terms import (
     without_identities,
 )
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.transforms.emitter import needed
 
 KEY, VALUE = "key", "value"
 """The labels of the matrix's two axes. Those of the batch are numbers."""
@@ -92,15 +92,6 @@ class MatrixState:
         sums += [part for w in self.writes for part in (w.key, w.value, w.recall)]
         sums += [part for r in self.reads for part in (r.before, r.after, r.rest, r.scale)]
         return [factor.value for terms in sums for term in terms for factor in term.factors]
-
-
-def dependents(nodes: Iterable[ir.Node], values: Iterable[ir.Value]) -> set[ir.Value]:
-    """The values, and all that the nodes compute from them."""
-    found = set(values)
-    for node in nodes:
-        if not found.isdisjoint(reads(node)):
-            found.update(node.outputs)
-    return found
 
 
 def is_updated_linearly(view: LoopView, state: StateValue) -> bool:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import product
 from onnxscript_ext.errors import Declined, ShapeError, require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, StateValue
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import is_standard, reads
@@ -23,7 +24,7 @@ from onnxscript_ext.optimizer.schedule.steps import Steps
 from onnxscript_ext.optimizer.schedule.timeline import Solution, Timeline
 from onnxscript_ext.shapes.proofs import Shape
 from onnxscript_ext.simplifier.half_precision import may_be_wider
-from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.transforms.emitter import Emitter, twin
 from onnxscript_ext.transforms.fragments import Fragment
 
 MAX_WIDE_ELEMENTS = 2**22

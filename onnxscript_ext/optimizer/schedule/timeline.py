@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.producers import operands, original
 from onnxscript_ext.optimizer.schedule.steps import Steps, on_all_steps
 from onnxscript_ext.shapes.proofs import Shape
-from onnxscript_ext.transforms.emitter import Emitter, needed
+from onnxscript_ext.transforms.emitter import Emitter
 
 
 class Solution(Protocol):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import (
     Control,
     LoopView,
@@ -25,7 +26,7 @@ from onnxscript_ext.simplifier.workspace import is_used
 from onnxscript_ext.targets.fitting import for_each, insert_before
 from onnxscript_ext.targets.lowerings.branches import select
 from onnxscript_ext.tensors.operands import BOOL, INT64
-from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.transforms.emitter import Emitter, twin
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.first_axes import along_first_axes
 from onnxscript_ext.transforms.loops.loop_to_scan import loop_to_scan

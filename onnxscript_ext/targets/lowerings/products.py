@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from onnxscript_ext.errors import require
+from onnxscript_ext.graphs.dataflow import dependents, needed
 from onnxscript_ext.graphs.loops import LoopView, is_loop
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, reads
+from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard
 from onnxscript_ext.operators.equations import equation_labels
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.targets.fitting import Fitting, for_each
-from onnxscript_ext.transforms.emitter import Emitter, needed
+from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.gemm import split_gemm
 from onnxscript_ext.transforms.loops.requirements import required_view
@@ -55,8 +55,8 @@ def state_times_row_as_sum(proofs: Proofs, node: ir.Node) -> None:
 
 
 def _readouts(view: LoopView, op_type: str) -> list[ir.Node]:
-    of_state = _computed_from(view.body, (state.inner for state in view.states))
-    of_rows = _computed_from(view.body, (part.inner for part in view.scanned)) - of_state
+    of_state = dependents(view.body, (state.inner for state in view.states))
+    of_rows = dependents(view.body, (part.inner for part in view.scanned)) - of_state
     recurrent = set(needed(list(view.body), [state.updated for state in view.states]))
     return [
         node
@@ -64,14 +64,6 @@ def _readouts(view: LoopView, op_type: str) -> list[ir.Node]:
         if is_standard(node, op_type) and node not in recurrent
         if of_state.intersection(node.inputs[:2]) and of_rows.intersection(node.inputs[:2])
     ]
-
-
-def _computed_from(body: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]:
-    found = set(sources)
-    for node in body:
-        if not found.isdisjoint(reads(node)):
-            found.update(node.outputs)
-    return found
 
 
 def _as_sum(proofs: Proofs, node: ir.Node, equation: str) -> None:

@@ -15,6 +15,7 @@ from onnxscript_ext.control.interpreting.interpreter import Bindings, Interprete
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.copying import copy_node
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import TensorType, Type, as_tensor, constants, without_contents
 from onnxscript_ext.tensors.engines.tracer import current_tracer
@@ -22,7 +23,6 @@ from onnxscript_ext.tensors.operands import cast, operand
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, compute_size
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.emitter import needed
 from onnxscript_ext.transforms.grad.sequences import cotangent_type
 
 Backward = Callable[[list[Tensor]], Sequence[Tensor | None]]

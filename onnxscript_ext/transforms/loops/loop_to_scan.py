@@ -9,13 +9,14 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, maximum
 from onnxscript_ext.errors import Declined, ShapeError, require
+from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import Control, LoopView, ScannedInput, StackedOutput, StateValue
 from onnxscript_ext.graphs.producers import made_by, operands, original
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.simplifier.evaluation import FLOATS
-from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.transforms.emitter import Emitter, twin
 from onnxscript_ext.transforms.fragments import Fragment
 from onnxscript_ext.transforms.loops.equal_batches import keeps_shape
 from onnxscript_ext.transforms.loops.invariants import invariant_nodes

@@ -11,11 +11,12 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END, fixed_constant_of
+from onnxscript_ext.graphs.dataflow import drop_unneeded, needed
 from onnxscript_ext.graphs.loops import ScannedInput, StackedOutput, StateValue
 from onnxscript_ext.graphs.outputs import take_over
 from onnxscript_ext.graphs.producers import operands
-from onnxscript_ext.graphs.walk import all_nodes, bodies, detach, is_standard, reads
-from onnxscript_ext.transforms.emitter import Emitter, needed, twin
+from onnxscript_ext.graphs.walk import all_nodes, bodies, is_standard, reads
+from onnxscript_ext.transforms.emitter import Emitter, twin
 from onnxscript_ext.transforms.rolling.matching import Match
 from onnxscript_ext.transforms.rolling.rows import Series, contents, rows_of
 
@@ -90,7 +91,7 @@ def replace_steps(emit: Emitter, graph: ir.Graph, match: Match) -> Rolled:
     for join in joins:
         _rejoin(Emitter(proofs), graph, join, set(rolled.scan.outputs))
     _count_from_the_start(Emitter(proofs), graph, match)
-    _drop_unused(graph)
+    drop_unneeded(graph)
     return rolled
 
 
@@ -201,10 +202,3 @@ def _count_from_the_start(emit: Emitter, graph: ir.Graph, match: Match) -> None:
             graph.insert_before(reader, emit.nodes)
             emit.nodes = []
             value.replace_all_uses_with(row)
-
-
-def _drop_unused(graph: ir.Graph) -> None:
-    dead = set(graph).difference(needed(list(graph), graph.outputs))
-    for node in dead:
-        detach(node)
-    graph.remove(dead)

@@ -9,6 +9,25 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from onnxscript_ext.cli.parameters import (
+    Assume,
+    Bind,
+    Check,
+    Feeds,
+    FreezeWeights,
+    Inputs,
+    Json,
+    ModelArgument,
+    Output,
+    RequiredOutput,
+    Runtime,
+    Sizes,
+    StripMetadata,
+    Summary,
+    Verbose,
+    output_option,
+)
+
 
 class _Commands(TyperGroup):
     """The commands, with no ``<bool>`` after a flag in their help: a flag takes no value."""
@@ -39,68 +58,6 @@ app = typer.Typer(
 
 def _examples(*lines: str) -> str:
     return "\n\n".join(["Examples:", *(f"onnxscript-ext {line}" for line in lines)])
-
-
-def _file(text: str) -> Path:
-    from onnxscript_ext.files.atomic import output_path
-
-    return output_path(text)
-
-
-ModelArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="A model, binary or text, or a script as FILE.py:NAME.",
-        show_default=False,
-    ),
-]
-Output = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."),
-]
-Bind = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--bind",
-        metavar="NAME=VALUE",
-        help="Give a parameter a name from its file, an expression, or a .npy or .onnx file.",
-    ),
-]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="NAME=SHAPE", help="An input's shape, as in x=1,3,H,W."),
-]
-Sizes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="SYMBOL=SIZE", help="Fix a symbol, as in batch=1."),
-]
-Assume = Annotated[
-    list[str] | None,
-    typer.Option("--assume", metavar="FACT", help='A fact about symbols, as in "H % 32 == 0".'),
-]
-Runtime = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="What will run it: onnxruntime, portable, openvino, tract or static."
-    ),
-]
-Check = Annotated[
-    bool, typer.Option("--check", help="Run and time both models. Write nothing if they differ.")
-]
-FreezeWeights = Annotated[
-    bool, typer.Option("--freeze-weights", help="Make constants of weights that are also inputs.")
-]
-StripMetadata = Annotated[
-    bool, typer.Option("--strip-metadata", help="Remove the exporter's notes, with their paths.")
-]
-Feeds = Annotated[
-    Path | None,
-    typer.Option("--feeds", metavar="FILE.npz", help="Run on these inputs, not on made-up ones."),
-]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List each change and refusal.")]
-Summary = Annotated[bool, typer.Option("--summary", help="Leave out the list of nodes.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -135,12 +92,7 @@ def export(
             help="A script, whose file is run, or a model. NAME may be left out if there is one.",
         ),
     ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."
-        ),
-    ],
+    output: RequiredOutput,
     bind: Bind = None,
     inputs: Annotated[
         list[str] | None,
@@ -260,12 +212,7 @@ def optimize(
 @app.command(epilog=_examples("batch in.onnx -o out.onnx --axis state=1 --axis rate=none"))
 def batch(
     model: ModelArgument,
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", parser=_file, help="Where to write the model."
-        ),
-    ],
+    output: RequiredOutput,
     axes: Annotated[
         list[str] | None,
         typer.Option(
@@ -373,14 +320,7 @@ def profile(
 def draw(
     model: ModelArgument,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            parser=_file,
-            help="A .svg, .png or .dot file; else DOT is printed.",
-        ),
+        Path | None, output_option("A .svg, .png or .dot file; else DOT is printed.")
     ] = None,
     depth: Annotated[
         int | None, typer.Option(metavar="LEVELS", min=0, help="Fold the boxes below this depth.")
@@ -403,16 +343,7 @@ def draw(
 @app.command(epilog=_examples("source in.onnx -o model.py"))
 def source(
     model: ModelArgument,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            parser=_file,
-            help="A .py file. Large weights go beside it.",
-        ),
-    ] = None,
+    output: Annotated[Path | None, output_option("A .py file. Large weights go beside it.")] = None,
     bind: Bind = None,
 ) -> None:
     """Print the model as a Python script."""

@@ -14,21 +14,19 @@ the results fit what was assumed, and that trace becomes the body of the Loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import onnx_ir as ir
-
 from onnxscript_ext import trees
 from onnxscript_ext.builder.scopes import Scope
+from onnxscript_ext.control.loops.division import check_division
 from onnxscript_ext.control.loops.remembered_state import RememberedState
 from onnxscript_ext.control.loops.settings import settings_in
 from onnxscript_ext.control.stand_ins import Missing, any_like, with_dtype_of
 from onnxscript_ext.dims.algebra import Dim, symbols_of
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.graphs.source_lines import origin_of
-from onnxscript_ext.graphs.walk import bodies, is_standard, reads
 from onnxscript_ext.shapes.control.widening import widen
 from onnxscript_ext.shapes.types import (
     TensorType,
@@ -49,7 +47,6 @@ from onnxscript_ext.tensors.operands import (
     is_list_of_numbers,
     operand,
 )
-from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 
 State = dict[str, Any]
@@ -210,8 +207,8 @@ class LoopState:
 
     def _fit(self, scope: Scope, slot: Slot, result: Tensor) -> bool:
         fits = not self._promote(slot, result)
-        if not fits and slot.start.kind is Kind.TENSOR:
-            self._check_division(scope, slot)
+        if not fits and slot.start.kind is Kind.TENSOR and slot.inner is not None:
+            check_division(self.tracer, slot.path, scope, slot.inner, slot.start)
         if result.kind is not Kind.TENSOR and slot.inner is not None and fits:
             with self.tracer.builder.inside(scope):
                 result = adapt_like(result, slot.inner)
@@ -239,26 +236,6 @@ class LoopState:
         slot.promotions += 1
         self._restart(slot, promoted)
         return True
-
-    def _check_division(self, scope: Scope, slot: Slot) -> None:
-        """Python would divide a number in the first step, and a tensor, otherwise, in the rest."""
-        divided = self.tracer.state(RunTimeNumbers).divided
-        symbol = "/" if is_integer(slot.start.element) else "%"
-        reached = {slot.inner.ir_value} if slot.inner is not None and divided else set()
-        for top in scope.nodes if reached else ():
-            for node in _inner_first(top):
-                if is_standard(node, "If"):  # Its condition passes no value on.
-                    arms = zip(node.outputs, *(arm.outputs for arm in bodies(node)), strict=True)
-                    reached.update(output for output, *own in arms if not reached.isdisjoint(own))
-                elif not is_standard(node, "Shape", "Size") and not reached.isdisjoint(reads(node)):
-                    reached.update(node.outputs)
-        if any(divided.get(value) == symbol for value in reached):
-            python, onnx = ("np.divide", "op.Div") if symbol == "/" else ("np.mod", "np.fmod")
-            raise Refusal(
-                f"`{trees.label(slot.path)}` starts as a Python number and becomes a tensor, "
-                f"and `{symbol}` means something else for each",
-                f"Write {python} for Python's meaning at every step, or {onnx} for the tensor's.",
-            )
 
     def _restart(self, slot: Slot, start: Tensor) -> None:
         slot.start = start
@@ -371,13 +348,6 @@ def check_unchanged(path: trees.Path, before: Any, after: Any) -> None:
             "and dataclasses.",
             *(["Start it as zeros, with a flag that says whether it is set."] * (before is None)),
         )
-
-
-def _inner_first(node: ir.Node) -> Iterator[ir.Node]:
-    for body in bodies(node):
-        for inner in body:
-            yield from _inner_first(inner)
-    yield node
 
 
 def _replaced(tree: Any, path: trees.Path, by_path: dict[trees.Path, Any]) -> Any:

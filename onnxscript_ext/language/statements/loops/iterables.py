@@ -1,4 +1,7 @@
-"""What a `for` can go over at run time: rows of tensors and ranges, zipped and reversed."""
+"""What a `for` can go over at run time: rows of tensors and ranges, zipped and reversed.
+
+Each becomes a `RunTimeIterable`, which is called a *walk* for short.
+"""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
             outputs += own if other is arm else [_stand_in(other, v, call) for v in other.residuals]
         return outputs
 
-    results = either(condition, *(functools.partial(forward, arm) for arm in arms))
+    results = choose_tensors(condition, *(functools.partial(forward, arm) for arm in arms))
     outputs = results[: len(node.outputs)]
     saved = dict(zip(arms[0].residuals + arms[1].residuals, results[len(outputs) :], strict=True))
 
@@ -64,7 +64,7 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
             shares = arm.backward(seeds, saved)
             return [or_zeros(g, captures[v]) for g, v in zip(shares, sources, strict=True)]
 
-        shares = either(condition, *(functools.partial(backward, arm) for arm in arms))
+        shares = choose_tensors(condition, *(functools.partial(backward, arm) for arm in arms))
         return zip(sources, shares, strict=True)
 
     return outputs, pullback
@@ -90,7 +90,7 @@ def _record_arm(
     return tape.read(graph.outputs), pullback
 
 
-def either(condition: Any, *arms: Any) -> list[Tensor]:
+def choose_tensors(condition: Any, *arms: Any) -> list[Tensor]:
     """The tensors of the first arm if the condition holds, and else those of the second."""
     return [settle_dtype(result) for result in choose(condition, *arms, escapes=True)]
 

@@ -25,7 +25,7 @@ from onnxscript_ext.tensors.sizes import size_of, zeros
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.grad import ragged
-from onnxscript_ext.transforms.grad.branches import either, or_zeros
+from onnxscript_ext.transforms.grad.branches import choose_tensors, or_zeros
 from onnxscript_ext.transforms.grad.cotangents import reshaped_like
 from onnxscript_ext.transforms.grad.halves import Halves, fixed_nodes
 from onnxscript_ext.transforms.grad.postponed import Postponed
@@ -162,7 +162,7 @@ class _Loop:
                 *([] if at.is_scan else [state[-1] + 1]),
                 *outputs[at.rows],
                 *steady,
-                *map(ragged.layout_of, uneven),
+                *map(ragged.extent_of, uneven),
             ]
 
         state = [*inputs[at.state], *map(ragged.no_items, self._ragged.values())]
@@ -210,7 +210,9 @@ class _Loop:
         def no_steps() -> list[Tensor]:
             return [*finals, *map(zero_cotangent, captured.values())]
 
-        shares = backward() if self._at.is_scan else either(self._steps > 0, backward, no_steps)
+        shares = (
+            backward() if self._at.is_scan else choose_tensors(self._steps > 0, backward, no_steps)
+        )
         starts = [view.states[k].initial for k in self._carried]
         return zip([*starts, *(p.outer for p in self._scanned), *captured], shares, strict=True)
 

@@ -26,20 +26,20 @@ def with_item(items: Tensor, item: Tensor) -> Tensor:
     return apply("SequenceInsert", items, flattened(item))
 
 
-def layout_of(item: Tensor) -> Tensor:
+def extent_of(item: Tensor) -> Tensor:
     """The row that a step stacks: the item's number of elements, and then its shape."""
     return apply("Concat", flattened(apply("Size", item)), apply("Shape", item), axis=0)
 
 
-def with_ends(layouts: Tensor) -> Tensor:
-    """The stacked layouts, each with the place where its item ends in front of it."""
-    return apply("Concat", apply("CumSum", layouts[:, :1], 0), layouts, axis=1)
+def with_ends(extents: Tensor) -> Tensor:
+    """The stacked extents, each with the place where its item ends in front of it."""
+    return apply("Concat", apply("CumSum", extents[:, :1], 0), extents, axis=1)
 
 
-def item_of(numbers: Tensor, layout: Tensor, known: TensorType) -> Tensor:
+def item_of(numbers: Tensor, extent: Tensor, known: TensorType) -> Tensor:
     """One step's item, from the joined sequence and a row of `with_ends`."""
-    end = layout[:1]
-    part = apply("Slice", numbers, end - layout[1:2], end)
+    end = extent[:1]
+    part = apply("Slice", numbers, end - extent[1:2], end)
     sizes = [compute_size(current_tracer(), size) for size in known.shape or ()]
-    shape = [layout[2 + axis] if size is None else size for axis, size in enumerate(sizes)]
+    shape = [extent[2 + axis] if size is None else size for axis, size in enumerate(sizes)]
     return reshape(part, shape)

@@ -17,6 +17,7 @@ from onnxscript_ext.transforms.size_sources import SizeSources
 
 
 def keeps_shape(proofs: Proofs, *values: ir.Value) -> bool:
+    """Whether the values are proved to have one and the same shape."""
     shapes = set(map(proofs.known_shape, values))
     return len(shapes) == 1 and None not in shapes
 

@@ -18,7 +18,7 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.rolling.matching import Matcher
 from onnxscript_ext.transforms.rolling.replacement import Rolled, replace_steps
-from onnxscript_ext.transforms.rolling.rows import Row, RowFinder, Timeline, reads_many_rows
+from onnxscript_ext.transforms.rolling.rows import Row, SeriesFinder, StepOrder, reads_many_rows
 from onnxscript_ext.transforms.rolling.scatters import join_scatters
 from onnxscript_ext.transforms.rolling.template import guess_template
 
@@ -44,7 +44,7 @@ def roll_steps(proofs: Proofs, graph: ir.Graph, least: int = WORTH_ROLLING) -> l
     found: list[Rolled] = []
     if proofs.opset >= 11:
         join_scatters(proofs, graph, least)
-        finder = RowFinder(proofs, graph)
+        finder = SeriesFinder(proofs, graph)
         while rolled := _roll_one(proofs, graph, finder.groups(least), least):
             found.append(rolled)
         make_names_unique(graph)
@@ -67,11 +67,11 @@ def _roll_one(proofs: Proofs, graph: ir.Graph, groups: _Groups, least: int) -> R
     return None
 
 
-def _attempts(graph: ir.Graph, groups: _Groups) -> Iterator[tuple[Timeline, int]]:
+def _attempts(graph: ir.Graph, groups: _Groups) -> Iterator[tuple[StepOrder, int]]:
     """Each length of series, in each direction, with a few steps to take for the body."""
     for rows in groups:
         for reverse in (False, True):
-            timeline = Timeline(graph, rows, reverse)
+            timeline = StepOrder(graph, rows, reverse)
             steps = sorted({timeline.step_of[value] for value in timeline.rows})
             for step in dict.fromkeys(steps[len(steps) * part // 4] for part in (2, 1, 3)):
                 yield timeline, step

@@ -26,7 +26,7 @@ from onnxscript_ext.simplifier.evaluation import (
     why_not_foldable,
 )
 from onnxscript_ext.transforms.emitter import Emitter
-from onnxscript_ext.transforms.rolling.rows import Timeline, contents
+from onnxscript_ext.transforms.rolling.rows import StepOrder, contents
 from onnxscript_ext.transforms.rolling.template import Template, table_key
 
 Step = dict[ir.Value, ir.Value]
@@ -38,7 +38,7 @@ class Match:
     """Consecutive steps that a loop over the template computes."""
 
     template: Template
-    timeline: Timeline
+    timeline: StepOrder
     first: int
     steps: list[Step]
 
@@ -46,7 +46,7 @@ class Match:
 class Matcher:
     """Follows a template backwards to find its first step, and then proves the steps from there."""
 
-    def __init__(self, emit: Emitter, timeline: Timeline, template: Template) -> None:
+    def __init__(self, emit: Emitter, timeline: StepOrder, template: Template) -> None:
         self._emit, self._proofs = emit, emit.proofs
         self._timeline, self._template = timeline, template
         self._makers = {value: node for node in template.nodes for value in node.outputs}

@@ -50,7 +50,7 @@ def reads_many_rows(graph: ir.Graph, least: int) -> bool:
     return any(count >= least for count in counts.values())
 
 
-class RowFinder:
+class SeriesFinder:
     """Finds the rows in a graph, again after each change, and studies each node only once."""
 
     def __init__(self, proofs: Proofs, graph: ir.Graph) -> None:
@@ -105,7 +105,7 @@ def rows_of(proofs: Proofs, node: ir.Node) -> Iterator[tuple[ir.Value, Row]]:
         yield from ((value, Row(series, k)) for k, value in enumerate(node.outputs))
 
 
-class Timeline:
+class StepOrder:
     """Puts each value in the step of the last row that it depends on.
 
     Steps are numbered by the position of their row, which is negated if they run backwards. So the

@@ -13,7 +13,7 @@ from onnxscript_ext.graphs.equality import node_key
 from onnxscript_ext.graphs.producers import operands
 from onnxscript_ext.graphs.walk import has_body, is_standard
 from onnxscript_ext.shapes.proofs import Proofs
-from onnxscript_ext.transforms.rolling.rows import Series, Timeline
+from onnxscript_ext.transforms.rolling.rows import Series, StepOrder
 
 _MAX_DELAY = 4
 """How many steps back a step may read."""
@@ -42,7 +42,7 @@ def table_key(value: ir.Value) -> Hashable:
     return tensor.dtype, tensor.shape.numpy()
 
 
-def guess_template(proofs: Proofs, timeline: Timeline, step: int) -> Template:
+def guess_template(proofs: Proofs, timeline: StepOrder, step: int) -> Template:
     """The nodes of a step that the steps beside it have too."""
     roles = _Roles(proofs, timeline)
     nodes = [
@@ -82,7 +82,7 @@ def guess_template(proofs: Proofs, timeline: Timeline, step: int) -> Template:
 class _Roles:
     """Pairs the values of different steps that are computed in the same way."""
 
-    def __init__(self, proofs: Proofs, timeline: Timeline) -> None:
+    def __init__(self, proofs: Proofs, timeline: StepOrder) -> None:
         self._proofs, self.timeline = proofs, timeline
         self._numbers: dict[Hashable, int] = {}
         self._roles: dict[ir.Value, Hashable] = {}
@@ -137,7 +137,7 @@ def _closed(nodes: list[ir.Node], roles: _Roles, step: int) -> list[ir.Node]:
         nodes = kept
 
 
-def _preparations(nodes: list[ir.Node], timeline: Timeline, step: int) -> list[ir.Node]:
+def _preparations(nodes: list[ir.Node], timeline: StepOrder, step: int) -> list[ir.Node]:
     """The nodes that the next step begins with, such as ``h @ U``.
 
     They read no row of that step, so the timeline has them in this one. Left here, they would make

@@ -18,12 +18,12 @@ from onnxscript_ext.tensors.sizes import zeros
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.branches import batch_if
 from onnxscript_ext.transforms.vmap.call import BatchedCall
-from onnxscript_ext.transforms.vmap.fallback import Region, is_random, run_unchanged
+from onnxscript_ext.transforms.vmap.fallback import PerSample, is_random, run_unchanged
 from onnxscript_ext.transforms.vmap.loops import batch_loop, batch_scan
 from onnxscript_ext.transforms.vmap.merged import run_merged
 from onnxscript_ext.transforms.vmap.rows import read_row, with_padding
 from onnxscript_ext.transforms.vmap.rules import batch
-from onnxscript_ext.transforms.vmap.values import Mapped, Padded, stacked, tensor_of, varies
+from onnxscript_ext.transforms.vmap.values import Mapped, PaddedStack, stacked, tensor_of, varies
 
 _CONTROL_FLOW = {"If": batch_if, "Loop": batch_loop, "Scan": batch_scan}
 _DRAW_FOR_EACH_ELEMENT = ("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")
@@ -54,19 +54,21 @@ class Batcher:
         try:
             return self._all_at_once(with_padding(call), draws)
         except Declined as reason:
-            if any(isinstance(value, Padded) for value in read):
+            if any(isinstance(value, PaddedStack) for value in read):
                 raise  # The If or Loop that took the padded form must do without it.
             for body in walk.bodies(node):
                 for inner in walk.all_nodes(body):
                     self.fallbacks.pop(inner, None)
             self.fallbacks[node] = str(reason)
-        return Region(call, self._proofs).run(self._count)
+        return PerSample(call, self._proofs).run(self._count)
 
     def _all_at_once(self, call: NodeCall, draws: bool) -> Sequence[Any]:
         node = call.node
         if row := read_row(call, self._proofs, self._count):
             return [row]
-        require(not any(isinstance(value, Padded) for value in call.inputs), "it reads ragged rows")
+        require(
+            not any(isinstance(value, PaddedStack) for value in call.inputs), "it reads ragged rows"
+        )
         if own := OWN_RULES.get((node.domain, node.op_type)):
             return own(call, self._count)
         if walk.is_standard(node, *_CONTROL_FLOW):

@@ -23,10 +23,10 @@ from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.rows import row_type
 from onnxscript_ext.tensors.sizes import compute_shape, zeros
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.vmap.fallback import Region
+from onnxscript_ext.transforms.vmap.fallback import PerSample
 from onnxscript_ext.transforms.vmap.values import (
-    Body,
     Mapped,
+    OpenBody,
     any_of,
     donors_for,
     emit,
@@ -63,7 +63,7 @@ def batch_if(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
     """The outputs of an If."""
     if not varies(call.inputs[0]):
         return _with_shared_condition(call, count)
-    is_even = all(map(Region(call, proofs).is_even, call.node.outputs))
+    is_even = all(map(PerSample(call, proofs).is_even, call.node.outputs))
     require(is_even, "its arms may give different shapes")
     chosen = flags(call.inputs[0], count)
     then = _arm(call, _ARMS[0], chosen, proofs, count)
@@ -73,7 +73,7 @@ def batch_if(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
 
 
 def _with_shared_condition(call: NodeCall, count: Tensor) -> Sequence[Any]:
-    bodies = [Body(name) for name in _ARMS]
+    bodies = [OpenBody(name) for name in _ARMS]
     results = [body.run(call.run_body, name) for body, name in zip(bodies, _ARMS, strict=True)]
     mapped = [any(map(varies, pair)) for pair in zip(*results, strict=True)]
     arms = [
@@ -101,7 +101,7 @@ def _arm(call: NodeCall, name: str, chosen: Tensor, proofs: Proofs, count: Tenso
         sizes = require(compute_shape(current_tracer(), row_type(like)), unknown)
         return stacked(zeros(require(like.element, unknown), sizes), count)
 
-    taken, skipped = map(Body, _ARMS)
+    taken, skipped = map(OpenBody, _ARMS)
     results = taken.run(run)
     placeholders = [skipped.run(placeholder, result) for result in results]
     return emit("If", [any_of(chosen)], [taken.close(results), skipped.close(placeholders)])

@@ -28,10 +28,10 @@ from onnxscript_ext.tensors.sizes import size_of
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.transforms.vmap.values import (
     LOOP_INPUTS,
-    Body,
     Deferred,
     Mapped,
-    Padded,
+    OpenBody,
+    PaddedStack,
     emit,
     sample_numbers,
     varies,
@@ -72,8 +72,8 @@ def is_random(node: ir.Node, proofs: Proofs) -> bool:
     return walk.is_standard(node) and not proofs.is_pure(node)
 
 
-class Region:
-    """A node together with the deferred nodes that it needs."""
+class PerSample:
+    """A node that may run sample by sample, together with the deferred nodes that it needs."""
 
     def __init__(self, call: NodeCall, proofs: Proofs) -> None:
         self._call, self._proofs = call, proofs
@@ -93,7 +93,7 @@ class Region:
     def is_even(self, value: ir.Value) -> bool:
         """Whether inference proves that a tensor has one shape for all samples."""
         shared = self._proofs.symbols(v for v, held in self._given.items() if not varies(held))
-        even = (v for v, held in self._given.items() if not isinstance(held, Padded))
+        even = (v for v, held in self._given.items() if not isinstance(held, PaddedStack))
         shared.update(*(symbols_in(self._proofs.inferencer.type_of(v)) for v in even))
         shape = self._proofs.known_shape(value)
         return shape is not None and all(symbols_of(size) <= shared for size in shape)
@@ -132,7 +132,7 @@ class Region:
         sources = list(mapped.values()) or [sample_numbers(count)]
 
         def scan() -> list[Tensor]:
-            body = Body("body", [("sample", row_type(source)) for source in sources])
+            body = OpenBody("body", [("sample", row_type(source)) for source in sources])
             own = body.run(self._one_sample, dict(zip(mapped, body.inputs, strict=False)))
             attributes = scan_attributes([(0, False)] * len(sources), [])
             stacks.extend(
@@ -141,7 +141,7 @@ class Region:
             return stacks
 
         def loop() -> list[Tensor]:
-            body = Body("body", LOOP_INPUTS)
+            body = OpenBody("body", LOOP_INPUTS)
             number, going = body.inputs
             rows = {value: body.run(apply, "Gather", t, number) for value, t in mapped.items()}
             own = body.run(self._one_sample, rows)

@@ -26,10 +26,10 @@ from onnxscript_ext.transforms.vmap.branches import is_harmless
 from onnxscript_ext.transforms.vmap.fallback import is_random
 from onnxscript_ext.transforms.vmap.values import (
     LOOP_INPUTS,
-    Body,
     Deferred,
     Mapped,
-    Padded,
+    OpenBody,
+    PaddedStack,
     any_of,
     donors_for,
     emit,
@@ -51,9 +51,9 @@ def _like(models: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
 def _settle(
     state: Sequence[Any],
     count: Tensor,
-    build: Callable[[Sequence[Any]], tuple[Body, list[Any]]],
+    build: Callable[[Sequence[Any]], tuple[OpenBody, list[Any]]],
     updated: slice,
-) -> tuple[Sequence[Any], Body, list[Any]]:
+) -> tuple[Sequence[Any], OpenBody, list[Any]]:
     """The first state, the body and its results, once a step leaves shared state shared."""
     while True:
         body, results = build(state)
@@ -89,9 +89,9 @@ def batch_scan(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
         reading.append((0 if is_mapped else part.axis, part.reverse))
     rows = [row_type(source, axis) for source, (axis, _) in zip(sources, reading, strict=True)]
 
-    def build(state: Sequence[Any]) -> tuple[Body, list[Any]]:
+    def build(state: Sequence[Any]) -> tuple[OpenBody, list[Any]]:
         types = [*(tensor_of(value).type for value in state), *rows]
-        body = Body("body", zip((value.name for value in view.body.inputs), types, strict=True))
+        body = OpenBody("body", zip((value.name for value in view.body.inputs), types, strict=True))
         return body, body.run(call.run_body, "body", _like([*state, *given], body.inputs))
 
     state, body, results = _settle(call.inputs[at.state], count, build, at.updated)
@@ -114,12 +114,12 @@ def batch_loop(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
     if any(map(varies, limits)):
         return _until_all_finish(call, view, proofs, count)
 
-    def build(state: Sequence[Any]) -> tuple[Body, list[Any]]:
+    def build(state: Sequence[Any]) -> tuple[OpenBody, list[Any]]:
         types = [
             (part.inner.name, _type_at_any_step(value, part.initial, part.inner, proofs))
             for value, part in zip(state, view.states, strict=True)
         ]
-        body = Body("body", [*LOOP_INPUTS, *types])
+        body = OpenBody("body", [*LOOP_INPUTS, *types])
         return body, body.run(call.run_body, "body", _like([*limits, *state], body.inputs))
 
     state, body, results = _settle(call.inputs[at.state], count, build, at.updated)
@@ -164,7 +164,7 @@ def _until_all_finish(
     at = layout_of(call.node)
     if view.stacked:  # A reader that cannot use a padded stack runs the Loop again.
         require(not is_random(call.node, proofs), "it stacks a varying number of random rows")
-        require(not any(isinstance(v, Padded) for v in call.captures.values()), "it is ragged")
+        require(not any(isinstance(v, PaddedStack) for v in call.captures.values()), "it is ragged")
     is_steady = all(proofs.same_shape(part.initial, part.inner) for part in view.states)
     require(is_steady, "its state changes shape, for a number of steps that depends on the sample")
     trips, condition = [*call.inputs, None, None][at.control]
@@ -193,7 +193,7 @@ def _until_all_finish(
         return [any_of(active), active, *updated, *rows]
 
     types = [(part.inner.name, s.type) for part, s in zip(view.states, starts, strict=True)]
-    body = Body("body", [*LOOP_INPUTS, ("active", active.type), *types])
+    body = OpenBody("body", [*LOOP_INPUTS, ("active", active.type), *types])
     attribute = body.close(body.run(step, *body.inputs))
     inputs = [None if varies(trips) else trips, any_of(active), active, *starts]
     outputs = emit("Loop", inputs, [attribute])[1:]
@@ -203,4 +203,4 @@ def _until_all_finish(
     *stacks, activity = outputs[at.stacks]
     steps = apply("Cast", _loop_stack(activity, count).tensor, to=INT64)
     lengths = apply("ReduceSum", steps, [1], keepdims=0)
-    return [*finals, *(Deferred(call, call, Padded(s, numbers, lengths)) for s in stacks)]
+    return [*finals, *(Deferred(call, call, PaddedStack(s, numbers, lengths)) for s in stacks)]

@@ -18,7 +18,7 @@ from onnxscript_ext.tensors.operands import INT64
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import stack_tensors
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, Padded, stacked
+from onnxscript_ext.transforms.vmap.values import Deferred, Mapped, PaddedStack, stacked
 
 
 class OpenMaps(list[None]):
@@ -45,7 +45,7 @@ def read_row(call: NodeCall, proofs: Proofs, count: Tensor) -> Mapped | None:
     if not walk.is_standard(node, "Gather") or call.attributes.get("axis", 0):
         return None
     held, index = call.inputs
-    is_indirect = isinstance(held, Padded) or (isinstance(held, Mapped) and held.source)
+    is_indirect = isinstance(held, PaddedStack) or (isinstance(held, Mapped) and held.source)
     if not is_indirect or proofs.shape_of(node.inputs[1]) != ():
         return None
     row = apply("Cast", stacked(index, count), to=INT64)

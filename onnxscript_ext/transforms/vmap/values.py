@@ -39,7 +39,7 @@ class Mapped:
 
 
 @dataclass(frozen=True, eq=False)
-class Padded:
+class PaddedStack:
     """What a Loop stacked, when samples took different numbers of steps. Its rows can be read."""
 
     stack: Tensor
@@ -57,17 +57,17 @@ class Deferred:
     call: NodeCall
     cause: NodeCall | None
     """The node from which on sizes depend on the sample, if any does."""
-    padded: Padded | None = None
+    padded: PaddedStack | None = None
 
 
 def varies(value: Any) -> bool:
     """Whether the value may differ from sample to sample."""
-    return isinstance(value, Mapped | Padded | Deferred)
+    return isinstance(value, Mapped | PaddedStack | Deferred)
 
 
 def tensor_of(value: Any) -> Any:
     """The tensor of all samples if the value is mapped, and else the value itself."""
-    if isinstance(value, Padded | Deferred):
+    if isinstance(value, PaddedStack | Deferred):
         raise Declined("it passes on a sequence, or a size that depends on the sample")
     return value.tensor if isinstance(value, Mapped) else value
 
@@ -116,8 +116,8 @@ def taken_from(value: Any, donors: Tensor) -> Any:
     def gathered(tensor: Tensor) -> Tensor:  # For a vector, GatherElements is three times as fast.
         return apply("GatherElements" if len(tensor.dims or ()) == 1 else "Gather", tensor, donors)
 
-    if isinstance(value, Padded):
-        return Padded(value.stack, gathered(value.owners), gathered(value.lengths))
+    if isinstance(value, PaddedStack):
+        return PaddedStack(value.stack, gathered(value.owners), gathered(value.lengths))
     if not isinstance(value, Mapped):
         return value
     source = (
@@ -126,7 +126,7 @@ def taken_from(value: Any, donors: Tensor) -> Any:
     return Mapped(gathered(value.tensor), source=source)
 
 
-class Body:
+class OpenBody:
     """A graph attribute under construction. It can be added to several times before it is closed.
 
     No user's code runs in it, so it needs none of the trials and checks of a script's bodies.
@@ -152,7 +152,7 @@ class Body:
 
 
 def emit(op_type: str, inputs: Sequence[Any], attributes: Sequence[ir.Attr]) -> list[Tensor]:
-    """Add an If, a Scan or a Loop, whose first attribute is a closed `Body`."""
+    """Add an If, a Scan or a Loop, whose first attribute is a closed `OpenBody`."""
     tracer = current_tracer()
     count = len(attributes[0].value.outputs) - (op_type == "Loop")
     return tracer.run(("", op_type, tracer.plan.opset), inputs, attributes, count)

@@ -29,6 +29,7 @@ from onnxscript_ext.transforms.fragments import Fragment
 OLDEST_OPSET = 13
 
 _SHAPE_SLICES_SINCE = 15
+_ALONG_ONE_AXIS_SINCE_13 = ("Hardmax", "LogSoftmax", "Softmax")
 
 
 def check_opset(version: object) -> None:
@@ -99,6 +100,12 @@ def _convert(version: int, proofs: Proofs, node: ir.Node) -> None:
         require(not is_irfft, reason)
         node.attributes["axis"] = ir.AttrInt64("axis", fourier_axis(proofs, node))
         node.resize_inputs(2 if input_of(node, 1) else 1)
+        return
+    if source.name in _ALONG_ONE_AXIS_SINCE_13 and source.since < 13:
+        # It worked on all axes from `axis` on, which is the same if that is the last.
+        axis, rank = node.attributes.get_int("axis", 1), proofs.type_of(node.inputs[0]).rank
+        require(axis == -1 or axis + 1 == rank, reason)
+        node.attributes["axis"] = ir.AttrInt64("axis", -1)
         return
     if source.has_bodies:
         require(source.name != "Scan" or source.since >= 9, reason)

@@ -24,6 +24,6 @@ def split_gemm(proofs: Proofs, node: ir.Node) -> None:
         for value, name in ((a, "transA"), (b, "transB"))
     )
     total = scaled(emit.op("MatMul", a, b), "alpha")
-    if addend:
+    if addend and attributes.get_float("beta", 1.0) != 0:  # Else it is ignored, even if it is NaN.
         total = emit.op("Add", total, scaled(addend[0], "beta"))
     Fragment(emit, [total]).replace(node)

@@ -139,6 +139,15 @@ def test_a_native_operator_that_runs_backwards(runtime, direction):
     assert_close(RUNNERS[runtime](optimize(model, runtime=runtime))(X), runner(model)(X))
 
 
+def test_an_addend_that_gemm_ignores_stays_ignored():
+    model = parse(
+        "(double[2,3] a, double[3,4] b, double[4] c) => (double[2,4] y) "
+        "{ y = Gemm <beta = 0.0> (a, b, c) }"
+    )
+    a, b = np.ones((2, 3)), np.ones((3, 4))
+    assert_close(runner(optimize(model, runtime="tract"))(a, b, np.full(4, np.nan)), [a @ b])
+
+
 def test_static_makes_a_native_operator_at_any_batch_and_without_being_asked():
     elman = rnn.RNN(rnn.RNNCell(*weights_for(1, 64, 64)))
 
@@ -204,6 +213,16 @@ def test_an_opset_is_converted_down_and_up_again(name):
 def test_what_an_older_opset_lacks_is_refused(function, reason):
     with pytest.raises(ConversionError, match=f"{reason}.*\n.*test_forms.py"):
         applied.to_model_proto(function=function, runtime="onnxruntime", opset_version=13)
+
+
+@pytest.mark.parametrize("name", ["Hardmax", "LogSoftmax", "Softmax"])
+def test_an_old_softmax_is_converted_only_if_it_is_along_the_last_axis(name):
+    def old(shape):
+        return parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = {name} (x) }}", 11)
+
+    assert_same_results(old("N,5"), optimize(old("N,5"), opset_version=17), {"x": floats(3, 5)})
+    with pytest.raises(ConversionError, match="cannot say the same"):
+        optimize(old("N,4,5"), opset_version=17)
 
 
 def test_without_a_runtime_the_opset_is_only_a_default():

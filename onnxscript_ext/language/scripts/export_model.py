@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext import trees
 from onnxscript_ext.builder.finish import finish_model
 from onnxscript_ext.control.interpreting.splicing import CarriedMetadata
-from onnxscript_ext.errors import ConversionError, ModelWarning, Refusal, TypeMismatch
+from onnxscript_ext.errors import ConversionError, Refusal, TypeMismatch
 from onnxscript_ext.graphs.walk import all_graphs, defined_values
 from onnxscript_ext.language.annotations import Declared, read_annotation
 from onnxscript_ext.language.scripts.entry import convert
@@ -29,6 +28,7 @@ from onnxscript_ext.targets.driver import fit
 from onnxscript_ext.targets.opsets import check_opset
 from onnxscript_ext.targets.runtimes import target_named
 from onnxscript_ext.tensors.engines.tracer import Plan, Tracer
+from onnxscript_ext.tensors.messages.cautions import warn
 
 if TYPE_CHECKING:
     from onnxscript_ext.language.scripts.definition import Definition
@@ -112,12 +112,10 @@ def export_model(script: Definition, options: ExportOptions, *, is_kept: bool = 
             setattr(model, name, value)
     for value in (*model.graph.inputs, *model.graph.outputs):
         if value.type is None or (isinstance(value.type, ir.TensorType) and value.shape is None):
-            warnings.warn(
+            warn(
                 f"the {'type' if value.type is None else 'rank'} of `{value.name}` in "
                 f"`{script.name}` is unknown, so the model leaves it out and ONNX's checker "
-                "will object. Give every input a shape, and every variable one rank on all paths.",
-                ModelWarning,
-                stacklevel=4,
+                "will object. Give every input a shape, and every variable one rank on all paths."
             )
     return exported
 
@@ -213,11 +211,7 @@ def _claim_values(model: ir.Model, options: ExportOptions) -> None:
         _type(hint)
         claimed, value = hint.to_ir_type_and_shape(), by_name.get(name)
         if value is None:
-            warnings.warn(
-                f"`value_infos` names `{name}`, which the model does not have",
-                ModelWarning,
-                stacklevel=8,
-            )
+            warn(f"`value_infos` names `{name}`, which the model does not have")
         elif value.type not in (None, claimed.type):
             raise TypeMismatch(
                 f"`value_infos` gives `{name}` the type {claimed.type}, but it is {value.type}"

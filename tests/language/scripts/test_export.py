@@ -314,3 +314,14 @@ def test_compile_follows_the_weights_and_checks_shared_sizes():
     assert fn.compile()([1], [1]) == 4002
     with pytest.raises(Error, match="`N` is 2 in `Y`, but was 1"):
         fn.compile()([1], [1, 2])
+
+
+@pytest.mark.parametrize("method", ["to_model_proto", "compile"])
+def test_an_unused_value_info_warns_at_the_line_of_the_export(method):
+    @script()
+    def negated(x: FLOAT[2]):
+        return -x
+
+    with pytest.warns(ModelWarning, match="names `z`") as caught:
+        getattr(negated, method)(value_infos={"z": FLOAT[2]})
+    assert [warning.filename for warning in caught] == [__file__]

@@ -75,6 +75,19 @@ def identical(a: list[Any], b: list[Any]) -> bool:
     return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
+class ByIdentity:
+    """A key that compares any object by identity, and keeps it alive so that its id is its own."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and other.held is self.held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+
 def _items(container: Any) -> list[Any]:
     keys = list(container) if isinstance(container, dict) else []
     return [*keys, *(part for _, part in trees.held_by(container) or ())]

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from onnxscript_ext.effects.aliases import ByIdentity
+
 _PLAIN_STRUCTS = ("builtins", "itertools", "_collections", "collections")
 
 
@@ -20,7 +22,7 @@ def position(iterator: Iterator[Any]) -> Any:
     """A value that changes as the iterator itself is advanced, apart from those that it reads."""
     if isinstance(iterator, GeneratorType):
         frame = iterator.gi_frame
-        return frame and frame.f_lasti, list(map(_Same, gc.get_referents(iterator)))
+        return frame and frame.f_lasti, list(map(ByIdentity, gc.get_referents(iterator)))
     if type(iterator).__module__ not in _PLAIN_STRUCTS:
         return repr(iterator)
     # Python shows nothing of where a `cycle` or an `islice` is, but its struct holds that.
@@ -37,16 +39,6 @@ def sources(iterator: Iterator[Any]) -> list[Any]:
     held = gc.get_referents(iterator)
     parts = [part for value in held for part in (value if type(value) is tuple else (value,))]
     return [part for part in parts if isinstance(part, Iterator) or callable(part)]
-
-
-class _Same:
-    """Compares a value by identity, and keeps it alive so that no other takes its address."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value
 
 
 def random_state(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:

@@ -14,11 +14,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.loops import LoopView, view_loop
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.source_lines import SourceLine, origin_of
 from onnxscript_ext.graphs.walk import is_standard, reads
 from onnxscript_ext.verifier.differences import Tolerance
 from onnxscript_ext.verifier.subjects import EagerScript
-from onnxscript_ext.verifier.traces import BodyRun, Trace, ancestry, cut, name, past_copies
+from onnxscript_ext.verifier.traces import BodyRun, Trace, ancestry, cut, name
 
 _MAX_RECORDED_BYTES = 2**29
 _SEARCH_SECONDS = 30.0
@@ -119,7 +120,7 @@ def _first_lost_step(
         if step is None or (twins is not None and twin is None):  # One loop ends sooner.
             if loop.control is None or previous is None:
                 return None
-            return Divergence(past_copies(loop.control.updated_condition), previous.path)
+            return Divergence(original(loop.control.updated_condition), previous.path)
         theirs = others if twin is None else _with_branches(twin)
         hoisted = _rows_at_step(others, step.path[-1].number)
         pool = _Pool([*_values(theirs), *hoisted], tolerance)

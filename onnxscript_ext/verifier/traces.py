@@ -18,6 +18,7 @@ from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.loops import LoopView, view_loop
 from onnxscript_ext.graphs.names import make_names_unique
+from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.walk import all_nodes, has_body, is_standard, reads
 from onnxscript_ext.operators.versions import PLAIN_INITIALIZERS_SINCE
 from onnxscript_ext.verifier.sessions import Feeds, session_of
@@ -38,20 +39,13 @@ def name(value: ir.Value) -> str:
     return value.name or ""
 
 
-def past_copies(value: ir.Value) -> ir.Value:
-    """The value of which this one is a copy, through any number of Identity nodes."""
-    while (node := value.producer()) is not None and is_standard(node, "Identity"):
-        value = reads(node)[0]
-    return value
-
-
 def flattened(model: ir.Model) -> ir.Model:
     """A copy without calls, in which a name means one value and no loop carries a weight."""
     copy = working_copy(model)
     expand_calls(copy)
     for view in filter(None, map(view_loop, all_nodes(copy.graph))):
         for state in view.states:
-            source = past_copies(state.updated)
+            source = original(state.updated)
             for user, index in list(source.uses()) if source is state.inner else ():
                 user.replace_input_with(index, state.initial)
     make_names_unique(copy.graph)

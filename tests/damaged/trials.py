@@ -18,15 +18,11 @@ from tests.damaged.mutations import damage, damaged_bytes
 from tests.shapes.judge import CASES
 from tests.support import loop_models
 from tests.support.drafts import Draft
-from tests.support.models import node_tests
+from tests.support.models import node_tests, shape
 
 _CELLS = ("gru", "gru_loop", "lstm", "lstm_native", "selective_scan", "cumulative_sum")
 _NEED_A_PROTO = ("runtime", "grad", "stream")  # To choose their arguments.
 _RUNTIMES = ("portable", "openvino", "tract", "static")
-
-
-def _shape(value):
-    return [size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim]
 
 
 def _one_of(model, choices):
@@ -36,12 +32,12 @@ def _one_of(model, choices):
 
 def _stream(model, _):
     """Along T, or else along an axis of the first input."""
-    shapes = {value.name: _shape(value) for value in model.graph.input}
-    if any("T" in shape for shape in shapes.values()) or not any(shapes.values()):
+    shapes = {value.name: shape(value) for value in model.graph.input}
+    if any("T" in sizes for sizes in shapes.values()) or not any(shapes.values()):
         return ext.stream(model)
-    name, shape = next(item for item in shapes.items() if item[1])
-    shape[_one_of(model, range(len(shape)))] = "T"
-    return ext.stream(model, inputs={name: shape})
+    name, sizes = next(item for item in shapes.items() if item[1])
+    sizes[_one_of(model, range(len(sizes)))] = "T"
+    return ext.stream(model, inputs={name: sizes})
 
 
 def _grad(model, _):

@@ -7,13 +7,10 @@ from onnxscript import FLOAT
 from onnxscript_ext import script, simplify
 from tests.support.arrays import floats
 from tests.support.models import operator_counts
+from tests.support.recurrences import sigmoid
 from tests.support.sessions import runner
 
 GAIN, SHIFT = np.float32([[1, 2, 3, 4], [0.5, 0, -1, 2]])
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def softmax(x, axis=-1, summed=-1, keepdims=True):

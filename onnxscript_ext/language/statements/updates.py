@@ -99,8 +99,7 @@ def _is_mutable_in_numpy(value: Any) -> bool:
 
 def _check_rebinding(value: Any, name: str | None, holder: Any) -> None:
     current, frames = engine(), rewritten_frames()
-    code = frames[0].f_code
-    line = SourceLine(code.co_filename, frames[0].f_lineno, code.co_name)
+    line = SourceLine.of(frames[0])
     if name and isinstance(current, Tracer) and current.state(OpenWatches):
         current.state(ReboundValues)[id(value)] = value, line
     counts = _searched.setdefault(current, collections.Counter())

@@ -16,6 +16,7 @@ from onnxscript_ext.builder.finish import finish_model
 from onnxscript_ext.builder.large_arrays import LargeArrays
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.control.apart import convert_apart
+from onnxscript_ext.effects.aliases import ByIdentity
 from onnxscript_ext.effects.snapshots import Snapshot
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs.collector import collector_paused
@@ -112,20 +113,7 @@ def _key_of(leaf: Any) -> Hashable:
         return leaf.type, leaf.kind, concrete(leaf).value.tobytes()
     if isinstance(leaf, int | float | str | np.generic):
         return type(leaf).__name__, repr(leaf)
-    return _Identity(leaf)
-
-
-class _Identity:
-    """A key for any object, which keeps it alive."""
-
-    def __init__(self, held: Any) -> None:
-        self.held = held
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.held is self.held
-
-    def __hash__(self) -> int:
-        return id(self.held)
+    return ByIdentity(leaf)
 
 
 def _traced(function: Callable[..., Any], arguments: tuple[Any, ...], opset: int) -> _Program:

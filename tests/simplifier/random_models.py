@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import math
 import random
-import sys
 
 import numpy as np
 import onnx
@@ -16,6 +15,7 @@ from onnxscript_ext import simplify
 from tests.support.arrays import floats
 from tests.support.comparing import assert_same
 from tests.support.models import parse
+from tests.support.seeds import check_seeds
 from tests.support.sessions import default_session, plain_session
 
 A, B = 5, 7  # The sizes that a model is written for. It is also tried on others.
@@ -267,8 +267,4 @@ def check_seed(seed):
 
 
 if __name__ == "__main__":
-    for number in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            check_seed(number)
-        except Exception as error:
-            print(number, type(error).__name__, " ".join(str(error).split())[:200], flush=True)
+    check_seeds(check_seed)

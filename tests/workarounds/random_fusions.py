@@ -6,7 +6,6 @@ Most sizes are equal, so that a rewrite that mixes up axes gives wrong numbers a
 """
 
 import math
-import sys
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from onnxscript_ext import simplify
 from tests.simplifier.random_models import Writer, broadcasts
 from tests.support.arrays import floats
 from tests.support.models import parse
+from tests.support.seeds import check_seeds
 from tests.support.sessions import default_session, plain_session
 from tests.workarounds.support import cured
 
@@ -269,8 +269,4 @@ def check_seed(seed):
 
 
 if __name__ == "__main__":
-    for number in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            check_seed(number)
-        except Exception as error:
-            print(number, type(error).__name__, " ".join(str(error).split())[:200], flush=True)
+    check_seeds(check_seed)

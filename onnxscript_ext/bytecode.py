@@ -71,6 +71,12 @@ def is_at_operator(frame: FrameType) -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] in _OPERATOR_INSTRUCTIONS
 
 
+def targets_being_unpacked(frame: FrameType) -> int | None:
+    """The number of names to which the frame is unpacking a value just now, if it is."""
+    opcode, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return count if dis.opname[opcode] == "UNPACK_SEQUENCE" else None
+
+
 def unpacked_count(code: CodeType, offset: int) -> int | None:
     """How many names the result of the call at this offset is assigned to."""
     for end, count in _unpackings(code):

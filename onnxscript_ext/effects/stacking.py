@@ -10,7 +10,7 @@ from onnxscript_ext.effects.runs import Joined, StackedItems, stack_items
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.tensors.engines.engine import active_engine
 from onnxscript_ext.tensors.engines.tracer import Restart, Tracer
-from onnxscript_ext.tensors.operands import operand, stacked
+from onnxscript_ext.tensors.operands import listed, operand, stacked
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import move_axis
 from onnxscript_ext.tensors.tensor import Kind, Tensor
@@ -19,6 +19,18 @@ from onnxscript_ext.tensors.tensor import Kind, Tensor
 def stack_list(values: Any, axis: int) -> Tensor:
     """The items of any iterable along a new axis, with the kind that they have in common."""
     return stack_items(_items(values), axis)
+
+
+@listed.register
+def _listed(items: TrackedList) -> Tensor:
+    return stack_list(items, 0) if items.has_run else listed.dispatch(list)(items)
+
+
+def with_runs_stacked(value: Any) -> Any:
+    """An index or other arguments, with a tensor for each list whose length only the run gives."""
+    if type(value) is tuple:
+        return tuple(map(with_runs_stacked, value))
+    return stack_list(value, 0) if isinstance(value, TrackedList) and value.has_run else value
 
 
 def join_list(values: TrackedList, axis: int) -> Tensor:

@@ -17,10 +17,12 @@ from onnxscript_ext.language.models.api import as_callee
 from onnxscript_ext.language.scripts.definition import Definition
 from onnxscript_ext.language.scripts.function import Function, graph
 from onnxscript_ext.language.scripts.script import Script
-from onnxscript_ext.language.statements import builtins, helpers
+from onnxscript_ext.language.statements import builtins, extremes, helpers
 from onnxscript_ext.language.torch_modules.calls import ModuleFunction, module_of
 from onnxscript_ext.numpy_api import overload_of
 from onnxscript_ext.tensors.operators import Operator
+
+_BUILT_IN = builtins.BY_ID | extremes.BY_ID
 
 
 def install() -> None:
@@ -36,7 +38,7 @@ def _translate(function: Any) -> Any:
         return as_callee(function)
     if (module := module_of(function)) is not None:
         return ModuleFunction(module)
-    overload = builtins.BY_ID.get(id(function)) or overload_of(function)
+    overload = _BUILT_IN.get(id(function)) or overload_of(function)
     return overload or einops.counterpart(function) or helpers.converted(_counterpart(function))
 
 

@@ -214,7 +214,7 @@ _OPERATOR_FOR = {
 def _nearest(name: str) -> list[str]:
     """Advice that names the operator which is most like a function."""
     operators = {operator.lower(): operator for operator in operator_names("")}
-    close = difflib.get_close_matches(name.replace("_", ""), operators, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(name.replace("_", ""), operators, n=1, cutoff=0.85)
     nearest = _OPERATOR_FOR.get(name) or (operators[close[0]] if close else None)
     advice = "Write it with the calls that docs/numpy.md lists, or with ONNX's operators."
     return [f"The nearest operator is op.{nearest}.", advice] if nearest else [advice]

@@ -18,8 +18,8 @@ MAX_UNROLL = 100_000
 """Steps of one loop that Python itself runs at conversion."""
 
 _REWRITTEN_ONLY = (
-    "`match`, a generator function, a library and a function without source "
-    "cannot branch or loop on a tensor. Use an `if` or `for` statement, `cond` or `scan`."
+    "`match`, `map`, `sorted`, a generator function, a library and a function without source "
+    "cannot branch or loop on a tensor. Use `if`, `for`, NumPy's functions, `cond` or `scan`."
 )
 _MAKE_IT_KNOWN = "Use an operator that takes it as a tensor, or make it known at conversion."
 _ADVICE = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
@@ -84,9 +85,7 @@ def operand(value: Any) -> Tensor:
     if isinstance(value, bool | int | float | str):
         return Concrete(_from_python(value), Kind.NUMBER, value)
     if isinstance(value, list | tuple | range):
-        if all(isinstance(item, bool | int | float | str) for item in value):
-            return Concrete(_from_python(list(value)), Kind.NUMBER, value)
-        return stacked(list(value), 0)
+        return listed(value)
     if isinstance(value, RunTimeShape):
         return value.sizes
     if isinstance(value, TorchTensor):
@@ -100,6 +99,14 @@ def operand(value: Any) -> Tensor:
         f"{what} is given where a tensor is needed",
         *(["Call it, or pass it as a graph attribute, by keyword."] if callable(value) else []),
     )
+
+
+@functools.singledispatch
+def listed(items: Sequence[Any]) -> Tensor:
+    """A list as an operand. The lists of a script register their own way."""
+    if all(isinstance(item, bool | int | float | str) for item in items):
+        return Concrete(_from_python(list(items)), Kind.NUMBER, items)
+    return stacked(list(items), 0)
 
 
 def stacked(items: Sequence[Any], axis: int, runs: Container[int] = ()) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext import trees
+from onnxscript_ext.effects.stacking import with_runs_stacked
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
 from onnxscript_ext.numpy_api.arranging.joining import joined_by_index
@@ -59,6 +60,8 @@ class _Items:
 
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
+        if isinstance(owner, np.ndarray | TorchTensor):
+            index = with_runs_stacked(index)
         if isinstance(owner, TorchTensor) and has_tensor(index):
             owner = array_of(owner)
         if isinstance(owner, np.ndarray) and has_tensor(index):

@@ -19,6 +19,7 @@ import numpy as np
 from onnxscript_ext import trees
 from onnxscript_ext.control.entry import callee
 from onnxscript_ext.effects.collected import TrackedList
+from onnxscript_ext.effects.stacking import with_runs_stacked
 from onnxscript_ext.errors import TypeMismatch
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.language.statements.lookups import has_tensor, indexed, key_in
@@ -69,6 +70,7 @@ class Place:
             write = special_method(self.updates.changed(owner), "__setitem__")
             (write or indexed(owner).__setitem__)(key_in(owner, index), value)
             return
+        index, value = with_runs_stacked((index, value))
         self.change(
             lambda array: operator.setitem(array, index, value),
             lambda array: assigned(array, index, value),
@@ -192,6 +194,7 @@ def changing_method(
 
 def _in_place(place: Place, python: Any, compute: Any) -> Callable[..., None]:
     def call(*args: Any, **kwargs: Any) -> None:
+        args = with_runs_stacked(args)
         place.change(
             lambda array: python(array, *args, **kwargs),
             lambda array: compute(array, *args, **kwargs),

@@ -24,6 +24,7 @@ from onnxscript_ext.numpy_api.promotion import as_array
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.sizes import Number, integer, larger, smaller
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 
@@ -86,6 +87,31 @@ def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
 @implements(np.diag_indices)
 def _diag_indices(n: Any, ndim: int = 2) -> Any:
     return (positions(*counts(n, "a size")),) * ndim
+
+
+def _of_matrix(indices: Any) -> Any:
+    def call(arr: Any, k: Any = 0) -> Any:
+        x = as_array(arr)
+        if known_rank(x) != 2:
+            raise TypeMismatch(f"a matrix is needed, but this is {x.type}")
+        return indices(x.shape[0], k, x.shape[1])
+
+    return call
+
+
+implements(np.tril_indices_from)(_of_matrix(_tril_indices))
+implements(np.triu_indices_from)(_of_matrix(_triu_indices))
+
+
+@implements(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    x = as_array(arr)
+    if known_rank(x) < 2:
+        raise TypeMismatch(f"at least two axes are needed, but this is {x.type}")
+    (diagonal,) = _diag_indices(x.shape[0], 1)
+    for size in x.shape[1:]:
+        diagonal = failing_if(size != x.shape[0], diagonal)
+    return (diagonal,) * known_rank(x)
 
 
 @implements(np.diagonal, method="diagonal")

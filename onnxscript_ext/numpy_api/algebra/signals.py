@@ -1,7 +1,8 @@
-"""NumPy's functions of sampled signals and curves: convolution, interpolation and polynomials."""
+"""Functions of sampled signals and curves: convolution, windows, interpolation and polynomials."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from onnxscript_ext.numpy_api.steps import repeated
 from onnxscript_ext.tensors.axes import squeeze, unsqueeze
 from onnxscript_ext.tensors.operands import FLOAT
 from onnxscript_ext.tensors.operators import apply
-from onnxscript_ext.tensors.sizes import Number, larger, size_of, smaller
+from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of, smaller
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 
@@ -80,6 +81,26 @@ def _slid(signal: Tensor, taps: Tensor, start: Number, count: Number) -> Tensor:
     zeros = layout.expanded(as_array(0, signal.dtype), [count])
     result: Tensor = repeated("taps", width, add_tap, zeros)[0]
     return result
+
+
+def _window(shape: Callable[[Any], Any]) -> Callable[[Any], Tensor]:
+    """A window, given its height at each position from -1 to 1."""
+
+    def call(M: Any) -> Tensor:
+        count = larger(integer(M, "`M`"), 0)
+        doubled = as_array(2 * layout.positions(count) - (count - 1), np.float64)
+        heights: Tensor = shape(doubled / larger(count - 1, 1))
+        return heights.of_kind(Kind.ARRAY)
+
+    return call
+
+
+implements(np.bartlett)(_window(lambda at: 1 - abs(at)))
+implements(np.hanning)(_window(lambda at: 0.5 + 0.5 * np.cos(np.pi * at)))
+implements(np.hamming)(_window(lambda at: 0.54 + 0.46 * np.cos(np.pi * at)))
+implements(np.blackman)(
+    _window(lambda at: 0.42 + 0.5 * np.cos(np.pi * at) + 0.08 * np.cos(2 * np.pi * at))
+)
 
 
 @implements(np.interp)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.bytecode import targets_being_unpacked
 from onnxscript_ext.errors import Refusal
 from onnxscript_ext.tensors.known import check_unrolling, python_length, python_value
 from onnxscript_ext.tensors.operands import cast
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import count_of, length_of, rank_of, shape_of
 from onnxscript_ext.tensors.syntax.arithmetic import binary, unary
-from onnxscript_ext.tensors.syntax.indexing import subscript
+from onnxscript_ext.tensors.syntax.indexing import failing_if, subscript
 from onnxscript_ext.tensors.tensor import Kind, Tensor, element_of, install_methods
 from onnxscript_ext.tensors.views import as_copy, as_view
 
@@ -72,6 +74,10 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _rows(self: Tensor) -> Iterator[Any]:
+    count = targets_being_unpacked(sys._getframe(1))
+    if count is not None and isinstance(size := length_of(self), Tensor):
+        checked = failing_if(size != count, self)
+        return (as_view(subscript(checked, k), self, index=k) for k in range(count))
     length = len(self)
     check_unrolling(length)
     return (self[index] for index in range(length))

@@ -105,6 +105,12 @@ class RunTimeIterable:
                     "Loop over a copy, or over range(len(the_list)), or use `while`.",
                 )
 
+    def __getitem__(self, index: Any) -> Any:
+        """Part of a range, which is all that a script can hold as one of these."""
+        if isinstance(index, slice) and index.start is index.stop is None and _is(index.step, -1):
+            return self.reversed()
+        return self.columns[0].scanned(clamped_length(self))[index]
+
     def __len__(self) -> int:
         return python_length(self.length)
 

@@ -20,7 +20,7 @@ from onnxscript_ext.tensors.known import check_unrolling, python_length
 from onnxscript_ext.tensors.operands import NUMERIC, operand, unify
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_numbers import RunTimeNumbers, unroll_maker_of
-from onnxscript_ext.tensors.sizes import Number, integer, length_of
+from onnxscript_ext.tensors.sizes import Number, integer, larger, length_of
 from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 from onnxscript_ext.tensors.views import as_view
 
@@ -232,6 +232,20 @@ def _needs_rows(items: TrackedList, index: Any) -> bool:
     return all(isinstance(leaf, NUMERIC) for leaf in trees.flat(items.raw()))
 
 
+def _repeats_rows(items: TrackedList, times: Any) -> bool:
+    """Whether ``items * times`` becomes rows. Those cannot share an array, as its items would."""
+    is_count = isinstance(times, Tensor) and times.kind is Kind.NUMBER
+    are_numbers = all(isinstance(x, NUMERIC) and operand(x).dims == () for x in items.raw())
+    return is_count and are_numbers and _needs_rows(items, times)
+
+
+def _repeated(items: TrackedList, times: Tensor) -> TrackedList:
+    """``[0] * n``, where only the run gives ``n``."""
+    count = larger(integer(times, "the number of repeats"), 0) * len(items.raw())
+    positions = apply("Mod", apply("Range", 0, count, 1), len(items.raw()))
+    return _like(items, [StackedItems(_part(items.rows(), positions))])
+
+
 def _guarded(name: str) -> Callable[..., Any]:
     method = getattr(list, name)
 
@@ -241,6 +255,8 @@ def _guarded(name: str) -> Callable[..., Any]:
             if name not in _ON_ROWS:
                 raise _unsupported(f"`{name}`")
             return _ON_ROWS[name](self, *args, **kwargs)
+        if name in ("__mul__", "__rmul__") and _repeats_rows(self, args[0]):
+            return _repeated(self, args[0])
         self.note_read()
         takes_item = name == "pop" or (name == "__getitem__" and not isinstance(args[0], slice))
         if takes_item and not list.__len__(self) and _is_traced_block():

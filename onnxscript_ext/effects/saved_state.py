@@ -238,7 +238,8 @@ class SavedState:
             return [(name, part) for part in (value.func, value.args, *value.keywords.values())]
         if hasattr(type(value), "__self__"):
             method = [(name, value.__func__)] if isinstance(value, MethodType) else []
-            return [(name, value.__self__), *method]
+            # Cython's functions declare the attribute even where they are bound to nothing.
+            return [(name, getattr(value, "__self__", None)), *method]
         return self._save_object(name, value)
 
     def _save_function(self, name: str, function: FunctionType) -> Found:

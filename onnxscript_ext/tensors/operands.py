@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.builder.weights import Array
 from onnxscript_ext.errors import Refusal, TypeMismatch
-from onnxscript_ext.tensors.messages.kept_meanings import warn_of_whole_float
+from onnxscript_ext.tensors.messages.kept_meanings import warn_of_subclass, warn_of_whole_float
 from onnxscript_ext.tensors.opsets import apply_settled
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.stacking import stack_tensors
@@ -78,6 +78,8 @@ def operand(value: Any) -> Tensor:
         return Concrete(_from_python(value), Kind.NUMBER, value)
     if isinstance(value, np.ndarray | np.generic):
         source = value if isinstance(value, np.ndarray) else None
+        if source is not None and type(source) is not np.ndarray:
+            warn_of_subclass(source)
         array = np.asarray(
             value, object if value.dtype.kind == "U" else value.dtype.newbyteorder("=")
         )

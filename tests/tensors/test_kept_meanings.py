@@ -236,6 +236,19 @@ def test_a_file_that_only_imports_as_printed_source_does_warns(tmp_path):
         runpy.run_path(str(file))["fn"](K)
 
 
+@pytest.mark.parametrize(
+    ("array", "words"),
+    [(np.eye(3).view(np.matrix), "np.asarray"), (np.ma.array(X, mask=[0, 1, 0]), "its mask")],
+)
+def test_an_array_with_arithmetic_of_its_own_warns(array, words):
+    @script
+    def fn(x: FLOAT[3]):
+        return x * array  # <- here
+
+    with warned_once(words):
+        fn.to_model_proto()
+
+
 def test_the_advice_of_refusals_gives_numpys_results():
     @script
     def fn(A: FLOAT[3, 3], J: INT64[2, 2], c: BOOL):

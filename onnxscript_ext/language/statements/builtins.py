@@ -24,7 +24,7 @@ from onnxscript_ext.numpy_api.pointwise.python_math import rounded
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.engines.engine import active_engine
 from onnxscript_ext.tensors.engines.tracer import Tracer
-from onnxscript_ext.tensors.known import check_not_optional, number_if_known
+from onnxscript_ext.tensors.known import check_not_optional, number_if_known, python_value
 from onnxscript_ext.tensors.operands import (
     BOOL,
     DOUBLE,
@@ -72,6 +72,18 @@ def _on_scalar(
         return as_number(convert(scalar(args[0], f"the argument of `{python.__name__}`")))
 
     return call
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    """``round``. To some digits, a Python float rounds otherwise than NumPy's, and is left out."""
+    if ndigits is None:
+        return _on_scalar(round, functools.partial(rounded, "Round"))(number)
+    if not isinstance(number, Tensor):
+        return round(number, ndigits)
+    if number.kind in PYTHON_KINDS:
+        number = python_value(number, "a number to `round` to digits, as np.round can").item()
+        return round(number, ndigits)
+    return scalar(number, "the argument of `round`").round(ndigits)
 
 
 def _extreme(python: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -232,7 +244,7 @@ _OVERLOADS: dict[Any, Callable[..., Any]] = {
     builtins.print: _print,
     builtins.range: iterables.walk_range,
     builtins.reversed: iterables.walk_reversed,
-    builtins.round: _on_scalar(round, functools.partial(rounded, "Round")),
+    builtins.round: _round,
     builtins.sum: _sum,
     builtins.type: _type,
     builtins.zip: iterables.walk_zip,

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from onnxscript_ext import trees
 from onnxscript_ext.control.conditions import choose, either, negate, truth
 from onnxscript_ext.effects.collected import TrackedList
@@ -54,6 +56,11 @@ def contains(item: Any, items: Any) -> Any:
     """``item in items``, where a scalar tensor may be on either side."""
     if isinstance(items, TrackedList) and items.has_run:
         return _among_rows(item, items.rows())
+    if isinstance(items, Tensor) or (isinstance(items, np.ndarray) and isinstance(item, Tensor)):
+        return as_number(np.equal(items, item).any())
+    if isinstance(items, range) and isinstance(item, Tensor) and items:
+        low, high = sorted((items[0], items[-1]))
+        return truth((low <= item) & (item <= high) & (np.mod(item - low, items.step) == 0))
     if isinstance(items, lookups.HASHED) and not isinstance(item, Tensor):
         if lookups.key_in(items, item) in items:
             return True

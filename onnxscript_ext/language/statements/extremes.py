@@ -42,8 +42,7 @@ def _with_keys(python: Callable[..., Any], beats: Comparison) -> Callable[..., A
         if not are_rows:
             pairs = zip(keys, items, strict=True)
             return functools.reduce(functools.partial(_better, beats), pairs)[1]
-        position = _first_best(of_numbers, trees.flat(keys.rows()))
-        return trees.map_leaves(lambda column: column[position], items.rows())
+        return items[_first_best(of_numbers, trees.flat(keys.rows()))]
 
     return call
 

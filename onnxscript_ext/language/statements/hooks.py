@@ -30,6 +30,7 @@ from onnxscript_ext.language.statements.loops.loop_statements import (
 )
 from onnxscript_ext.language.statements.updates import Updates
 from onnxscript_ext.language.statements.variables import named
+from onnxscript_ext.numpy_api.registry import METHODS, if_any_tensor
 from onnxscript_ext.numpy_api.ufuncs import into_fresh_array
 from onnxscript_ext.shapes.types import UNKNOWN
 from onnxscript_ext.tensors.engines.engine import active_engine
@@ -52,6 +53,8 @@ def method(updates: Updates, owner: Any, name: str) -> Any:
     if name in _CHANGING_METHODS and isinstance(owner, list | dict | set | np.ndarray):
         updates.changed(owner, appends=name in ("append", "extend"))
     found = callee(getattr(owner_of(owner, name), name))
+    if type(owner) is np.ndarray and name in METHODS:  # NumPy hands no method to a tensor.
+        return if_any_tensor(found, functools.partial(METHODS[name], owner))
     is_keyed = name in lookups.KEYED_METHODS and isinstance(owner, lookups.HASHED)
     return lookups.keyed(owner, found) if is_keyed else found
 

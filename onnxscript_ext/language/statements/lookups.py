@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from onnxscript_ext import trees
+from onnxscript_ext.effects.collected import TrackedList
 from onnxscript_ext.effects.stacking import with_runs_stacked
 from onnxscript_ext.language.statements.helpers import special_method
 from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
 from onnxscript_ext.numpy_api.arranging.joining import joined_by_index
 from onnxscript_ext.tensors.operands import is_complex, operand
 from onnxscript_ext.tensors.syntax.indexing import subscript
-from onnxscript_ext.tensors.tensor import DType, Tensor
+from onnxscript_ext.tensors.tensor import DType, Tensor, Traced
 from onnxscript_ext.tensors.torch_objects import TorchTensor, array_of
 from onnxscript_ext.tensors.views import as_view
 
@@ -53,7 +54,7 @@ def keyed(table: Any, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Items:
-    """The items of an array, a mapping or an object of the user's."""
+    """The items of an array, a tuple, a mapping or an object of the user's."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
@@ -70,6 +71,8 @@ class _Items:
             return as_view(subscript(operand(owner), index), owner, index=index)
         if (owner is np.r_ or owner is np.c_) and has_tensor(index):
             return joined_by_index(owner, index)
+        if isinstance(owner, tuple) and isinstance(index, Traced):
+            return TrackedList(owner)[index]
         key = key_in(owner, index)
         read = special_method(owner, "__getitem__")
         return owner[key] if read is None else read(key)
@@ -89,4 +92,4 @@ def has_tensor(index: Any) -> bool:
 
 def indexed(owner: Any) -> Any:
     """What to index in place of ``owner``."""
-    return owner if isinstance(owner, Tensor | list | tuple | str | type) else _Items(owner)
+    return owner if isinstance(owner, Tensor | list | str | type) else _Items(owner)

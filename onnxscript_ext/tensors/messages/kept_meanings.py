@@ -81,6 +81,21 @@ def warn_of_power(exponent: Tensor) -> None:
         )
 
 
+def warn_of_subclass(array: np.ndarray) -> None:
+    """Warn of an array that NumPy would compute with in a way of its own."""
+    if isinstance(array, np.matrix):
+        _warn(
+            "an np.matrix counts as a plain array beside a tensor",
+            "So `*` and `**` work element by element, and a row has one axis.",
+            "Write np.asarray(the_matrix), and `@` for a product of matrices.",
+        )
+    elif np.ma.is_masked(array):
+        _warn(
+            "a masked array loses its mask beside a tensor, so the masked items count too",
+            "Write the_array.filled(...) or np.where, or the_array.data to count all items.",
+        )
+
+
 def _warn(reason: str, *advice: str) -> None:
     """Warn, except in a function exported with no types, which is onnxscript's in every way."""
     tracer = engine()

@@ -123,6 +123,7 @@ _AS_AN_ARRAY = {
     "__getitem__": lambda self, index: as_view(subscript(self, index), self, index=index),
     "__len__": lambda self: python_length(length_of(self)),
     "__iter__": _rows,
+    "__deepcopy__": lambda self, memo: as_copy(self, self),
     "shape": property(shape_of),
     "ndim": property(rank_of),
     "size": property(count_of),

@@ -1,12 +1,14 @@
 """Python's idioms on tensors, ranges and lists whose length only the run gives."""
 
+import copy
+
 import numpy as np
 import pytest
 from onnxscript import FLOAT
 
 from onnxscript_ext import Error, script
 from tests.support.arrays import f32
-from tests.support.scripts import check_as_python
+from tests.support.scripts import check_as_python, refused
 
 VECTORS = [(f32([0.5, -1, 3, 3, -4, 1]),), (f32([-2, -1]),), (f32([1, np.nan, 2]),)]
 TABLE = np.float32([3, 1, 4, 1, 5, 9])
@@ -53,6 +55,30 @@ def best_of_pythons_values(X: FLOAT["N"]):
     return X * len(max(["a", "ccc", "bb"], key=len))
 
 
+def fills_a_repeated_list(X: FLOAT["N"]):
+    best = [0] * (len(X) + 1)
+    for i in range(len(X)):
+        best[i + 1] = best[i] / 2 + X[i]
+    return best[-1], np.array([1, 2] * (len(X) - 3), np.int64)
+
+
+def calls_methods_of_an_array(X: FLOAT["N"]):
+    rows = TABLE.reshape(len(X), -1)
+    return rows.T.dot(X), TABLE.take(X.argmax()), TABLE.clip(X[0], 4)
+
+
+def searches(X: FLOAT["N"]):
+    k = X.argmax()
+    return 3 in X, X[0] + 3 in TABLE, k in range(8, 0, -3), (5, 6, 7, 8)[k]
+
+
+def copies_deeply(X: FLOAT["N"]):
+    state = {"parts": [X]}
+    other = copy.deepcopy(state)
+    other["parts"][0][0] = round(X[0] / 3, 2)
+    return state["parts"][0], other["parts"][0]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -63,10 +89,36 @@ def best_of_pythons_values(X: FLOAT["N"]):
         best_by_a_key,
         best_tuple,
         best_of_pythons_values,
+        fills_a_repeated_list,
+        calls_methods_of_an_array,
+        searches,
+        copies_deeply,
     ],
 )
 def test_it_means_what_it_does_in_python(function):
     check_as_python(script(function), *VECTORS)
+
+
+@pytest.mark.parametrize("rows", [3, "N"])
+def test_the_best_row_is_a_view(rows):
+    def clears(X):
+        Y = X + 1
+        best = max(Y, key=np.sum)
+        best[0] = 0  # <- here
+        return Y
+
+    with refused("copy"):
+        script(clears).to_model_proto(X=FLOAT[rows, 2])
+
+
+def test_a_sparse_matrix_may_be_in_reach():
+    sparse = pytest.importorskip("scipy.sparse").csr_array(np.eye(2, dtype=np.float32))
+
+    @script
+    def dense(X: FLOAT["N"]):
+        return X[:2] @ sparse.toarray()
+
+    check_as_python(dense, *VECTORS[:2])
 
 
 @pytest.mark.parametrize("length", [1, 3])

@@ -127,7 +127,8 @@ def was_traced_anyway(error: BaseException) -> bool:
 
 def check_change(tracer: Tracer, value: Any, *, appends: bool = False) -> None:
     """Refuse, at the user's line, a change that the model could not follow."""
-    what = "list" if isinstance(value, list) else type(value).__name__
+    kinds = {"list": list, "iterator": Iterator}
+    what = next((k for k, kind in kinds.items() if isinstance(value, kind)), type(value).__name__)
     tracer.state(Aliases).check_change(value, lambda: Snapshot(tracer.variables()))
     is_shared = isinstance(value, type | ModuleType)
     watches = [watch for watch in tracer.state(OpenWatches) if is_shared or value in watch]

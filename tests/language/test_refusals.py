@@ -366,6 +366,13 @@ def suppresses_under_a_tensor(X, c, n):
     return X
 
 
+def advances_a_counter(X, c, n):
+    counter = itertools.count()
+    for _ in range(n):
+        X = X * next(counter)  # <- here
+    return X
+
+
 def advances_through_a_helper(X, c, n):
     take = itertools.count().__next__
     for _ in range(n):  # <- here
@@ -415,7 +422,8 @@ def never_ends(X, c, n):
         (changes_through_a_helper, "`counts` gains or loses a key"),
         (assigns_a_nonlocal, "`count` is changed"),
         (draws_in_a_loop, "random generator"),
-        (advances_an_iterator, "iterator from outside is changed"),
+        (advances_an_iterator, "this iterator from outside is changed"),
+        (advances_a_counter, "this iterator from outside is changed"),
         (changes_a_tensor, "the argument `X` may share its memory"),
         (cuts_a_fraction, "0.5 would be changed"),
         (cuts_a_quotient, "would be cut to INT64"),

@@ -173,16 +173,16 @@ def _infer(
 
 
 def _rewrite_guarded(
-    context: Context, loop: ir.Node, depth: int, settings: Settings, pairs: list[tuple[Axis, Axis]]
+    context: Context, loop: ir.Node, depth: int, settings: Settings, claims: list[list[Axis]]
 ) -> None:
-    """Rewrite a loop and those in it, for the runs in which the axes of each pair are equal."""
-    if not pairs:
+    """Rewrite a loop and those in it, for the runs in which the axes of each claim are equal."""
+    if not claims:
         _rewrite_nest(context, loop, depth, settings)
         return
     context.subject = subject_of(loop)
     try:
         require_rewritable(context, loop, depth + 1)
-        guard = guard_sizes(context, loop, pairs)
+        guard = guard_sizes(context, loop, claims)
     except (Declined, ShapeError) as reason:
         context.declined("optimize-loop", reason)
         return

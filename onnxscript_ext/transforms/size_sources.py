@@ -32,3 +32,10 @@ class SizeSources:
         wanted = factors if factors and fixed == 1 else [*factors, fixed]
         sizes = [emit.size(dim, self._values) for dim in wanted]
         return reduce(lambda a, b: emit.op("Mul", a, b), sizes)
+
+
+def axis_size(emit: Emitter, value: ir.Value, axis: int) -> ir.Value:
+    """The size of one axis, as a vector. From opset 15 on that takes a single node."""
+    if emit.proofs.opset >= 15:
+        return emit.op("Shape", value, start=axis, end=axis + 1)
+    return emit.op("Slice", emit.op("Shape", value), [axis], [axis + 1])

@@ -9,16 +9,17 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.dims.algebra import Dim, product
+from onnxscript_ext.dims.algebra import Dim, maximum, product
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.constants import TO_THE_END
 from onnxscript_ext.optimizer.context import Context
 from onnxscript_ext.optimizer.filters.systems import System, lift, whitening
 from onnxscript_ext.transforms.emitter import Emitter, scan_of
+from onnxscript_ext.transforms.size_sources import axis_size
 
 _HEADROOM = 1e12  # Weights nearer to the subnormal numbers would make some, which are slow.
 _SLOW_DECAY = 0.99
-_HEAD_BLOCK = 256
+_HEAD_BLOCK = 128
 _MAX_BLOCKED_CARRY = 16
 
 
@@ -59,7 +60,9 @@ class BlockTables:
         powers = self.length * n * n // modes * (not head)
         block = (n + self.length * m) * (n + self.length * p)
         first = math.ceil(len(head) / count) * (n + count * m) * (n + count * p)
-        self.bytes = self.lanes * (powers + block + first) * dtype.itemsize
+        self.weights = self.lanes * (block + first)
+        """About how many elements of the tables a run reads, however short it is."""
+        self.bytes = (self.weights + self.lanes * powers) * dtype.itemsize
         context.require_room(self.bytes)
         self.head = [lift(head[k : k + count]) for k in range(0, len(head), count)]
         self.levels = [lift([self.system] * self.length)]
@@ -103,14 +106,15 @@ class BlockWriter:
         emit, tables, time = self._emit, self._tables, self._time
         *lead, length, _ = self._shape(inputs)
         p = tables.system.C.shape[-1]
-        count = emit.op("Slice", emit.op("Shape", inputs), [time], [time + 1])
+        count = axis_size(emit, inputs, time)
         if tables.basis:
             state = self._times(state, tables.basis[0])
         final = None
         if tables.head:
             outputs = self._after_head(state, inputs, count)
         else:
-            blocks, starts, outputs = self._level(0, state, inputs, count)
+            blocks = self._blocks(0, inputs, count)
+            starts, outputs = self._level(0, state, blocks)
             final = self._last_state(blocks, starts, count)
         outputs = emit.op("Reshape", outputs, [*[0] * time, -1, p])
         _typed(emit, outputs, (*lead, length + tables.length, p))
@@ -138,37 +142,38 @@ class BlockWriter:
         )
         return _typed(emit, emit.op("Reshape", result, target), (*shape[:3], matrix.shape[-1]))
 
-    def _padded(self, inputs: ir.Value, steps: ir.Value, length: Dim) -> ir.Value:
-        """The inputs with so many steps of zeros at the end, which makes this length."""
-        emit, (*lead, _, width) = self._emit, self._shape(inputs)
-        pads = emit.concat([emit.value([0] * (2 * self._time + 2)), steps, emit.value([0])], 0)
-        return _typed(emit, emit.op("Pad", inputs, pads), (*lead, length, width))
+    def _pads(self, steps: int, others: int) -> list[int]:
+        """A vector as Pad takes it, with ``steps`` for the end of the time axis.
 
-    def _level(
-        self, level: int, state: ir.Value, inputs: ir.Value, count: ir.Value
-    ) -> tuple[ir.Value, ir.Value, ir.Value]:
-        """The inputs in blocks, the state before each, and the outputs in blocks.
-
-        The last block is never full, so that the last state lies within it.
+        Arithmetic on such vectors spares a Concat, and on a short sequence each node shows.
         """
-        emit, time, (A, B, C, D) = self._emit, self._time, self._tables.levels[level]
+        return [*[others] * (2 * self._time + 2), steps, others]
+
+    def _blocks(self, level: int, inputs: ir.Value, count: ir.Value) -> ir.Value:
+        """The inputs in blocks. The last is never full, so that the last state lies within it."""
+        emit, flat = self._emit, self._tables.levels[level].B.shape[1]
         *lead, length, width = self._shape(inputs)
-        size = B.shape[1] // int(width)  # type: ignore[arg-type]
+        size = flat // int(width)  # type: ignore[arg-type]
         number = length // size + 1
-        missing = emit.op("Sub", [size], emit.op("Mod", count, [size]))
-        padded = self._padded(inputs, missing, number * size)
-        blocks = reshaped(emit, padded, [*[0] * time, -1, B.shape[1]], (*lead, number, B.shape[1]))
+        pads = emit.op("Sub", self._pads(size, 0), emit.op("Mod", count, self._pads(size, 1)))
+        padded = _typed(emit, emit.op("Pad", inputs, pads), (*lead, number * size, width))
+        return reshaped(emit, padded, [*[0] * self._time, -1, flat], (*lead, number, flat))
+
+    def _level(self, level: int, state: ir.Value, blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """The state before each block, and the outputs in blocks."""
+        emit, time, (A, B, C, D) = self._emit, self._time, self._tables.levels[level]
+        *lead, number, _ = self._shape(blocks)
         added = self._times(blocks, B)
         if level + 1 < len(self._tables.levels):
-            count = emit.op("Slice", emit.op("Shape", added), [time], [time + 1])
-            starts = self._level(level + 1, state, added, count)[2]
+            count = axis_size(emit, added, time)
+            _, starts = self._level(level + 1, state, self._blocks(level + 1, added, count))
             starts = emit.op("Reshape", starts, [*[0] * time, -1, A.shape[-1]])
             _typed(emit, starts, (*lead, number + 1, A.shape[-1]))
             starts = _typed(emit, emit.op("Slice", starts, [0], count, [time]), self._shape(added))
         else:
             starts = self._carry(A, state, added)
         both = emit.concat([starts, blocks], -1)
-        return blocks, starts, self._times(both, np.concatenate([C, D], 1))
+        return starts, self._times(both, np.concatenate([C, D], 1))
 
     def _carry(self, matrix: np.ndarray, state: ir.Value, added: ir.Value) -> ir.Value:
         """The state before each block, by a Scan."""
@@ -232,15 +237,20 @@ class BlockWriter:
         emit, time, tables = self._emit, self._time, self._tables
         (*lead, length, _), m = self._shape(inputs), tables.system.B.shape[1]
         p, size = tables.system.C.shape[-1], sum(part.B.shape[1] for part in tables.head) // m
-        padded = self._padded(inputs, emit.value([size]), length + size)
-        flat = reshaped(emit, padded, [*[0] * time, -1], (*lead, (length + size) * m))
+        # One Pad makes whole blocks of the steps after the head, and at least one.
+        block, number = tables.length, maximum(length - size - 1, 0) // tables.length + 1
+        total, missing = size + number * block, emit.op("Sub", self._pads(size + block, 0), count)
+        pads = emit.op("Max", missing, emit.op("Mod", missing, self._pads(block, 1)))
+        padded = _typed(emit, emit.op("Pad", inputs, pads), (*lead, total, m))
+        flat = reshaped(emit, padded, [*[0] * time, -1], (*lead, total * m))
         outputs, start = [], 0
         for A, B, C, D in tables.head:
             part = emit.op("Slice", flat, [start], [start := start + B.shape[1]], [-1])
             both = emit.concat([state, _typed(emit, part, (*lead, B.shape[1]))], -1)
             outputs.append(self._times(both, np.concatenate([C, D], 1)))
             state = self._times(both, np.concatenate([A, B], 1))
-        later = emit.op("Slice", padded, [size], [TO_THE_END], [time])
-        blocks = self._level(0, state, _typed(emit, later, self._shape(inputs)), count)[2]
-        outputs.append(reshaped(emit, blocks, [*[0] * time, -1], (*lead, length * p)))
+        later = emit.op("Slice", flat, [start], [TO_THE_END], [-1])
+        blocks = reshaped(emit, later, [*[0] * time, -1, block * m], (*lead, number, block * m))
+        _, results = self._level(0, state, blocks)
+        outputs.append(reshaped(emit, results, [*[0] * time, -1], (*lead, number * block * p)))
         return emit.concat(outputs, -1)

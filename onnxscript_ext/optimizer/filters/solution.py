@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, evaluate, product
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.producers import original
+from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.optimizer.filters.blocks import BlockTables, BlockWriter, reshaped
 from onnxscript_ext.optimizer.filters.linear_maps import batch_of, row_shape
 from onnxscript_ext.optimizer.filters.reading import LinearGroup
@@ -25,6 +26,9 @@ _MAX_LOSS = 2
 _ALLOWED_ERROR = {"float32": 4e-6, "float64": 1e-10}
 _NODES_OF_BLOCKS, _NODES_OF_STATE = 40, 8
 """The blocks, and each state's way into them, take about as long as so many nodes of the body."""
+
+_ELEMENTS_OF_NODE = 4096
+"""Reading so many elements takes about as long as one more node."""
 
 
 class Filter:
@@ -109,14 +113,21 @@ class Filter:
         pairs = zip(got, want, strict=True)
         return np.array([np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in pairs])
 
+    def _too_few_steps(self) -> int:
+        """Up to how many steps the loop is faster, at a batch of 1."""
+        nodes, shape_of = self._group.nodes, self._group.steps.context.required_shape
+        read = sum(max(math.prod(row_shape(shape_of(v))) for v in reads(node)) for node in nodes)
+        setup = _NODES_OF_BLOCKS + _NODES_OF_STATE * len(self.states)
+        setup += self._tables.weights // _ELEMENTS_OF_NODE
+        return setup // (len(nodes) + 1 + read // _ELEMENTS_OF_NODE)
+
     def emit(self, timeline: Timeline) -> None:
         emit, steps, group = timeline.emit, timeline.steps, self._group
         inferencer = steps.context.inferencer
-        setup = _NODES_OF_BLOCKS + _NODES_OF_STATE * len(self.states)
-        if too_few := setup // (len(group.nodes) + 1):
+        if too_few := self._too_few_steps():
             long = inferencer.less_equal(too_few + 1, steps.length)
             timeline.demand(long, "Less", (too_few,), (steps.length,))
-        sizes = (steps.length, *self._batch)
+        sizes = self._batch if too_few else (steps.length, *self._batch)
         timeline.demand(inferencer.less_equal(1, product(sizes)), "Less", (0,), sizes)
         wholes = [timeline.get(value) for value in group.inputs]
         for whole in wholes:  # In a block, a NaN would reach the steps before it.
@@ -174,19 +185,8 @@ class _Layout:
         self, values: list[ir.Value], shapes: list[Shape], places: np.ndarray, *time: Dim
     ) -> ir.Value:
         emit, keep, rows = self._emit, [0] * len(time), self._rows
-        flat, size = [], 0
-        for value, shape in zip(values, shapes, strict=True):
-            width = math.prod(row_shape(shape))
-            value = self._transposed(value, _batch_first(shape, len(time)))
-            own = product(batch_of(shape))
-            value = reshaped(emit, value, [*keep, -1, width], (*time, own, width))
-            if own != rows:
-                count = emit.op("ReduceProd", *self._sizes)
-                value = emit.op("Expand", value, emit.concat([count, emit.value([1])], 0))
-                emit.proofs.set_shape(value, value, (*time, rows, width))
-            flat.append(value)
-            size += width
-        joined = emit.concat(flat, -1)
+        size = sum(math.prod(row_shape(shape)) for shape in shapes)
+        joined = self._joined(values, shapes, *time)
         if (places < 0).any():
             joined = emit.op("Pad", joined, [0] * (2 * len(time) + 3) + [1])
             places, size = places % (size + 1), size + 1
@@ -198,6 +198,30 @@ class _Layout:
             joined = reshaped(emit, joined, [*keep, 0, count, width], (*time, rows, count, width))
         return self._turned(joined)
 
+    def _are_many_vectors(self, shapes: list[Shape], *time: Dim) -> bool:
+        """Whether three nodes for all beat one for each, as for the delays of a cascade."""
+        are_vectors = len(self._batch) == 1 and all(shape == self._batch for shape in shapes)
+        return are_vectors and not time and len(shapes) > 3 and self._emit.proofs.opset >= 18
+
+    def _joined(self, values: list[ir.Value], shapes: list[Shape], *time: Dim) -> ir.Value:
+        emit, keep, rows, flat = self._emit, [0] * len(time), self._rows, []
+        if self._are_many_vectors(shapes, *time):
+            count = len(values)
+            return self._transposed(
+                reshaped(emit, emit.concat(values, 0), [count, -1], (count, rows)), [1, 0]
+            )
+        for value, shape in zip(values, shapes, strict=True):
+            width = math.prod(row_shape(shape))
+            value = self._transposed(value, _batch_first(shape, len(time)))
+            own = product(batch_of(shape))
+            value = reshaped(emit, value, [*keep, -1, width], (*time, own, width))
+            if own != rows:
+                count = emit.op("ReduceProd", *self._sizes)
+                value = emit.op("Expand", value, emit.concat([count, emit.value([1])], 0))
+                emit.proofs.set_shape(value, value, (*time, rows, width))
+            flat.append(value)
+        return emit.concat(flat, -1)
+
     def from_lanes(
         self, value: ir.Value, shapes: list[Shape], places: np.ndarray, *time: Dim
     ) -> list[ir.Value]:
@@ -208,6 +232,10 @@ class _Layout:
         flat = self._turned(value)
         flat = reshaped(emit, flat, [*keep, -1, places.size], (*time, self._rows, places.size))
         flat = self._picked(flat, np.argsort(places.ravel())[-sum(widths) :], places.size)
+        if self._are_many_vectors(shapes, *time):
+            count, turned = len(shapes), self._transposed(flat, [1, 0])
+            joined = reshaped(emit, turned, [-1], (count * self._rows,))
+            return emit.outputs_of("Split", [joined], {"num_outputs": count}, count)
         results, start = [], 0
         for shape, width in zip(shapes, widths, strict=True):
             order = _batch_first(shape, len(time))

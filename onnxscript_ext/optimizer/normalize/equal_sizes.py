@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial, reduce
 
 import onnx_ir as ir
 
@@ -15,6 +16,7 @@ from onnxscript_ext.optimizer.normalize.short_runs import length_first, shortcut
 from onnxscript_ext.simplifier.premises import Axis
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment, ends
+from onnxscript_ext.transforms.size_sources import axis_size
 
 _INFALLIBLE = ("Constant", "Identity", "Shape", "Size")
 
@@ -33,17 +35,17 @@ class SizeClaims:
             inner = (n for body in bodies(node) for graph in all_graphs(body) for n in graph)
             self._sources.update(dict.fromkeys([node, *inner], behind))
 
-    def behind(self, loop: ir.Node) -> list[tuple[Axis, Axis]]:
-        """The pairs of axes that must be equal for the loop's types to hold."""
-        pairs: list[tuple[Axis, Axis]] = []
+    def behind(self, loop: ir.Node) -> list[list[Axis]]:
+        """The groups of axes that must each have one size for the loop's types to hold."""
+        claims = []
         for axes in self._shared.values():
             found = {size: axis for axis, size in axes.items() if axis.value in self._sources[loop]}
-            distinct = list(found.values())
-            pairs += [(distinct[0], other) for other in distinct[1:]]
-        return pairs
+            if len(found) > 1:
+                claims.append(list(found.values()))
+        return claims
 
 
-def guard_sizes(context: Context, loop: ir.Node, pairs: list[tuple[Axis, Axis]]) -> ir.Node:
+def guard_sizes(context: Context, loop: ir.Node, claims: list[list[Axis]]) -> ir.Node:
     """Replace the loop by an If with a copy of it in each branch. The first may be rewritten."""
     emit = Emitter(context)
     # With its join beside it, a sequence can become a stacked output.
@@ -61,10 +63,7 @@ def guard_sizes(context: Context, loop: ir.Node, pairs: list[tuple[Axis, Axis]])
             into.copy(node, renamed)
         return Fragment(into, [renamed[value] for value in ends(loop, joins)])
 
-    def size(axis: Axis) -> ir.Value:
-        return emit.op("Gather", emit.op("Shape", axis.value), axis.position)
-
-    conditions = [emit.op("Equal", size(a), size(b)) for a, b in pairs]
+    conditions = [_all_equal(emit, axes) for axes in claims]
     equal = copied(emit)
     equal.conditions = conditions
     guarded = equal.otherwise(copied(Emitter(context)))
@@ -72,6 +71,16 @@ def guard_sizes(context: Context, loop: ir.Node, pairs: list[tuple[Axis, Axis]])
     guard.metadata_props[FINISHED] = "equal sizes"
     guarded.replace(loop, joins)
     return guard
+
+
+def _all_equal(emit: Emitter, axes: list[Axis]) -> ir.Value:
+    """Whether the axes have one size. Many take fewer nodes as a vector than in pairs."""
+    if len(axes) > 2 and emit.proofs.opset >= 15:
+        sizes = emit.concat([axis_size(emit, axis.value, axis.position) for axis in axes], 0)
+        ends = (emit.op(end, sizes, keepdims=0) for end in ("ReduceMin", "ReduceMax"))
+        return emit.op("Equal", *ends)
+    first, *rest = (emit.op("Gather", emit.op("Shape", a.value), a.position) for a in axes)
+    return reduce(partial(emit.op, "And"), (emit.op("Equal", first, size) for size in rest))
 
 
 def merge_with_inner_guard(context: Context, guard: ir.Node, depth: int) -> None:

@@ -106,6 +106,11 @@ CASES = {
         branch("k = Less (ts, ps)", "u = Identity (x)", "v = Identity (p)"),
         {"y": ["Min(P, T)", 2]},
     ),
+    "the least size is the greatest": (
+        "both = Concat <axis = 0> (ts, ps) least = ReduceMin (both) most = ReduceMax (both)"
+        + branch("k = Equal (least, most)", "u = Identity (x)", "v = Identity (p)"),
+        {"y": ["P", 2]},
+    ),
     "decided": (
         branch("k = Less (t, nought)", "u = Unsqueeze (x, zero)", "v = Identity (p)"),
         {"y": ["P", 2]},

@@ -75,7 +75,7 @@ def guard_sizes(context: Context, loop: ir.Node, claims: list[list[Axis]]) -> ir
 
 def _all_equal(emit: Emitter, axes: list[Axis]) -> ir.Value:
     """Whether the axes have one size. Many take fewer nodes as a vector than in pairs."""
-    if len(axes) > 2 and emit.proofs.opset >= 15:
+    if len(axes) > 3 and emit.proofs.opset >= 15:
         sizes = emit.concat([axis_size(emit, axis.value, axis.position) for axis in axes], 0)
         ends = (emit.op(end, sizes, keepdims=0) for end in ("ReduceMin", "ReduceMax"))
         return emit.op("Equal", *ends)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import Dim, Expr
 from onnxscript_ext.dims.facts import Relation, relate
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.shapes.contents.floats import cast_integer
 
@@ -44,6 +45,8 @@ def implied(
         node = None if value is None else value.producer()
         if node is None or not is_standard(node) or next(budget, None) is None:
             return []
+        if same := _all_alike(inferencer, node):
+            return [relate(same[0], "==", other) for other in same[1:] if truth]
         if node.op_type in COMPARISONS and len(node.inputs) == 2:
             a, b = map(scalar, node.inputs)
             if a is None and b is None:
@@ -54,11 +57,9 @@ def implied(
             return [relation if truth else relation.negated()]
         if node.op_type in ("And", "Or"):
             neutral = node.op_type == "And"
-            operands = [
-                operand for operand in dict.fromkeys(node.inputs) if scalar(operand) != neutral
-            ]
-            if truth == neutral or len(operands) == 1:
-                return [relation for operand in operands for relation in walk(operand, truth)]
+            parts = [part for part in dict.fromkeys(node.inputs) if scalar(part) != neutral]
+            if truth == neutral or len(parts) == 1:
+                return [relation for part in parts for relation in walk(part, truth)]
         elif node.op_type == "Cast":
             ends = map(inferencer.tensor_of, (value, node.inputs[0]))
             if any(end.dtype == ir.DataType.BOOL for end in ends):
@@ -68,6 +69,17 @@ def implied(
         return []
 
     return walk(condition, truth)
+
+
+def _all_alike(inferencer: Inferencer, node: ir.Node) -> list[Dim]:
+    """The known elements of ``x``, if the node is ``Equal(ReduceMin(x), ReduceMax(x))``."""
+    if node.op_type != "Equal" or len(sides := operands(node)) != 2:
+        return []
+    least, most = map(made_by, sides, ("ReduceMin", "ReduceMax"))
+    if not least or not most or len(least.inputs) != 1 or [*least.inputs] != [*most.inputs]:
+        return []
+    # The condition has one element, so both have reduced all of x.
+    return [dim for dim in inferencer.tensor_of(least.inputs[0]).data or () if dim is not None]
 
 
 def _compared_as_floats(

@@ -8,7 +8,7 @@ from onnxscript_ext import optimize, script
 from onnxscript_ext.runtime.sessions import Session
 from tests.optimizer.support import SIZES, applied, checked
 from tests.support.drafts import Draft, recurrence
-from tests.support.models import operators
+from tests.support.models import operators, parse
 from tests.support.sessions import operators_run
 
 
@@ -89,3 +89,27 @@ def test_a_short_sequence_passes_only_the_test_of_its_length():
     assert not {"Range", "Equal"} & {*operators_run(fast, {"T": 63, "B": 1})}
     for steps in (3, 70):
         agree(model, s0=(2, 4), x0=(steps, 1, 4))
+
+
+@pytest.mark.parametrize(("rows", "backwards"), [("y", 0), ("y", 1), ("y, z", 0)])
+def test_a_short_linear_recurrence_carries_its_product(rows, backwards):
+    count = len(rows.split(","))
+    stacks = ", ".join(f"float[T,B,2] {name}" for name in "YZ"[:count])
+    model = parse(
+        f"""(float[B,2] H, float[T,B,2] X) => (float[B,2] L, {stacks})
+            <float[2] a = {{0.9, -0.5}}> {{
+        L, {rows.upper()} = Scan (H, X) <num_scan_inputs = 1,
+            scan_output_directions = {[backwards] * count},
+            body = step (float[B,2] h, float[B,2] x) => (n, {rows}) {{
+                m = Mul (a, h) n = Add (m, x) y = Identity (n) z = Identity (n) }}> }}"""
+    )
+    assert ("Identity" in operators_run(optimize(model), {"T": 1, "B": 1})) == (count > 1)
+    agree(model, H=(3, 2), X=(5, 1, 2))
+
+
+@pytest.mark.parametrize("odd", range(3))
+def test_any_of_many_axes_may_differ(odd):
+    model = recurrence(
+        lambda d, h, *xs: elman(d, h, d.Mul(d.Add(*xs[:2]), xs[2])), [["B", 4]], [["B", 3]] * 3
+    )
+    agree(model, s0=(2, 4), **{f"x{k}": (5, 1 if k == odd else 2, 3) for k in range(3)})

@@ -8,21 +8,26 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import constant_of
-from onnxscript_ext.graphs.loops import FINISHED, holds_loop
-from onnxscript_ext.graphs.producers import made_by, operands
+from onnxscript_ext.graphs.loops import FINISHED, LoopView, holds_loop
+from onnxscript_ext.graphs.producers import made_by, operands, original
 from onnxscript_ext.graphs.walk import bodies, is_standard, reads
 from onnxscript_ext.optimizer.context import Context
+from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
+from onnxscript_ext.transforms.loops.requirements import required_view
 
-_MAX_WEIGHTS = 2**14
+_MAX_WEIGHTS = 2**16
 """With more, a step hides the time of the guards, and a further branch would copy them all."""
 
 _SIMILAR = 0.75
 """A body that keeps this share of its nodes gains less on a short sequence than the guards take."""
 
 _LARGE_STATE = 2**12
-"""From this size on, a tidier body gains more in two steps than the guards take."""
+"""From this size on, a tidier body gains more in three steps than the guards take."""
+
+_STEPS_OF_GUARDS = 4
+"""Where the short way has a guard of its own, the guards take what it gains in so many steps."""
 
 
 def shortcut(
@@ -32,25 +37,74 @@ def shortcut(
 
     The fastest way needs ``condition``, and ``short`` serves the sequences that are too short.
     """
-    scans = [node for node in short.emitter.nodes if is_standard(node, "Scan")]
+    ways = [node for node in short.emitter.nodes if is_standard(node, "Scan", "If")]
     bound = next(_lower_bounds(condition), None)
-    if bound is None or len(scans) != 1 or not is_standard(loop, "Scan"):
+    if bound is None or len(ways) != 1 or not is_standard(loop, "Scan"):
         return None
-    (body,), (tidied,) = bodies(loop), bodies(scans[0])
+    (body,), (few, length) = bodies(loop), bound
     weights = sum(_elements(context, value) for value in reads(loop) if context.is_foldable(value))
-    if weights > _MAX_WEIGHTS or holds_loop(body) or len(tidied) < _SIMILAR * len(body):
+    if weights > _MAX_WEIGHTS or holds_loop(body):
+        return None
+    if is_standard(ways[0], "If"):
+        return min(few, _STEPS_OF_GUARDS), length
+    (tidied,) = bodies(ways[0])
+    if len(tidied) < _SIMILAR * len(body):
         return None
     is_large = max(_elements(context, value) for value in body.inputs) >= _LARGE_STATE
-    return (1, bound[1]) if is_large and _operators(body) != _operators(tidied) else bound
+    return (min(few, 2), length) if is_large and _operators(body) != _operators(tidied) else bound
 
 
 def length_first(guarded: Fragment, loop: ir.Node, few: int, length: ir.Value) -> Fragment:
     """An If that runs a copy of the loop on so few steps, and else the fragment with its tests."""
-    emit, other = guarded.emitter, Emitter(guarded.emitter.proofs)
+    emit = guarded.emitter
     guarded.conditions = [emit.op("Less", few, length)]
-    result = guarded.otherwise(Fragment(other, list(other.copy(loop, {}).outputs)))
+    result = guarded.otherwise(_rotated(emit.proofs, loop))
     emit.nodes[-1].metadata_props[FINISHED] = "guard"
     return result
+
+
+def _rotated(proofs: Proofs, loop: ir.Node) -> Fragment:
+    """A copy of the Scan, which wins back the time of the If where it can.
+
+    A state that is also stacked is copied at each step. ``h = a * h + x`` needs no such copy if it
+    carries ``a * h`` instead, and its last state is then read off the stack.
+    """
+    emit = Emitter(proofs)
+    scan = emit.copy(loop, {})
+    view, outputs = required_view(scan), list(scan.outputs)
+    stacked = {original(part.inner): part for part in view.stacked}
+    for place, state in enumerate(view.states):
+        updated = original(state.updated)
+        node = _scaling(proofs, view, state.inner)
+        is_made = updated.graph is view.body and updated.producer() not in (None, node)
+        copies = sum(original(value) is updated for value in view.body.outputs)
+        if node is None or not is_made or copies != 2 or updated not in stacked:
+            continue
+        part = stacked[updated]
+        before = emit.copy(node, {state.inner: state.initial})
+        emit.nodes = [before, *emit.nodes[:-1]]
+        scan.replace_input_with(place, before.outputs[0])
+        node.outputs[0].replace_all_uses_with(state.inner)
+        node.replace_input_with(list(node.inputs).index(state.inner), updated)
+        view.body.append(node)
+        view.body.outputs[place] = node.outputs[0]
+        view.body.outputs[outputs.index(part.outer)] = updated
+        outputs[place] = emit.op("Gather", part.outer, 0 if part.reverse else -1, axis=part.axis)
+    return Fragment(emit, outputs)
+
+
+def _scaling(proofs: Proofs, view: LoopView, state: ir.Value) -> ir.Node | None:
+    """The only reader of a state, if it multiplies it by a constant from outside the body."""
+    if len(state.uses()) != 1 or state.is_graph_output():
+        return None
+    (node,) = state.consumers()
+    if not is_standard(node, "Mul") or node.graph is not view.body:
+        return None
+    (factor,), (result,) = (v for v in operands(node) if v is not state), node.outputs
+    is_outer = factor.graph is not view.body and proofs.is_foldable(factor)
+    is_wide = proofs.type_of(state).dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+    fits = is_outer and is_wide and proofs.same_shape(state, result)
+    return node if fits and not result.is_graph_output() else None
 
 
 def _lower_bounds(condition: ir.Value) -> Iterator[tuple[int, ir.Value]]:

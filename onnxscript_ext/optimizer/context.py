@@ -11,8 +11,8 @@ from onnxscript_ext.shapes.proofs import Proofs
 from onnxscript_ext.simplifier.report import Note, Report
 from onnxscript_ext.targets.target import Target
 
-MAX_GROUP_TABLES, MAX_MODEL_TABLES = 2**23, 2**26
-"""How many bytes the tables of one group of states, and of all groups, may add to a model."""
+MAX_TABLES = 2**26
+"""How many bytes all the tables together may add to a model."""
 
 
 class Answer(NamedTuple):
@@ -36,17 +36,14 @@ class Context(Proofs):
         self.subject = ""
         """How the report names the loop at hand."""
         self.answers: dict[Hashable, Answer] = {}
-        self.table_bytes = 0
-        """The size of the tables that were computed for the model so far."""
+        self.tables: dict[object, int] = {}
+        """The bytes that the tables of each solution add to the model."""
         self._report = report
 
     def require_room(self, size: int) -> None:
         """Raise ``Declined`` unless a group's tables may add so many bytes to the model."""
-        require(size <= MAX_GROUP_TABLES, f"its tables would take over {MAX_GROUP_TABLES >> 20} MB")
-        require(
-            self.table_bytes + size <= MAX_MODEL_TABLES,
-            f"the model's tables would take over {MAX_MODEL_TABLES >> 20} MB",
-        )
+        fits = sum(self.tables.values()) + size <= MAX_TABLES
+        require(fits, f"the model's tables would take over {MAX_TABLES >> 20} MB")
 
     def applied(self, rule: str, detail: str = "") -> None:
         """Report that a rule changed the loop."""

@@ -123,6 +123,23 @@ def test_near_misses_keep_their_loop(kept):
     assert "filter" not in applied(accurate(model))
 
 
+def test_a_cascade_with_a_vector_for_each_delay():
+    names = [f"s{k}" for k in range(4)]
+    typed = lambda suffix: ", ".join(f"float[B] {name}{suffix}" for name in names)  # noqa: E731
+    steps = " ".join(
+        f"{s}k = Mul ({s}, a{s}) {s}n = Add ({s}k, {source})"
+        for s, source in zip(names, ["x", *names], strict=False)
+    )
+    model = parse(
+        f"""({typed("first")}, float[T,B] X) => ({typed("last")}, float[T,B] Y) {{
+        {"last, ".join(names)}last, Y = Scan ({"first, ".join(names)}first, X) <num_scan_inputs = 1,
+            body = step ({typed("")}, float[B] x) => ({typed("n")}, float[B] y) {{
+            {steps} y = Neg (s3n) }}> }}"""
+    )
+    poles = {"as0": 0.9, "as1": -0.5, "as2": 0.3, "as3": -0.8}
+    assert "filter" in applied(accurate(with_weights(model, poles), lengths=(13, 64, 1100)))
+
+
 def test_a_nan_does_not_reach_earlier_steps_and_an_empty_batch_runs():
     model = scan(PLAIN, A=A, W=W)
     session, inputs = Session(optimize(model)), feeds(model, {"T": 200, "B": 1})
@@ -167,7 +184,7 @@ def kalman(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_kalman_gain_may_settle_without_repeating(seed):
-    report = accurate(kalman(seed), lengths=(1, 13, 5000))
+    report = accurate(kalman(seed), lengths=(1, 13, 5000, *range(20, 200, 1 + 10 * seed)))
     assert {"ahead", "filter"} <= applied(report), reason(report, "ahead")
 
 
@@ -198,10 +215,21 @@ def test_the_tables_of_a_whole_model_are_capped(monkeypatch):
         f"""(float[B,4] S, float[T,B,4] X) => (float[T,B,4] Z) {{
         M, Y = Scan (S, X) {body} N, Z = Scan (S, Y) {body} }}"""
     )
-    monkeypatch.setattr(context, "MAX_MODEL_TABLES", 30_000)
+    monkeypatch.setattr(context, "MAX_TABLES", 50_000)
     report = accurate(with_weights(model, {"A": A, "W": A.T}))
     assert [note.applied for note in report if note.rule == "filter"] == [True, False]
     assert "the model's tables" in reason(report, "filter")
+
+
+def test_tables_that_are_not_used_leave_their_room_to_others(monkeypatch):
+    body = f"""<num_scan_inputs = 1, body = step (float[B,4] s, float[B,4] x)
+        => (float[B,4] n, float[B,4] y) {{ {PLAIN} }}>"""
+    model = parse(
+        f"""(float[B,4] S, float[2,B,4] F, float[T,B,4] X) => (float[T,B,4] Z) {{
+        M, Y = Scan (S, F) {body} N, Z = Scan (M, X) {body} }}"""
+    )
+    monkeypatch.setattr(context, "MAX_TABLES", 50_000)
+    assert "filter" in applied(accurate(with_weights(model, {"A": A, "W": A.T}), lengths=(64,)))
 
 
 def test_the_report_tells_a_fallback_from_the_fastest_way():

@@ -95,7 +95,7 @@ class Ahead:
         """Each value at the first steps. The last row holds for all later steps too."""
         size = sum(table.nbytes for table in self.tables.values())
         context.require_room(size)
-        context.table_bytes += size
+        context.tables[self] = size
         names = ", ".join(f"`{state.inner.name}`" for state in states)
         self.name = f"{names} reads no input, and {how} in {self.length} steps"
 

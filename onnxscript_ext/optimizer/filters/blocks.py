@@ -60,14 +60,15 @@ class BlockTables:
         powers = self.length * n * n // modes * (not head)
         block = (n + self.length * m) * (n + self.length * p)
         first = math.ceil(len(head) / count) * (n + count * m) * (n + count * p)
-        self.weights = self.lanes * (block + first)
+        carried = (16 if n <= 8 else 8) * self.is_blocked_twice
+        self.weights = self.lanes * (block + first + carried * n * (carried + 2) * n)
         """About how many elements of the tables a run reads, however short it is."""
         self.bytes = (self.weights + self.lanes * powers) * dtype.itemsize
         context.require_room(self.bytes)
         self.head = [lift(head[k : k + count]) for k in range(0, len(head), count)]
         self.levels = [lift([self.system] * self.length)]
-        if self.is_blocked_twice:
-            self.levels.append(lift([self.levels[0].carry()] * (16 if n <= 8 else 8)))
+        if carried:
+            self.levels.append(lift([self.levels[0].carry()] * carried))
 
     @functools.cached_property
     def powers(self) -> np.ndarray:

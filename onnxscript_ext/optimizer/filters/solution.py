@@ -49,7 +49,7 @@ class Filter:
         self._batch = batch_of(context.required_shape(first))
         self._dtype = require(context.type_of(first).dtype, "its type is not known").numpy()
         self._choose_tables()
-        context.table_bytes += self._tables.bytes
+        context.tables[self] = self._tables.bytes
         self.name = (
             f"{', '.join(f'`{state.inner.name}`' for state in self.states)} proved linear, in "
             f"blocks of {self._tables.length} steps, guarded against short and non-finite inputs"

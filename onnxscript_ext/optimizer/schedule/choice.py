@@ -139,7 +139,7 @@ class Choice:
             value: (position, context.type_of(value), context.is_foldable(value))
             for position, value in enumerate(reads(node))
         }
-        rules = tuple(tuple(_describe(schedule).items()) for schedule in self._schedules)
+        rules = tuple((*_describe(s), len(s.inside), len(s.after)) for s in self._schedules)
         return node_key(node, aliases), rules
 
     def apply(self, stopwatch: Stopwatch | None, as_written: ir.Node | None) -> None:
@@ -151,6 +151,9 @@ class Choice:
             first = self._fastest(stopwatch)
         branches = self._branches(first)
         taken = [branch.way.schedule for branch in branches]
+        used = {found for schedule in taken if schedule for found in schedule.solutions}
+        for unused in {found for s in self._schedules for found in s.solutions} - used:
+            self._context.tables.pop(unused, None)
         answer = self._context.answers[self._key] = self._earlier or Answer(
             self._context.subject,
             frozenset(k for k, schedule in enumerate(self._schedules) if schedule in taken),

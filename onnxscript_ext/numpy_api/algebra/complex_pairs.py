@@ -48,7 +48,7 @@ def _add(a: Any, b: Any, plus: Callable[[Any, Any], Any] = operator.add) -> Comp
     return ComplexPair(real, _shaped_like(real, imag))
 
 
-def _shaped_like(real: Tensor, imag: Any) -> Tensor:
+def _shaped_like(real: Any, imag: Any) -> Any:
     is_tensor = isinstance(imag, Tensor)
     return np.broadcast_to(imag, real.shape) if is_tensor else np.full_like(real, imag)
 
@@ -102,7 +102,7 @@ def _part_by_part(function: Any, z: Any, *args: Any, **kwargs: Any) -> ComplexPa
 
 
 _JOINING = (np.concatenate, np.stack, np.hstack, np.vstack)
-_LINEAR = (
+_LINEAR: tuple[Any, ...] = (
     *(np.sum, np.mean, np.cumsum, np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis),
     *(np.squeeze, np.expand_dims, np.flip, np.roll, np.fft.fftshift, np.fft.ifftshift),
 )

@@ -219,6 +219,26 @@ def test_a_custom_derivative_in_a_loop_of_a_model():
     assert_same(grad(loss).compile()(x), np.clip(2 * x, -1.5, 1.5))
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    ("node", "counts"),
+    [
+        ('Pad<mode = "reflect">(x, pads)', [[1, 2, 2]]),
+        ('Pad<mode = "constant">(x, pads)', [[1, 1, 1]]),
+        ("Resize(x, none, scales)", [[2, 2, 2]]),
+        ("Resize(x, none, none, sizes)", [[3, 3, 3]]),
+    ],
+)
+def test_an_operator_that_later_opsets_extended(node, counts, opset):
+    constants = {"pads": np.array([0, 2, 0, 0]), "sizes": np.array([1, 9])}
+    constants |= {"none": np.float32([]), "scales": np.float32([1, 2])}
+    model = from_onnx(
+        parse(f"m (float[1,3] x) => (float[1,N] y) {{ y = {node} }}", opset, **constants)
+    )
+    gradient = grad(script(lambda x: model(x).sum()).specialize(FLOAT[1, 3]))
+    check_compiled(gradient, (np.ones((1, 3), np.float32),), np.float32(counts))
+
+
 @pytest.mark.parametrize("opset", [11, 21])
 def test_a_model_is_differentiated_by_its_weights(opset):
     text = """m (float[N] x, int64 n) => (float[N] y) { y = Loop(n, , x) <body = b (int64 i, bool c,

@@ -38,8 +38,14 @@ def attributes_of(step: Step) -> dict[str, Any]:
 
 
 def again(step: Step, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
-    """The step's operator on other inputs, with its own attributes unless others are given."""
-    given = step.call.attributes | attributes
+    """The step's operator on other inputs, with its own attributes unless others are given.
+
+    What is None is left out, since an older opset may have no such input or attribute.
+    """
+    merged = step.call.attributes | attributes
+    given = {name: value for name, value in merged.items() if value is not None}
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
     return call_operator("", step.op_type, step.call.opset, inputs, given, outputs=outputs)
 
 

@@ -171,6 +171,14 @@ FOUND = {
             two = op.Cast(op.Constant(value_int=2), to=FLOAT.dtype)
             return h[None] if two < 0 else op.Expand(h, [2])
     """,
+    "a matrix state beside a state that is the same after each step": """
+        def main(X: FLOAT["T"], h: FLOAT, Z: BOOL["T"]):
+            total = op.Expand(h, [len(X), len(X)])
+            for _ in Z:
+                Z = X.astype(np.bool)
+                total = total + Z
+            return Z, total
+    """,
 }
 
 

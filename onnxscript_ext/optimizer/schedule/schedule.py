@@ -228,6 +228,7 @@ class Schedule:
         require(not wide, "a float16 result would be rounded on its way into or out of the loop")
 
         renamed = {v: twin(context, v) for v in (*(state.inner for state in self.unsolved), *fed)}
+        renamed |= {s.updated: s.updated for s in self.unsolved if s.updated not in steps.varying}
         direct = {part.inner: part for part in steps.view.scanned}
         scanned = [
             ScannedInput(part.outer, renamed[value], 0, part.reverse)

@@ -21,6 +21,8 @@ class RunTimeNumbers:
     def __init__(self) -> None:
         self.range_loops: dict[ir.Value, Hashable] = {}
         """The loop over a Python range that made a value."""
+        self.array_loops: list[Hashable] = []
+        """The loops that made a tensor of an array which would stay NumPy's if Python ran them."""
         self.python_only = 0
         """Counts what works on Python's numbers, but may not on those of a Loop."""
         self.maybe_whole = 0
@@ -44,3 +46,9 @@ def unroll_maker_of(tracer: Tracer, value: ir.Value) -> None:
             fresh = [source for source in reads(node) if source not in seen]
             seen.update(fresh)
             pending += fresh
+
+
+def unroll_for_arrays(tracer: Tracer) -> None:
+    """Start the conversion again with a loop unrolled, if an array then stays NumPy's."""
+    for site in tracer.state(RunTimeNumbers).array_loops:
+        tracer.unroll(site)

@@ -19,6 +19,7 @@ from onnxscript_ext.tensors.engines.engine import running
 from onnxscript_ext.tensors.engines.tracer import Plan, Restart, Tracer, until_plan_holds
 from onnxscript_ext.tensors.messages.cautions import warning_afterwards
 from onnxscript_ext.tensors.messages.locations import located
+from onnxscript_ext.tensors.run_time_numbers import unroll_for_arrays
 
 if TYPE_CHECKING:
     from onnxscript_ext.effects.snapshots import Snapshot
@@ -47,7 +48,11 @@ def convert(
         arrays.mark_outside()
         with _leaving_as_found(earlier, tracer, script.place):
             with running(tracer), routing(), collector_paused():
-                result = warning_of_swallowed()(work)(tracer)
+                try:
+                    result = warning_of_swallowed()(work)(tracer)
+                except Exception:
+                    unroll_for_arrays(tracer)  # What failed on a tensor may work on an array.
+                    raise
             tracer.state(Aliases).check_unchanged()
         return result
 

@@ -20,6 +20,7 @@ from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.engines.engine import Engine, active_engine
 from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.messages.cautions import warn
+from onnxscript_ext.tensors.run_time_numbers import unroll_for_arrays
 from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Kind, Tensor
 
 OPERATORS = {
@@ -66,6 +67,8 @@ class Updates:
             left = left.copy() if is_copied else self.changed(left)
         elif isinstance(left, np.ndarray | Tensor) or (isinstance(left, list) and _is_array(right)):
             if _is_mutable_in_numpy(left):
+                if self.in_helper and not isinstance(right, Tensor):
+                    _keep_numpys(left, name, holder)
                 _check_rebinding(left, name, holder)
             return getattr(operator, f"__{operation}__")(left, right)
         elif isinstance(left, list | dict | set):
@@ -95,6 +98,14 @@ def _is_mutable_in_numpy(value: Any) -> bool:
     if isinstance(value, Tensor):
         return bool(value.dims) and value.kind not in PYTHON_KINDS
     return isinstance(value, np.ndarray)
+
+
+def _keep_numpys(value: Any, name: str | None, holder: Any) -> None:
+    """Unroll the loop that made a tensor of an array, if another name must see it change."""
+    tracer = active_engine()
+    is_array = isinstance(value, Tensor) and value.kind is Kind.ARRAY
+    if is_array and isinstance(tracer, Tracer) and seen_by(value, name, holder):
+        unroll_for_arrays(tracer)
 
 
 def _check_rebinding(value: Any, name: str | None, holder: Any) -> None:

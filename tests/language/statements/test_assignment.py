@@ -5,6 +5,8 @@ import pytest
 from onnxscript import FLOAT, INT64
 
 from onnxscript_ext import scan, script
+from tests.support.arrays import f32
+from tests.support.models import operators
 from tests.support.scripts import check_as_python, refused
 
 rng = np.random.default_rng(0)
@@ -309,3 +311,41 @@ def test_a_value_that_does_not_fit_is_refused():
 
     with refused(r"FLOAT\[3\] is assigned to a part that is FLOAT\[1\]"):
         too_long.to_model_proto()
+
+
+def flip_sign(A):
+    A *= -1
+
+
+def refill(A):
+    A.fill(2)
+
+
+def set_first(A):
+    A.flat[0] = np.linalg.svd(A[None])[1][0] // 1
+
+
+@pytest.mark.parametrize("change", [flip_sign, refill, set_first])
+def test_an_array_that_a_loop_fills_with_python_values_can_still_be_changed(change):
+    @script
+    def ramp(h: FLOAT[3]):
+        times = np.zeros(3, np.float32)
+        for t in range(3):
+            times[t] = t + 1
+            h = h * 2
+        change(times)
+        return h + times
+
+    check_as_python(ramp, (f32([1, 2, 3]),))
+
+
+def test_a_loop_that_fills_an_array_with_python_values_stays_a_loop():
+    @script
+    def ramp(h: FLOAT[3]):
+        times = np.zeros(3, np.float32)
+        for t in range(3):
+            times[t] = t + 1
+            h = h * 2
+        return h + times
+
+    assert "Loop" in operators(check_as_python(ramp, (f32([1, 2, 3]),)))

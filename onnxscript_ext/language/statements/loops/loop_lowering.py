@@ -20,6 +20,7 @@ from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.language.statements.loops.iterables import Column, RunTimeIterable
 from onnxscript_ext.language.statements.loops.unrolling import (
     BetterUnrolled,
+    carries_numpys_array,
     has_tensor_work,
     may_outgrow,
     tensor_can_end,
@@ -79,6 +80,8 @@ class Loop:
             may_change_dtype = numbers.maybe_whole > maybe_whole
             if not useful or (is_counted and inexact) or may_change_dtype:
                 raise BetterUnrolled
+            if carries_numpys_array(carried, body):
+                numbers.array_loops.append(self.site)
 
         nestings = []
         for owner, items in appended:

@@ -95,6 +95,15 @@ def has_tensor_work(carried: LoopState, body: Body, appended: Appended) -> bool:
     )
 
 
+def carries_numpys_array(carried: LoopState, body: Body) -> bool:
+    """Whether the loop carries an array that it computes from Python's own values alone."""
+    return any(
+        slot.start.dims and not _needs_the_run([slot.result], carried, body)
+        for slot in carried.slots.values()
+        if not isinstance(slot.given, Traced)
+    )
+
+
 def tensor_can_end(carried: LoopState, body: Body) -> bool:
     """Whether the condition depends on more than the loop's own Python numbers."""
     return _needs_the_run([body.going], carried, body)

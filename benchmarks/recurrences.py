@@ -56,13 +56,28 @@ def cell_case(step, shapes, steps):
     return cells.model_of(step, *shapes), inputs, peers
 
 
+def filter_case(step, first, samples):
+    """The same for a filter, which starts from constants and reads one signal."""
+
+    @script()
+    def filtered(X: FLOAT[("T", *samples.shape[1:])]):
+        return scan(functools.partial(step, np), first, X)[1]
+
+    compiled = jax.jit(functools.partial(jax.lax.scan, functools.partial(step, jax.numpy), first))
+    on_device = jax.device_put(samples)
+    peers = {"JAX": lambda: jax.block_until_ready(compiled(on_device))[1]}
+    return filtered.to_model_proto(), [samples], peers
+
+
+def noise(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 def biquads_case():
     """A second of sound through a low-pass filter of four sections."""
     sections = signal.butter(8, 2000, fs=48_000, output="sos").astype(np.float32)
-    sound = np.random.default_rng(0).standard_normal(48_000, np.float32)
-    rest = [(np.float32(0), np.float32(0))] * len(sections)
 
-    def step(delays, x):
+    def step(xp, delays, x):
         updated = []
         for (b0, b1, b2, _, a1, a2), (p, r) in zip(sections.tolist(), delays, strict=True):
             y = b0 * x + p
@@ -70,22 +85,40 @@ def biquads_case():
             x = y
         return updated, x
 
-    @script()
-    def biquads(X: FLOAT["T"]):
-        return scan(step, rest, X)[1]
-
-    compiled, on_device = (
-        jax.jit(functools.partial(jax.lax.scan, step, rest)),
-        jax.device_put(sound),
-    )
-    peers = {
-        "JAX": lambda: jax.block_until_ready(compiled(on_device))[1],
-        "sosfilt": lambda: signal.sosfilt(sections, sound),
-    }
-    return biquads.to_model_proto(), [sound], peers
+    sound, rest = noise(48_000), [(np.float32(0), np.float32(0))] * len(sections)
+    model, inputs, peers = filter_case(step, rest, sound)
+    return model, inputs, peers | {"sosfilt": lambda: signal.sosfilt(sections, sound)}
 
 
-CASES = {"biquads": biquads_case}
+def s4d_case():
+    """A state-space layer of 128 channels with 32 complex modes each, over 1,024 steps."""
+    dt = np.geomspace(1e-3, 1e-1, 128, dtype=np.float32)[:, None]
+    poles = np.exp(dt * (-0.5 + 1j * np.pi * np.arange(32))).astype(np.complex64)
+    cos, sin, (c, d) = poles.real.copy(), poles.imag.copy(), dt * noise(2, 128, 32)
+
+    def step(xp, state, x):
+        re, im = state
+        re, im = cos * re - sin * im + x[:, None], cos * im + sin * re
+        return (re, im), xp.sum(c * re - d * im, axis=-1)
+
+    return filter_case(step, (np.zeros_like(cos), np.zeros_like(cos)), noise(1024, 128))
+
+
+def kalman_case():
+    """A position, a velocity and an acceleration, from 2,000 readings of the position."""
+    same = np.eye(3, dtype=np.float32)
+    motion = same + np.eye(3, k=1, dtype=np.float32) / 10
+
+    def step(xp, state, x):
+        mean, spread = motion @ state[0], motion @ state[1] @ motion.T + same / 100
+        gain = spread[:, 0] / (spread[0, 0] + 0.25)
+        mean = mean + gain * (x - mean[0])
+        return (mean, spread - xp.outer(gain, spread[0])), mean
+
+    return filter_case(step, (np.zeros(3, np.float32), 10 * same), noise(2000))
+
+
+CASES = {"biquads": biquads_case, "s4d": s4d_case, "kalman": kalman_case}
 CASES |= {name: functools.partial(cell_case, *cell) for name, cell in CELLS.items()}
 
 
@@ -120,7 +153,7 @@ def main():
         times = measure(*CASES[name]())
         plain, ours = times.pop("plain"), times.pop("ours")
         peers = ", ".join(f"{took / ours:.2f} ({peer})" for peer, took in times.items())
-        print(f"| {name} | {plain:.1f} | {ours:.2f} | {plain / ours:.1f} | {peers} |", flush=True)
+        print(f"| {name} | {plain:.1f} | {ours:.3g} | {plain / ours:,.1f} | {peers} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -208,6 +208,27 @@ def test_a_small_element_that_still_moves_is_not_taken_for_rounding(step, first)
     assert "does not settle" in reason(accurate(with_weights(model, weights)), "ahead")
 
 
+@pytest.mark.parametrize(
+    ("steps", "backwards", "lengths"), [("T", 0, (1, 2048, 2049)), ("T", 1, (9,)), (30, 0, (30,))]
+)
+def test_a_costly_state_that_does_not_settle_is_read_from_a_table(steps, backwards, lengths):
+    chain = " ".join(f"c{k + 1} = {'Cos' if k % 2 else 'Sin'} (c{k})" for k in range(16))
+    model = parse(
+        f"""(float[2] H, float[{steps},2] X) => (float[2] L, float[2] Q, float[{steps},2] Y) {{
+        L, Q, Y = Scan (H, P, X) <num_scan_inputs = 1, scan_input_directions = [{backwards}],
+            body = step (float[2] h, float[2] p, float[2] x) => (n, q, y) {{
+            q = Add (p, P) c0 = Neg (q) {chain} g = Mul (c16, h) n = Add (g, x) y = Mul (n, q) }}>
+        }}"""
+    )
+    report = []
+    fast = optimize(with_weights(model, {"P": [1.0, 0.5]}), report=report)
+    assert "ahead" in applied(report)
+    for length in lengths:
+        inputs = feeds(model, {"T": length})
+        for got, want in zip(Session(fast).run(inputs), Session(model).run(inputs), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
 def test_the_tables_of_a_whole_model_are_capped(monkeypatch):
     body = f"""<num_scan_inputs = 1, body = step (float[B,4] s, float[B,4] x)
         => (float[B,4] n, float[B,4] y) {{ {PLAIN} }}>"""

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.dims.algebra import product
-from onnxscript_ext.errors import require
+from onnxscript_ext.errors import Declined, require
 from onnxscript_ext.graphs.dataflow import needed
 from onnxscript_ext.graphs.loops import StateValue
 from onnxscript_ext.graphs.walk import reads
@@ -22,6 +22,9 @@ _SETTLED = 16
 
 _JITTER = 4
 """How much more rounding may move a value than it did in the last quarter of the steps."""
+
+_COSTLY = 16
+"""States that do not settle get a table only if that spares each step so many nodes."""
 
 _PUSH = 2**-7
 _UNSETTLED = f"it does not settle in {_STEPS} steps"
@@ -52,6 +55,7 @@ class Ahead:
 
     That is proved by running them: once a state is bit for bit what it was at an earlier step, all
     later steps repeat those in between. States that never repeat must be shown to merely jitter.
+    The tables of costly states that do not settle serve only the sequences that they cover.
     """
 
     rule = "ahead"
@@ -86,21 +90,33 @@ class Ahead:
         tables = dict(zip(self.provides, stacks, strict=True))
         rows = np.hstack([tables[s.updated].reshape(_STEPS, -1).view(np.uint8) for s in states])
         repeats = np.flatnonzero((rows[:-1] == rows[-1]).all(1))
-        step, how = max(_settling_step(s, _rounding(s[-1])) for s in stacks), "is proved to settle"
+        step = max(_settling_step(s, _rounding(s[-1])) for s in stacks)
+        self.settles, how = True, "is proved to settle in"
         if step > repeats.max(initial=-1):
             last = [np.asarray(tables[state.updated][-1]) for state in states]
-            step, how = _attracted_step(run, stacks, last), "settles to within rounding"
+            try:
+                step, how = _attracted_step(run, stacks, last), "settles to within rounding in"
+            except Declined:
+                if len(nodes) < _COSTLY:
+                    raise
+                self.settles, how = False, "does not settle, so its table is guarded to at most"
+                most = steps.length if isinstance(steps.length, int) else _STEPS
+                step = int(np.clip(most, 1, _STEPS)) - 1
+                tables = {value: table[: step + 1] for value, table in tables.items()}
         self.length = step + 1
         self.tables = {v: np.concatenate([t[: self.length - 1], t[-1:]]) for v, t in tables.items()}
-        """Each value at the first steps. The last row holds for all later steps too."""
+        """Each value at the first steps. If it settles, the last row holds from then on."""
         size = sum(table.nbytes for table in self.tables.values())
         context.require_room(size)
         context.tables[self] = size
         names = ", ".join(f"`{state.inner.name}`" for state in states)
-        self.name = f"{names} reads no input, and {how} in {self.length} steps"
+        self.name = f"{names} reads no input, and {how} {self.length} steps"
 
     def emit(self, timeline: Timeline) -> None:
         emit, steps = timeline.emit, timeline.steps
+        if not self.settles:
+            covered = steps.context.inferencer.less_equal(steps.length, self.length)
+            timeline.demand(covered, "Less", (steps.length,), (self.length + 1,))
         length = steps.size_sources.size(emit, steps.length)
         times = emit.op("Min", emit.op("Range", 0, length, 1), self.length - 1)
         times = timeline.oriented(times, False)

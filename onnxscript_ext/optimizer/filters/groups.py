@@ -40,7 +40,7 @@ class _Groups:
                 self.ahead = Ahead(steps, states, values)
             except (Declined, ShapeError) as reason:
                 context.declined("ahead", reason)
-        self._tables = self.ahead.tables if self.ahead else {}
+        self._tables = self.ahead.tables if self.ahead and self.ahead.settles else {}
 
         # The states that each value depends on, and those in which it is not linear.
         self._sources = {state.inner: {state.inner} for state in steps.view.states}

@@ -148,6 +148,8 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Tensor:
 def _position(index: Any, size: Number, *, may_be_end: bool) -> Number:
     """An index counted from the front. One that is out of bounds fails, at the latest in a run."""
     at = integer(index, "an index")
+    if isinstance(at, int) and at == 0 and may_be_end:
+        return 0
     if isinstance(at, int) and isinstance(size, int):
         if not -size <= at < size + may_be_end:
             raise TypeMismatch(f"the index {at} is out of bounds for an axis of size {size}")

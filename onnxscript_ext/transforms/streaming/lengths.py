@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.dims.algebra import Dim, substitute, symbols_of
+from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.expr import Atom, from_terms, terms_of
 from onnxscript_ext.errors import Declined, require
 
@@ -95,7 +95,7 @@ class Timing:
     multiple: int = 1
     """Every length grows by a whole number of frames when the sequence grows by this many."""
     shortest: int = 1
-    """The shortest sequence for which no value is empty."""
+    """The shortest sequence for which no value is empty, and all grow evenly."""
 
     @classmethod
     def of(cls, symbol: str, dims: Iterable[Dim | None]) -> Timing:
@@ -108,7 +108,7 @@ class Timing:
                 continue  # The node that makes such a value is refused in its turn.
             if rate > 0:
                 multiple = math.lcm(multiple, period)
-                shortest = max(shortest, _first_not_empty(length))
+                shortest = max(shortest, _first_not_empty(length), _even_from(length, period))
         return cls(symbol, multiple, shortest)
 
     def is_timed(self, dim: Dim | None) -> bool:
@@ -154,6 +154,12 @@ class Timing:
     @property
     def _totals(self) -> np.ndarray:
         return np.arange(self.shortest, self.shortest + 2 * self.multiple, dtype=np.int64)
+
+
+def _even_from(length: Dim, period: int) -> int:
+    """The length from which a formula such as ``Max(T - 7, 1)`` grows evenly, or 1 if never."""
+    (name,) = symbols_of(length)
+    return settled_from(substitute(length, {name: symbol(name) + period}) - length)
 
 
 def _first_not_empty(length: Dim) -> int:

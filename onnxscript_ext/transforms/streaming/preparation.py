@@ -13,6 +13,7 @@ from onnxscript_ext.control.interpreting.splicing import Splicer
 from onnxscript_ext.dims.algebra import Dim, symbol
 from onnxscript_ext.errors import Error
 from onnxscript_ext.graphs.inlining import expand_calls
+from onnxscript_ext.graphs.names import make_names_unique
 from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.graphs.source_lines import Frames
 from onnxscript_ext.graphs.walk import all_nodes, defined_values, is_standard
@@ -34,6 +35,11 @@ from onnxscript_ext.transforms.gemm import split_gemm
 from onnxscript_ext.transforms.loops.driver import loops_to_scans
 from onnxscript_ext.transforms.rolling.driver import FEWEST_STEPS, may_be_unrolled, roll_steps
 from onnxscript_ext.transforms.rolling.free_length import free_the_length
+from onnxscript_ext.transforms.streaming.late_loops import (
+    cut_to_rows_read,
+    guarded_steps,
+    join_filled_rows,
+)
 from onnxscript_ext.transforms.streaming.lengths import Timing, settled_from
 
 T = TypeVar("T")
@@ -93,11 +99,17 @@ def prepare(model: ir.Model, axis: str, inputs: InputShapes | None, assume: Sequ
         long_enough = [*facts, f"{symbol(axis)} >= {shortest}"]
         simplify_in_place(model, assume=long_enough)
         if any(is_standard(node, "Loop") for node in all_nodes(model.graph)):
+            proofs = Proofs(infer_model(model, assume=long_enough))
+            if (least := Timing.of(axis, guarded_steps(proofs, model.graph)).shortest) > shortest:
+                shortest = least
+                continue
+            cut_to_rows_read(proofs, model.graph)
+            make_names_unique(model.graph)
             loops_to_scans(Proofs(infer_model(model, assume=long_enough, strict=True)), model.graph)
             model = model.clone()  # A rewrite that was given up may still count as a user.
             simplify_in_place(model, assume=long_enough)
         whole = infer_model(model, assume=[*long_enough, *limits])
-        if _slice_first_frames(model, whole, axis):
+        if _slice_first_frames(model, whole, axis) or join_filled_rows(Proofs(whole), model.graph):
             simplify_in_place(model, assume=long_enough)
             whole = infer_model(model, assume=[*long_enough, *limits])
         if found := [fact for fact in _table_limits(model, whole, axis) if fact not in limits]:

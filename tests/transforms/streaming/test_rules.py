@@ -277,9 +277,30 @@ def test_an_unrolled_export_streams_at_any_length():
     assert_streams(unrolled(13), stream(unrolled(6)), feeds, 13, B=2)
 
 
+def direct_form(x):
+    y = np.zeros_like(x)
+    for n in range(2, len(x)):
+        y[n] = 0.2 * x[n] + 0.3 * x[n - 1] + 0.5 * y[n - 1] - 0.1 * y[n - 2]
+    return y
+
+
+def smoothed_rows(x):
+    rows = x[:, None] * np.float32([1, -2])
+    y = np.empty_like(rows)
+    y[0] = rows[0]
+    for n in range(1, len(x)):
+        y[n] = 0.9 * y[n - 1] + 0.1 * rows[n]
+    return y
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        direct_form,
+        smoothed_rows,
+        lambda x: x - x[0],
+        lambda x: np.cumsum(np.insert(x, 0, 0)),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 4)[::2].max(1),
         lambda x: np.append(x[0], x[1:] - 0.97 * x[:-1]),
         lambda x: np.diff(x, prepend=x[0]),
         lambda x: np.convolve(x, [1, 2, 3, 4], "same"),

@@ -1,4 +1,4 @@
-"""Operators that pick elements by index."""
+"""Operators that pick or assign elements by index."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from fractions import Fraction
 from typing import Any
 
 from onnxscript_ext.errors import require
+from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.tensors.axes import squeeze
 from onnxscript_ext.tensors.operators import apply
+from onnxscript_ext.tensors.tensor import Tensor
+from onnxscript_ext.transforms.streaming.clock import along
 from onnxscript_ext.transforms.streaming.courses import Course
 from onnxscript_ext.transforms.streaming.frames import Frames
 from onnxscript_ext.transforms.streaming.sites import NEEDS_TOTAL, Site, rule, unfolded
@@ -25,9 +28,37 @@ def _gather(site: Site) -> Sequence[Any]:
     if not isinstance(data, Frames):  # An index from outside the sequence could be out of range.
         return site.each_frame([data, site.clock.masked(indices)])
     if site.attribute("axis", 0) % len(data.shape) == data.axis:
-        return [_nearby_frames(site, data, indices)]
+        is_fixed = not isinstance(indices, Frames)
+        return [(_first_frame if is_fixed else _nearby_frames)(site, data, indices)]
     site.only_frames()
     return site.each_frame()
+
+
+def _first_frame(site: Site, data: Frames, indices: Tensor) -> Tensor:
+    """``x[0]``, which the first call has and the state then keeps."""
+    clock, place = site.clock, site.number(indices)
+    is_at_hand = place is not None and (data.is_uniform or (place == 0 and data.delay == 0))
+    require(is_at_hand, _ANYWHERE)
+    first = site.run([unfolded(data).tensor, indices * 0])
+    if data.is_uniform:
+        return first
+    kept, update = clock.state("first", first.element, site.shape)
+    frame: Tensor = kernel("Where", clock.position == 0, first, kept)
+    update(frame)
+    return frame
+
+
+@rule("ScatterND")
+def _assign_frame(site: Site) -> Sequence[Any]:
+    """``y[3] = value``."""
+    frames, (_, indices, value), clock = unfolded(site.only_frames()), site.inputs, site.clock
+    place, is_plain = site.number(indices), site.attribute("reduction", "none") == "none"
+    is_one_frame = frames.axis == 0 and set(site.input_shape(1)) == {1} and is_plain
+    require(is_one_frame and place is not None and place >= 0, "it changes more than one frame")
+    is_there = along(clock.positions(frames.rate, frames.delay) == place, frames)
+    row = apply("Reshape", value, [1, *map(clock.size, frames.shape[1:])])
+    changed = kernel("Where", is_there, row, frames.tensor)
+    return [clock.frames(changed, site.shape, frames.rate, frames.delay)]
 
 
 @rule("GatherND")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.annotations import declare_shape
 from onnxscript_ext.graphs.names import make_names_unique
-from onnxscript_ext.graphs.walk import all_nodes, is_standard
+from onnxscript_ext.graphs.walk import all_graphs, all_nodes, defined_values, is_standard
 from onnxscript_ext.targets.fitting import Fitting, drop_unused_imports
 from onnxscript_ext.targets.opsets import convert_opset, expand_newer_operators
 from onnxscript_ext.targets.target import Target
@@ -36,7 +37,18 @@ def finish(fitting: Fitting, opset: int | None) -> None:
         fitting.remove_unused()
         _name_all_nodes(model.graph)
         fitting.proofs().inferencer.annotate(model.graph)
+        if target.names_own_sizes:
+            _blank_derived_sizes(model.graph)
         drop_unused_imports(model)
+
+
+def _blank_derived_sizes(graph: ir.Graph) -> None:
+    """Keep only numbers and the inputs' own sizes in the declared shapes."""
+    given = {size for value in graph.inputs for size in value.shape or ()}
+    for value in (value for inner in all_graphs(graph) for value in defined_values(inner)):
+        if value.shape is not None:
+            sizes = (n if isinstance(n, int) or n in given else None for n in value.shape)
+            declare_shape(value, sizes)
 
 
 def _name_all_nodes(graph: ir.Graph) -> None:

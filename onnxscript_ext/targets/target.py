@@ -40,6 +40,8 @@ class Target:
     """Whether a state is worth transposing to put a long axis last. tract hangs on that form."""
     loops: bool = True
     """Whether it runs loops. If not, a form without one wins even where it is slower."""
+    names_own_sizes: bool = False
+    """Whether it finds the sizes inside a model itself, and refuses other names for them."""
     misreads: frozenset[str] = frozenset()
     """The inputs and attributes of LSTM, GRU and RNN that it gets wrong or refuses."""
     lowerings: tuple[Lowering, ...] = ()

@@ -58,6 +58,14 @@ def counts_in_a_loop(x, h, n):
     return n
 
 
+def takes_a_range_of_the_data(x, h, n):
+    return (np.arange(n + 2) * h).sum() + np.einsum("ij->", np.outer(x, x))
+
+
+def looks_for_nan(x, h, n):
+    return np.isnan(np.where(x > h, np.nan, x).astype(np.float64))
+
+
 def adds_a_size_in_a_branch(x, h, n):
     if h > 0:
         n = n + len(x)
@@ -94,6 +102,8 @@ def assigns_from_the_end(x, h, n):
         ("openvino", keeps_the_best_three),
         ("tract", returns_sizes_and_counts),
         ("tract", counts_in_a_loop),
+        ("tract", takes_a_range_of_the_data),
+        ("tract", looks_for_nan),
         ("tract", adds_a_size_in_a_branch),
         ("tract", branches_twice),
         ("tract", measures_in_a_loop),
@@ -133,6 +143,11 @@ def test_two_branches_that_guard_an_index_are_refused_for_tract():
 
     with pytest.raises(ConversionError, match="only one If in a graph"):
         guarded.to_model_proto(runtime="tract")
+
+
+def test_the_first_places_of_unique_values_are_refused_for_openvino():
+    with pytest.raises(ConversionError, match="later place"):
+        script(lambda x: np.unique(x, True)).to_model_proto(runtime="openvino", x=FLOAT["N"])
 
 
 def test_float64_warns_for_openvino():

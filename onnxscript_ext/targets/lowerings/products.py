@@ -36,6 +36,15 @@ def einsum_in_body_as_sum(fitting: Fitting) -> None:
     fitting.rewrite((node for node in inner if is_standard(node, "Einsum")), _einsum_as_sum)
 
 
+@for_each("Einsum")
+def lone_einsum_as_sum(proofs: Proofs, node: ir.Node) -> None:
+    """Write an Einsum that adds up the items of one operand as a sum."""
+    if len(node.inputs) == 1 and (rank := proofs.type_of(node.inputs[0]).rank) is not None:
+        (term,), result = equation_labels(node.attributes.get_string("equation", ""), [rank])
+        if len(result) < len(set(term)):
+            _einsum_as_sum(proofs, node)
+
+
 def _einsum_as_sum(proofs: Proofs, node: ir.Node) -> None:
     _as_sum(proofs, node, node.attributes.get_string("equation", ""))
 
@@ -70,7 +79,7 @@ def _as_sum(proofs: Proofs, node: ir.Node, equation: str) -> None:
     values = operands(node)
     ranks = [require(proofs.type_of(value).rank, "a rank is not known") for value in values]
     terms, result = equation_labels(equation, ranks)
-    require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal in a loop")
+    require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal")
     order = list(dict.fromkeys(itertools.chain(result, *terms)))
     emit, factors = Emitter(proofs), []
     for value, term in zip(values, terms, strict=True):

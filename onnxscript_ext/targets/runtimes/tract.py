@@ -6,8 +6,10 @@ from onnxscript_ext.targets.lowerings.loops import (
     loop_as_scan,
     read_every_state,
 )
+from onnxscript_ext.targets.lowerings.operators import nan_as_unequal
 from onnxscript_ext.targets.lowerings.products import (
     einsum_in_body_as_sum,
+    lone_einsum_as_sum,
     state_times_row_as_sum,
     vectors_as_sum,
     wide_gemm_as_matmul,
@@ -25,6 +27,7 @@ from onnxscript_ext.targets.target import SEQUENCES, Target
 
 TARGET = Target(
     "tract",
+    names_own_sizes=True,
     misreads=frozenset({"activations", "clip", "input_forget", "layout", "sequence_lens"}),
     lowerings=(
         loop_as_scan,
@@ -35,7 +38,9 @@ TARGET = Target(
         run_forwards,  # It gives wrong numbers for `direction="reverse"`.
         einsum_in_body_as_sum,  # It never finishes loading one.
         state_times_row_as_sum,  # Nor one of these.
+        lone_einsum_as_sum,  # It adds nothing up.
         vectors_as_sum,
+        nan_as_unequal,  # It takes the result for a float.
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
         step_by_gather,
         count_from_the_front,
@@ -46,6 +51,6 @@ TARGET = Target(
     ),
     lacks={
         **dict.fromkeys(SEQUENCES, "tract has no sequences"),
-        "Compress": "tract has no kernel for it",
+        **dict.fromkeys(("Compress", "Unique"), "tract has no kernel for it"),
     },
 )

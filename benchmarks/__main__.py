@@ -34,6 +34,7 @@ runtimes
 streaming {models}
 profile_counts {models}
 reports_scaling
+transforms_scaling
 """
 
 

@@ -1,5 +1,6 @@
 """How the time of the reports grows with the size of a model."""
 
+import gc
 import time
 
 import onnx
@@ -18,6 +19,7 @@ def main():
             model = onnx.parser.parse_model(text)
             print(f"{count:7} {make.__name__:7}", end="")
             for report in reports:
+                gc.collect()  # Or this run would pay for the garbage of the one before.
                 start = time.process_time()
                 report(model)
                 print(f"{time.process_time() - start:11.2f}", end="", flush=True)

@@ -1,5 +1,6 @@
 """Time and memory of shape inference as models grow: ``python -m benchmarks.shapes_scaling``."""
 
+import gc
 import time
 import tracemalloc
 
@@ -64,6 +65,7 @@ def parentheses(count):
 
 
 def measure(run):
+    gc.collect()  # Or this run would pay for the garbage of the one before.
     start = time.process_time()
     run()
     seconds = time.process_time() - start

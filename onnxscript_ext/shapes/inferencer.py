@@ -14,6 +14,7 @@ from onnxscript_ext.dims.algebra import Dim, Expr, is_manageable, symbol, symbol
 from onnxscript_ext.dims.assumptions import assumption_list, parse_assumptions
 from onnxscript_ext.dims.expr import SIGNED, FormulaTooLarge
 from onnxscript_ext.dims.facts import Facts
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.walk import all_graphs, bodies, defined_values, has_body
 from onnxscript_ext.operators.dtypes import ABSENT, OPTIONAL, SEQUENCE, Kind, output_dtypes
 from onnxscript_ext.operators.schemas import (
@@ -346,6 +347,7 @@ def infer_model(
     return inferencer
 
 
+@collector_paused()
 def attempt_model(
     model: ir.Model,
     *,

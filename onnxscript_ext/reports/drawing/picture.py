@@ -12,6 +12,7 @@ from pathlib import Path
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.files.atomic import output_path, replacing
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.reports.drawing.diagram import to_dot
 from onnxscript_ext.reports.subject import ModelOrScript, Shapes, model_of
@@ -91,6 +92,7 @@ class Drawing:
         return result.stdout
 
 
+@collector_paused()
 def draw(
     model: ModelOrScript,
     path: str | os.PathLike[str] | None = None,

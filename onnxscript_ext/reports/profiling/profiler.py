@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript_ext.dims.algebra import Dim, evaluate, product, symbols_of
 from onnxscript_ext.dims.expr import FormulaTooLarge
 from onnxscript_ext.errors import Error
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.constants import constant_of, is_constant
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.loops import view_loop
@@ -35,6 +36,7 @@ _NO_SUM = "its size changes from trip to trip, by no formula that can be summed"
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.BOOL)
 
 
+@collector_paused()
 def profile(
     model: ModelOrScript,
     inputs: InputShapes | None = None,

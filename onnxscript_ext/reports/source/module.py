@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxscript_ext.errors import Error
 from onnxscript_ext.files.atomic import output_path, replacing
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.inlining import expand_calls
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.outputs import own_outputs
@@ -67,6 +68,7 @@ def to_model_proto():
 _RENAMING_LOCALS = ["names", "result", "value", "name"]  # Which the script's name must not be.
 
 
+@collector_paused()
 def to_source(model: ModelOrScript, path: str | os.PathLike[str] | None = None) -> str:
     """Python source whose last script converts to a model with the same results.
 

@@ -87,7 +87,7 @@ class Builder:
 
     def input(self, name: str, value_type: Type) -> ir.Value:
         """A new input of the current scope."""
-        value = ir.Value(name=name)
+        value = ir.Value(name=name or None)  # An empty name would mean that it is left out.
         self.inferencer.types[value] = value_type
         self.scope.inputs.append(value)
         return value

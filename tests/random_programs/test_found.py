@@ -179,6 +179,26 @@ FOUND = {
                 total = total + Z
             return Z, total
     """,
+    "state that would grow in a loop of no steps": """
+        def main(h: FLOAT):
+            items, steps = np.ones(3, np.float32), 0
+            while True:
+                if not steps:
+                    break
+                steps += 1
+                items = op.Concat(items, h[None], axis=0)
+                if h > 0:
+                    break
+            return items
+    """,
+    "a comprehension beside a loop of no steps": """
+        def main(X: FLOAT["T"], h: FLOAT):
+            copied = stack([x for x in X])  # rows: FLOAT
+            number = 0.0
+            for _ in range(-1):
+                x = np.min(h, -1)
+            return h, copied, number
+    """,
 }
 
 

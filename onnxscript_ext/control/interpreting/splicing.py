@@ -143,7 +143,7 @@ class NodeCopier:
         has_body = walk.has_body(old)
         outputs = [
             # Naming an output that is left out would ask for it; but a Loop's must have a name.
-            ir.Value(name=value.name or (None if has_body else ""), type=value.type)
+            ir.Value(name=(value.name or None) if has_body else value.name, type=value.type)
             for value in old.outputs
         ]
         node = ir.Node(

@@ -165,7 +165,11 @@ def _until_all_finish(
     if view.stacked:  # A reader that cannot use a padded stack runs the Loop again.
         require(not is_random(call.node, proofs), "it stacks a varying number of random rows")
         require(not any(isinstance(v, PaddedStack) for v in call.captures.values()), "it is ragged")
-    is_steady = all(proofs.same_shape(part.initial, part.inner) for part in view.states)
+    is_steady = all(
+        proofs.same_shape(part.initial, later)
+        for part in view.states
+        for later in (part.inner, part.updated)  # These differ if there is no second step.
+    )
     require(is_steady, "its state changes shape, for a number of steps that depends on the sample")
     trips, condition = [*call.inputs, None, None][at.control]
     limit = flags(trips, count) if varies(trips) else None

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnxscript import DOUBLE, FLOAT, INT64
+from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, ModelWarning, script
 from tests.support.arrays import floats
@@ -132,6 +133,20 @@ def test_a_matrix_state_that_each_row_reads_in_tract(optimize):
     assert_close(run(*given), [attend(*given)], 1e-4)
 
 
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_a_first_state_that_is_cut_from_zeros_in_tract(direction, count):
+    W, R = floats(2, count, 8, 2)
+
+    def layer(X):
+        zeros = op.ConstantOfShape([2 * count, X.shape[1], 2])
+        h, c = zeros[:count], zeros[count:]
+        Y, _, _ = op.LSTM(X, W, R, None, None, h, c, hidden_size=2, direction=direction)
+        return Y
+
+    typed, X = script(layer).specialize(FLOAT["T", "B", 2]), floats(4, 3, 2)
+    assert_close(RUNNERS["tract"](typed.to_model_proto(runtime="tract"))(X), [typed(X)], 1e-5)
+
+
 def test_two_branches_that_guard_an_index_are_refused_for_tract():
     @script
     def guarded(x: FLOAT["N"], h: FLOAT, n: INT64):
@@ -145,9 +160,15 @@ def test_two_branches_that_guard_an_index_are_refused_for_tract():
         guarded.to_model_proto(runtime="tract")
 
 
-def test_the_first_places_of_unique_values_are_refused_for_openvino():
-    with pytest.raises(ConversionError, match="later place"):
-        script(lambda x: np.unique(x, True)).to_model_proto(runtime="openvino", x=FLOAT["N"])
+@pytest.mark.parametrize("shape", [(2, 9), (1, 20_000)])
+def test_a_sort_is_stable_in_openvino(shape):
+    def orders(x):
+        return np.argsort(x, kind="stable"), np.argsort(-x, 0, kind="stable")
+
+    model = script(orders).to_model_proto(runtime="openvino", x=FLOAT["B", "N"])
+    x = np.random.default_rng(0).integers(0, shape[1] // 3, shape).astype(np.float32)
+    for run in (runner(model), RUNNERS["openvino"](model)):
+        assert [order.tolist() for order in run(x)] == [order.tolist() for order in orders(x)]
 
 
 def test_float64_warns_for_openvino():

@@ -55,14 +55,20 @@ def _drop_full_lengths(proofs: Proofs, node: ir.Node) -> None:
 def give_initial_state(proofs: Proofs, node: ir.Node) -> None:
     """Write out the zeros that a missing initial state stands for."""
     places = range(_STATES, _STATES + 1 + (node.op_type == "LSTM"))
+    for index in places:  # tract loses the batch of zeros that are cut from a larger tensor.
+        cut = proofs.producer_of(input_of(node, index), "Slice")
+        if cut is not None and proofs.uniform(operands(cut)[0]) == 0:
+            node.replace_input_with(index, None)
     if all(input_of(node, index) for index in places):
         return
     emit, (data, _, weights, *_) = Emitter(proofs), operands(node)
     sizes = [
         emit.op("Gather", emit.op("Shape", value), [axis])
-        for value, axis in ((weights, 0), (data, 1), (weights, 2))
+        for value, axis in ((data, 1), (weights, 2))
     ]
-    zeros = emit.op("Expand", emit.number(0, data), emit.concat(sizes, 0))
+    zeros = emit.op("Expand", emit.number(0, data), emit.concat([emit.value([1]), *sizes], 0))
+    if node.attributes.get_string("direction", "forward") == "bidirectional":
+        zeros = emit.concat([zeros, zeros], 0)  # It cuts them in two itself.
     node.resize_inputs(max(len(node.inputs), places.stop))
     for index in places:
         node.replace_input_with(index, node.inputs[index] or zeros)

@@ -139,6 +139,8 @@ def _find(module: types.ModuleType, name: str | None, file: Path) -> Any:
         found = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise Error(f"{file} has no script {name!r}; {offer(name, scripts, 'scripts')}") from None
+    if isinstance(found, types.FunctionType):
+        return onnxscript_ext.script(found)
     if not _is_script(found):
         raise Error(f"{name!r} in {file} is not a script; {offer('', scripts, 'scripts')}")
     return found

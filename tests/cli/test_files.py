@@ -14,6 +14,7 @@ from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model
 from tests.support.arrays import feeds, ones
 from tests.support.loop_models import gru
+from tests.support.sessions import default_session
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -35,6 +36,13 @@ def assert_refused(run, arguments, message, status=1):
     assert message in result.err
     assert "Traceback" not in result.err
     assert listing() == before
+
+
+def test_a_plain_function_is_taken_for_a_script(run):
+    Path("plain.py").write_text("def double(x):\n    return 2 * x\n")
+    assert run("export", "plain.py:double", "--bind", "x=FLOAT[2]", "-o", "out.onnx").status == 0
+    session = default_session(onnx.load("out.onnx"))
+    assert session.run(None, {"x": np.float32([1, 2])})[0].tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("way", SAVED)

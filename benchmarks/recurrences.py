@@ -146,6 +146,8 @@ def measure(model, inputs, peers):
 
 
 def main():
+    if hasattr(os, "sched_setaffinity"):  # On several cores, JAX's threads add to its CPU time.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=list(CASES), metavar="NAME")
     print("| Cell | Plain | Optimised | Speed-up | Speed beside the peer |\n|---|---|---|---|---|")
@@ -153,7 +155,7 @@ def main():
         times = measure(*CASES[name]())
         plain, ours = times.pop("plain"), times.pop("ours")
         peers = ", ".join(f"{took / ours:.2f} ({peer})" for peer, took in times.items())
-        print(f"| {name} | {plain:.1f} | {ours:.3g} | {plain / ours:,.1f} | {peers} |", flush=True)
+        print(f"| {name} | {plain:.1f} | {ours:.3g} | {plain / ours:.1f} | {peers} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -180,14 +180,14 @@ FOUND = {
             return Z, total
     """,
     "state that would grow in a loop of no steps": """
-        def main(h: FLOAT):
+        def main(h: FLOAT, Z: BOOL):
             items, steps = np.ones(3, np.float32), 0
             while True:
                 if not steps:
                     break
                 steps += 1
                 items = op.Concat(items, h[None], axis=0)
-                if h > 0:
+                if Z or h > 0:
                     break
             return items
     """,

@@ -32,7 +32,7 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
     node, captures, condition = call.node, call.captures, truth(call.inputs[0])
     graphs = [node.attributes[name].as_graph() for name in ("then_branch", "else_branch")]
     sources = [value for value in captures if value in problem.active]
-    if (taken := _arm_taken(condition)) is not None:
+    if (taken := _arm_taken(problem, node, condition)) is not None:
         return _record_arm(problem, graphs[not taken], call, sources)
     seeded = [k for k, value in enumerate(node.outputs) if value in problem.active]
 
@@ -70,9 +70,11 @@ def _record_if(problem: Problem, call: NodeCall) -> tuple[Sequence[Any], Pullbac
     return outputs, pullback
 
 
-def _arm_taken(condition: bool | Tensor) -> bool | None:
+def _arm_taken(problem: Problem, node: ir.Node, condition: bool | Tensor) -> bool | None:
     """Where inference decides an If, its results have shapes that may not fit the other arm."""
     taken = decided(condition)
+    if taken is None:  # In a body, the whole loop may have shown what one step does not.
+        taken = proved_truth(problem.traced.proofs.inferencer, node.inputs[0])
     if taken is None and isinstance(condition, Traced):
         return proved_truth(current_tracer().builder.inferencer, condition.ir_value)
     return taken

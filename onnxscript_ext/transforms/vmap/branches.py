@@ -64,12 +64,21 @@ def batch_if(call: NodeCall, proofs: Proofs, count: Tensor) -> Sequence[Any]:
     if not varies(call.inputs[0]):
         return _with_shared_condition(call, count)
     is_even = all(map(PerSample(call, proofs).is_even, call.node.outputs))
-    require(is_even, "its arms may give different shapes")
+    require(is_even and not _arms_differ(call.node, proofs), "its arms may give different shapes")
     chosen = flags(call.inputs[0], count)
     then = _arm(call, _ARMS[0], chosen, proofs, count)
     otherwise = _arm(call, _ARMS[1], apply("Not", chosen), proofs, count)
     ranks = (len(proofs.required_shape(value)) for value in call.node.outputs)
     return [Mapped(select(chosen, *parts)) for parts in zip(then, otherwise, ranks, strict=True)]
+
+
+def _arms_differ(node: ir.Node, proofs: Proofs) -> bool:
+    """Whether an arm gives another shape than the If, as one that is never taken may."""
+    return any(
+        proofs.known_shape(inner) is not None and not proofs.same_shape(inner, outer)
+        for arm in walk.bodies(node)
+        for inner, outer in zip(arm.outputs, node.outputs, strict=True)
+    )
 
 
 def _with_shared_condition(call: NodeCall, count: Tensor) -> Sequence[Any]:

@@ -7,7 +7,7 @@ from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, script
 from tests.numpy_api.support import as_function, assert_as_numpy, in_numpy
-from tests.support.scripts import checked_model
+from tests.support.scripts import checked_model, warned
 from tests.support.sessions import runner
 
 C = np.exp(1j * np.arange(1, 5))
@@ -60,3 +60,15 @@ def test_the_imaginary_part_is_never_dropped(line):
     typed = script(as_function(line, "x", C=C, op=op)).specialize(DOUBLE["N"])
     with pytest.raises(ConversionError, match="complex"):
         typed.to_model_proto()
+
+
+def test_an_update_that_another_name_would_see_warns():
+    def shifted(x):
+        z = other = x * 1j
+        z += 1  # <- here
+        alone = x * 1j
+        alone += 1
+        return other.real, z.real, alone.real
+
+    with warned("`other` shares"):
+        script(shifted).to_model_proto(x=FLOAT[2])

@@ -15,6 +15,7 @@ from onnxscript_ext.effects.open_watches import OpenWatches
 from onnxscript_ext.effects.watch import check_change
 from onnxscript_ext.graphs.source_lines import SourceLine
 from onnxscript_ext.language.statements.sharing import RUNNING_LOOP, rewritten_frames, seen_by
+from onnxscript_ext.numpy_api.algebra.complex_pairs import ComplexPair
 from onnxscript_ext.shapes.types import SequenceType
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.engines.engine import Engine, active_engine
@@ -71,6 +72,8 @@ class Updates:
                     _keep_numpys(left, name, holder)
                 _check_rebinding(left, name, holder)
             return getattr(operator, f"__{operation}__")(left, right)
+        elif isinstance(left, ComplexPair):
+            _check_rebinding(left.real, name, holder)
         elif isinstance(left, list | dict | set):
             self.changed(left, appends=kind == "Add")
         return getattr(operator, f"__i{operation}__")(left, right)

@@ -63,6 +63,17 @@ def takes_a_range_of_the_data(x, h, n):
     return (np.arange(n + 2) * h).sum() + np.einsum("ij->", np.outer(x, x))
 
 
+def takes_every_other_item(x, h, n):
+    for i in range(0, len(x), 2):
+        h = h / 2 + x[i]
+    return (
+        h,
+        x[: (len(x) - 2) // 2 + 2],
+        x * (np.arange(len(x)) % 1),
+        x[np.arange(len(x) - 1, -1, -2)],
+    )
+
+
 def looks_for_nan(x, h, n):
     return np.isnan(np.where(x > h, np.nan, x).astype(np.float64))
 
@@ -104,6 +115,7 @@ def assigns_from_the_end(x, h, n):
         ("tract", returns_sizes_and_counts),
         ("tract", counts_in_a_loop),
         ("tract", takes_a_range_of_the_data),
+        ("tract", takes_every_other_item),
         ("tract", looks_for_nan),
         ("tract", adds_a_size_in_a_branch),
         ("tract", branches_twice),

@@ -6,6 +6,11 @@ from onnxscript_ext.targets.lowerings.loops import (
     loop_as_scan,
     read_every_state,
 )
+from onnxscript_ext.targets.lowerings.negative_sizes import (
+    count_upwards,
+    divide_above_zero,
+    remainder_above_zero,
+)
 from onnxscript_ext.targets.lowerings.operators import nan_as_unequal
 from onnxscript_ext.targets.lowerings.products import (
     einsum_in_body_as_sum,
@@ -44,6 +49,9 @@ TARGET = Target(
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
         step_by_gather,
         count_from_the_front,
+        count_upwards,
+        divide_above_zero,
+        remainder_above_zero,
         measure_before_loops,
         read_every_state,  # It drops the inputs that a body does not read, and then fails.
         copy_stacked_values,

@@ -119,7 +119,7 @@ class Filter:
         read = sum(max(math.prod(row_shape(shape_of(v))) for v in reads(node)) for node in nodes)
         setup = _NODES_OF_BLOCKS + _NODES_OF_STATE * len(self.states)
         setup += self._tables.weights // _ELEMENTS_OF_NODE
-        return setup // (len(nodes) + 1 + read // _ELEMENTS_OF_NODE)
+        return int(setup // (len(nodes) + 1 + read // _ELEMENTS_OF_NODE))
 
     def emit(self, timeline: Timeline) -> None:
         emit, steps, group = timeline.emit, timeline.steps, self._group
@@ -206,10 +206,8 @@ class _Layout:
     def _joined(self, values: list[ir.Value], shapes: list[Shape], *time: Dim) -> ir.Value:
         emit, keep, rows, flat = self._emit, [0] * len(time), self._rows, []
         if self._are_many_vectors(shapes, *time):
-            count = len(values)
-            return self._transposed(
-                reshaped(emit, emit.concat(values, 0), [count, -1], (count, rows)), [1, 0]
-            )
+            stack = reshaped(emit, emit.concat(values, 0), [len(values), -1], (len(values), rows))
+            return self._transposed(stack, [1, 0])
         for value, shape in zip(values, shapes, strict=True):
             width = math.prod(row_shape(shape))
             value = self._transposed(value, _batch_first(shape, len(time)))

@@ -56,6 +56,9 @@ class Variations(Oracle):
         results = [at(-_STEP), self.run(sizes, feeds)[0], at(_STEP)]
         if not all(np.isfinite(result).all() for result in flattened(results)):
             raise Undefined("an infinite result has no slope")
+        for first, last in zip(results[0], results[2], strict=True):
+            if np.asarray(first).dtype.kind != "f" and not np.array_equal(first, last):
+                raise Undefined("the many small jumps of an integer would look like a slope")
         before, here, after = map(loss, results)
         noise = 2.0**-19 * (1 + loss([np.abs(np.float64(result)) for result in results[1]]))
         slope = (after - before) / (2 * _STEP)

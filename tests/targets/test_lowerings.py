@@ -172,6 +172,11 @@ def test_two_branches_that_guard_an_index_are_refused_for_tract():
         guarded.to_model_proto(runtime="tract")
 
 
+def test_a_negative_sum_with_a_quotient_is_refused_for_tract():
+    with pytest.raises(ConversionError, match="would round the size"):
+        script(lambda x: x[len(x) // 2 - len(x)]).to_model_proto(runtime="tract", x=FLOAT["N"])
+
+
 @pytest.mark.parametrize("shape", [(2, 9), (1, 20_000)])
 def test_a_sort_is_stable_in_openvino(shape):
     def orders(x):

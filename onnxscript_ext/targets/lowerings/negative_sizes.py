@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxscript_ext.dims.expr import terms_of
 from onnxscript_ext.errors import require
 from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.shapes.proofs import Proofs
@@ -16,6 +17,17 @@ from onnxscript_ext.transforms.emitter import Emitter
 from onnxscript_ext.transforms.fragments import Fragment
 
 _FAR_BELOW = 2**16
+
+
+@for_each("Add", "Sub")
+def refuse_negative_quotients(proofs: Proofs, node: ir.Node) -> None:
+    """Refuse a sum such as ``n // 2 - n``, which tract makes one quotient of a negative number."""
+    for size in proofs.type_of(node.outputs[0]).data or ():
+        if size is None or proofs.inferencer.less_equal(0, size):
+            continue
+        varying = [monomial for monomial, _ in terms_of(size) if monomial]
+        has_quotient = any(atom.kind == "floor" for monomial in varying for atom in monomial)
+        require(len(varying) < 2 or not has_quotient, f"it would round the size `{size}` wrongly")
 
 
 @for_each("Div")

@@ -9,6 +9,7 @@ from onnxscript_ext.targets.lowerings.loops import (
 from onnxscript_ext.targets.lowerings.negative_sizes import (
     count_upwards,
     divide_above_zero,
+    refuse_negative_quotients,
     remainder_above_zero,
 )
 from onnxscript_ext.targets.lowerings.operators import nan_as_unequal
@@ -47,6 +48,7 @@ TARGET = Target(
         vectors_as_sum,
         nan_as_unequal,  # It takes the result for a float.
         wide_gemm_as_matmul,  # It takes `beta` for a float32.
+        refuse_negative_quotients,
         step_by_gather,
         count_from_the_front,
         count_upwards,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnxscript_ext.graphs.producers import made_by
 from onnxscript_ext.operators.versions import CAST_LIKE_SINCE
 from onnxscript_ext.workarounds.operands import VECTORS
 from onnxscript_ext.workarounds.site import Site, declare
@@ -32,7 +33,7 @@ def log_sum_exp_beside_infinity(site: Site) -> bool:
         is_float = known.dtype.is_floating_point() and known.dtype != ir.DataType.BFLOAT16
         is_curable = is_float and site.opset >= _BROADCASTING_MAX_SINCE
     # The kernel that reduces a whole vector is right.
-    if not is_curable or known.rank in (0, 1) or _has_floor(site):
+    if not is_curable or known.rank in (0, 1) or _has_floor(site) or _is_bounded(site):
         return False
 
     dtype = np.dtype(np.float32) if known.dtype is None else known.dtype.numpy()
@@ -59,6 +60,17 @@ def _has_floor(site: Site) -> bool:
         return False
     floors = [site.sources.literals(value) for value in maker.inputs]
     return any(floor and all(np.isfinite(array).all() for array in floor) for floor in floors)
+
+
+def _is_bounded(site: Site) -> bool:
+    """Whether the result goes to the cure's Min. The floor may have been folded into a constant."""
+    return any(
+        np.array_equal(array, _MORE_THAN_ANY_LOG_COUNT)
+        for user, _ in site.node.outputs[0].uses()
+        if user.op_type == "Min" and (bound := made_by(user.inputs[-1], "Add"))
+        if made_by(bound.inputs[0], "ReduceMax")
+        for array in site.sources.literals(bound.inputs[1]) or ()
+    )
 
 
 def vector_for_scalar(site: Site) -> bool:

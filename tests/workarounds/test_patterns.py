@@ -248,3 +248,10 @@ def test_a_file_with_scalar_axes_is_repaired():
 
 def test_random_fusions():
     assert sum(map(random_fusions.check_seed, range(100))) > 100
+
+
+def test_a_log_sum_exp_of_a_constant_along_unknown_axes_is_cured_once():
+    text = "(int64[1] axes) => (float[2] y) { y = ReduceLogSumExp <keepdims = 0> (x, axes) }"
+    model = simplify(parse(text, x=np.float32([[-np.inf, -200], [-200, -np.inf]])))
+    assert [node.op_type for node in model.graph.node].count("Min") == 1
+    assert default_session(model).run(None, {"axes": np.array([0])})[0].tolist() == [-200, -200]

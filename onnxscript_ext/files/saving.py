@@ -28,7 +28,7 @@ from onnxscript_ext.files.data_references import (
 from onnxscript_ext.files.formats import format_of, parse
 from onnxscript_ext.files.loading import SOURCE
 from onnxscript_ext.graphs.disguises import FILE_CHECKSUM, is_sparse
-from onnxscript_ext.graphs.models import to_proto
+from onnxscript_ext.graphs.models import proto_graphs, to_proto
 from onnxscript_ext.graphs.tensors import SMALL_BYTES, StoredTensor, deferred, share, tensor_slots
 
 INLINE_LIMIT = 2**31 - 2**27
@@ -230,13 +230,26 @@ def _write_proto(proto: onnx.ModelProto, file: Path) -> None:
 def _as_onnx_text(proto: onnx.ModelProto, file: Path) -> bytes:
     """The model in ONNX's text syntax, or an Error if that text would not read back.
 
-    ONNX's printer leaves out the contents of some tensors, and does not quote every name.
+    ONNX's printer leaves out the contents of some tensors, and does not quote every name. In onnx
+    1.22 it also rounds floats to six digits.
     """
     with contextlib.suppress(Exception):  # The printer and the parser raise several kinds.
         text = onnx.printer.to_text(proto)
-        if onnx.printer.to_text(parse(text.encode(), "onnxtxt")) == text:
+        read_back = parse(text.encode(), "onnxtxt")
+        if onnx.printer.to_text(read_back) == text and _numbers(read_back) == _numbers(proto):
             return text.encode()
     raise Error(
         f"cannot write {file}: ONNX's text syntax cannot hold this model's names or tensors; "
         "use .onnx, .textproto or .json"
     )
+
+
+def _numbers(proto: onnx.ModelProto) -> str:
+    """The model's tensors and float attributes in full, as text, in which NaN equals itself."""
+    graphs = list(proto_graphs(proto))
+    nodes = [node for owner in (*graphs, *proto.functions) for node in owner.node]
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [attribute.t for attribute in attributes if attribute.HasField("t")]
+    arrays = [onnx.numpy_helper.to_array(t).tolist() for t in tensors if not t.external_data]
+    return repr([arrays, [(attribute.f, *attribute.floats) for attribute in attributes]])

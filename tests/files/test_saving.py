@@ -16,6 +16,10 @@ from tests.files.support import TEXT, listing, result, weighted
 
 @pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "m.onnxtxt", "m.json", "m.textproto", "m"])
 def test_every_format_keeps_every_bit(tmp_path, name):
+    if name.endswith("onnxtxt") and onnx.__version__.startswith("1.22."):  # It prints six digits.
+        with pytest.raises(Error, match="text syntax cannot hold"):
+            save(weighted(), tmp_path / name)
+        return
     save(weighted(), tmp_path / name)
     assert result(to_proto(load(tmp_path / name))) == result(weighted())
     assert listing(tmp_path) == [name]

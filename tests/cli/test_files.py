@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxscript_ext import load, save
+from onnxscript_ext import load
 from onnxscript_ext.runtime.sessions import Session
 from tests.cli.support import SCRIPTS
 from tests.reports.support import HOSTILE, hostile_model
@@ -48,7 +48,7 @@ def test_a_plain_function_is_taken_for_a_script(run):
 @pytest.mark.parametrize("way", SAVED)
 @pytest.mark.parametrize("extension", ["onnxtxt", "textproto", "json"])
 def test_a_text_model_however_it_is_saved(run, way, extension):
-    save(gru(2, 3), clean := f"clean.{extension}")
+    onnx.save(gru(2, 3), clean := f"clean.{extension}")
     Path(odd := f"mön modèle 模型.{extension.upper()}").write_bytes(
         SAVED[way](Path(clean).read_text())
     )

@@ -58,6 +58,8 @@ def as_script(text, **arrays):
 def in_numpy(function, arrays):
     """What NumPy gives, whatever it warns of."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        # Before 2.3, NumPy only warns of an index beyond an array if the result is empty.
+        warnings.filterwarnings("error", "Out of bound index", DeprecationWarning)
         return [np.asarray(leaf) for leaf in leaves(function(*(a.copy() for a in arrays)))]
 
 

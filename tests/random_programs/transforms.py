@@ -60,7 +60,7 @@ class Variations(Oracle):
             if np.asarray(first).dtype.kind != "f" and not np.array_equal(first, last):
                 raise Undefined("the many small jumps of an integer would look like a slope")
         before, here, after = map(loss, results)
-        noise = 2.0**-19 * (1 + loss([np.abs(np.float64(result)) for result in results[1]]))
+        noise = 2.0**-19 * (1 + loss([np.abs(result, dtype=float) for result in results[1]]))
         slope = (after - before) / (2 * _STEP)
         # Equal jumps on both sides hide in the second difference, but not in shorter steps.
         nearer = max(abs((loss(at(step)) - here) / step - slope) for step in _SHORT_STEPS)

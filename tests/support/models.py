@@ -31,7 +31,7 @@ def node_tests():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        return collect_testcases(None)
 
 
 def operators(holder, *, nested=True):

@@ -68,7 +68,7 @@ def compare(lines, arrays, is_fixed, *, may_refuse=False):
     function = as_function("\n    ".join(lines), arrays)
     try:
         expected = in_numpy(lambda X, J, i: function(X, J, i[()]), arrays.values())
-    except (IndexError, ValueError, TypeError):
+    except (IndexError, ValueError, TypeError, DeprecationWarning):
         assume(False)
     types = [
         annotation(a.dtype, a.shape if is_fixed else tuple(f"{name}{k}" for k in range(a.ndim)))

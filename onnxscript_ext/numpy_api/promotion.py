@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.effects.collected import TrackedList
@@ -30,7 +29,7 @@ from onnxscript_ext.tensors.operands import (
 )
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.stacking import stack_tensors
-from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_of
+from onnxscript_ext.tensors.tensor import PYTHON_KINDS, Concrete, Kind, Tensor, element_for
 
 
 def as_operand(value: Any) -> Tensor:
@@ -95,12 +94,6 @@ def widening_half(compute: Callable[..., Any]) -> Callable[..., Any]:
         return cast(compute(*(cast(tensor, FLOAT) for tensor in tensors)), ir.DataType.FLOAT16)
 
     return call
-
-
-def element_for(dtype: Any) -> ir.DataType:
-    """ONNX's element type for a ``dtype`` argument, which may be NumPy's, ONNX's or Python's."""
-    code = getattr(dtype, "dtype", dtype)  # onnxscript's FLOAT holds its code there.
-    return ir.DataType(code) if isinstance(code, int) else element_of(np.dtype(dtype))
 
 
 def promote(*values: Any) -> list[Tensor]:

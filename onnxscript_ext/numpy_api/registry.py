@@ -205,10 +205,7 @@ def _as_arrays(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Tensor) else value
 
 
-_OPERATOR_FOR = {
-    "fft": "DFT", "ifft": "DFT", "rfft": "DFT", "irfft": "DFT", "fft2": "DFT", "fftn": "DFT",
-    "histogram": "ScatterElements", "packbits": "BitShift",
-}  # fmt: skip
+_OPERATOR_FOR = {"packbits": "BitShift"}
 
 
 def _nearest(name: str) -> list[str]:

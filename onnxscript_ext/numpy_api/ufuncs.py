@@ -18,13 +18,12 @@ from onnxscript_ext.numpy_api.promotion import (
     as_array,
     as_operand,
     converted,
-    element_for,
     promoted_element,
     with_result_kind,
 )
 from onnxscript_ext.numpy_api.registry import call_function, has_tensor, implements, name_of
 from onnxscript_ext.tensors.operands import cast, is_complex
-from onnxscript_ext.tensors.tensor import Tensor, element_of, install_methods
+from onnxscript_ext.tensors.tensor import Tensor, element_for, element_of, install_methods
 from onnxscript_ext.tensors.views import as_copy
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,8 +74,8 @@ def elementwise(ufunc: np.ufunc, translation: Callable[..., Any]) -> Callable[..
                 "Assign the result.",
             )
         tensors = [as_operand(value) for value in inputs]
-        common = promoted_element(tensors) if dtype is None else element_for(dtype)
-        *taken, given = _loop(ufunc, common)[: ufunc.nin + 1]
+        wanted = None if dtype is None else element_for(dtype)
+        *taken, given = _loop(ufunc, promoted_element(tensors), wanted)[: ufunc.nin + 1]
         results = translation(*map(converted, tensors, taken))
         if not isinstance(results, Tensor):
             return results
@@ -86,13 +85,21 @@ def elementwise(ufunc: np.ufunc, translation: Callable[..., Any]) -> Callable[..
 
 
 @functools.cache
-def _loop(ufunc: np.ufunc, element: ir.DataType) -> list[ir.DataType]:
-    """The dtypes of the inputs and outputs with which NumPy computes a ufunc of this dtype."""
+def _loop(ufunc: np.ufunc, element: ir.DataType, wanted: ir.DataType | None) -> list[ir.DataType]:
+    """The dtypes of the inputs and outputs with which NumPy computes a ufunc of this dtype.
+
+    ``wanted`` is the ``dtype`` argument, which is that of the result, as in ``np.isnan``.
+    """
+    given: Any = (element.numpy(),) * ufunc.nin + (None,) * ufunc.nout
+    signature: Any = (None,) * ufunc.nin + (wanted.numpy() if wanted else None,) * ufunc.nout
     try:
-        dtypes = ufunc.resolve_dtypes((element.numpy(),) * ufunc.nin + (None,) * ufunc.nout)
+        dtypes = ufunc.resolve_dtypes(
+            given, signature=signature, casting="unsafe" if wanted else "same_kind"
+        )
     except TypeError:
+        lack = f"cannot give {wanted.name} for" if wanted else "does not take"
         raise TypeMismatch(
-            f"{name_of(ufunc)} does not take {element.name}", "Convert it with .astype."
+            f"{name_of(ufunc)} {lack} {element.name}", "Convert it with .astype."
         ) from None
     return [element_of(dtype) for dtype in dtypes]
 

@@ -82,7 +82,7 @@ class Tensor(DeclaredMethods):
     The 0.5 became a tensor of the `Kind` NUMBER, and so took the dtype of ``x``.
 
     The methods that compute are built on this class, so they are added by `install_methods`:
-    Python's operators by `tensors.methods`, and NumPy's hooks by `numpy_api`.
+    Python's operators by `syntax.methods`, and NumPy's hooks by `numpy_api`.
     """
 
     __slots__ = ("element", "kind", "regions")
@@ -224,6 +224,12 @@ def element_of(dtype: np.dtype[Any]) -> ir.DataType:
         return ir.DataType.STRING if dtype.kind in "OUS" else ir.DataType.from_numpy(dtype)
     except TypeError:
         raise Refusal(f"ONNX has no element type for NumPy's {dtype}") from None
+
+
+def element_for(dtype: Any) -> ir.DataType:
+    """ONNX's element type for a ``dtype`` argument, which may be NumPy's, ONNX's or Python's."""
+    code = getattr(dtype, "dtype", dtype)  # onnxscript's FLOAT holds its code there.
+    return ir.DataType(code) if isinstance(code, int) else element_of(np.dtype(dtype))
 
 
 trees.outline.register(Tensor, lambda tensor: str(tensor.type))

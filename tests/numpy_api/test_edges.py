@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
+from onnxscript_ext import ConversionError
 from onnxscript_ext.numpy_api.kernels import KERNELS
-from tests.numpy_api.support import check_line
+from tests.numpy_api.support import as_script, assert_as_numpy, check_line
+from tests.support.sessions import runner
 
 SIZES = [
     0,
@@ -108,6 +110,44 @@ def test_log_sum_exp_beside_infinities():
 def test_reductions_of_nothing():
     line = "x.mean(0), x.var(), x.any(0), x.all(), x.prod(0), x.cumprod(0), np.logaddexp.reduce(x)"
     check_line(line + ", x.max(0, initial=2), x.argmax(1)", x=np.zeros((0, 2), np.float32))
+
+
+def test_an_initial_nan_is_passed_over_like_any_other():
+    line = "np.nanmax(x, 1, initial=np.nan), np.nanmin(x, 1, initial=np.nan, where=x > 0)"
+    check_line(line, x=np.float32([[4, np.nan, -2], [np.nan, np.nan, np.nan], [-1, -2, -3]]))
+
+
+def test_the_dtype_of_a_ufunc_is_that_of_its_result():
+    line = "np.isnan(x, dtype=bool), np.bitwise_count(k, dtype=np.uint8), np.sqrt(k, dtype='f')"
+    check_line(line, x=np.float32([np.nan, 1]), k=np.array([300, 2**40 - 1]))
+
+
+def test_the_places_of_a_trapezoid_may_have_another_rank():
+    y = np.arange(18.0).reshape(2, 3, 3) ** 2
+    check_line("np.trapezoid(y, y[0]), np.trapezoid(y[0], y, axis=-2)", y=y)
+
+
+def test_a_weight_that_is_broadcast_counts_for_each_element():
+    x = np.float32([[1, 2, 4], [3, 7, 5]])
+    expected = np.average(x, weights=x[[0, 0]])
+    assert_as_numpy(as_script("np.average(x, weights=x[:1])", x=x), [x], [expected])
+
+
+def test_a_complex_sum_refuses_what_would_be_added_to_both_parts():
+    x = np.float32([1, 2])
+    with pytest.raises(ConversionError, match="takes no complex tensor"):
+        as_script("np.fft.fft(x).sum(initial=1).imag", x=x)(x)
+
+
+def test_integers_past_64_bits_are_the_same_eagerly_and_in_a_model():
+    n = np.array(25)
+    factorial = as_script("math.factorial(n)", n=n)
+    with pytest.raises(ConversionError, match="does not fit in 64 bits"):
+        factorial(n)
+    with pytest.raises(Exception, match="out of data bounds"):
+        runner(factorial.to_model_proto())(n)
+    wrapped = np.array(25 * 2**61 % 2**64)
+    assert_as_numpy(as_script("math.lcm(n, 2**61)", n=n), [n], [wrapped])
 
 
 def test_each_kernel_that_is_relied_on_exists():

@@ -96,7 +96,7 @@ def _joined(join: Any, arrays: Any, *args: Any, **kwargs: Any) -> ComplexPair:
 
 
 def _part_by_part(function: Any, z: Any, *args: Any, **kwargs: Any) -> ComplexPair:
-    if not isinstance(z, ComplexPair) or {"dtype", "initial", "prepend", "append"} & kwargs.keys():
+    if not isinstance(z, ComplexPair) or {"dtype", "initial"} & kwargs.keys():
         raise Refusal(f"this use of {name_of(function)} takes no complex tensor", COMPLEX_ADVICE)
     return ComplexPair(*(function(part, *args, **kwargs) for part in (z.real, z.imag)))
 
@@ -131,7 +131,7 @@ ON_COMPLEX.update(
         **{function: functools.partial(_part_by_part, function) for function in _LINEAR},
     }
 )
-_METHODS = ("sum", "mean", "reshape", "ravel", "flatten", "transpose", "swapaxes", "squeeze")
+_METHODS = ("reshape", "ravel", "flatten", "transpose", "swapaxes", "squeeze")
 
 
 def _operator(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -174,6 +174,8 @@ class ComplexPair:
             return getattr(self.real, name)
         if name in ("T", "mT"):
             return ComplexPair(getattr(self.real, name), getattr(self.imag, name))
+        if name in ("sum", "mean"):  # Not every argument of theirs applies to each part.
+            return functools.partial(ON_COMPLEX[getattr(np, name)], self)
         if name not in _METHODS:
             raise AttributeError(f"a complex tensor has no attribute `{name}`. {COMPLEX_ADVICE}")
         return lambda *args, **kwargs: ComplexPair(

@@ -14,7 +14,7 @@ from onnxscript_ext.errors import Refusal
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axis
 from onnxscript_ext.numpy_api.kernels import kernel
 from onnxscript_ext.numpy_api.layout import counts, expanded, flattened, positions, with_rank
-from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, element_for, promote
+from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, promote
 from onnxscript_ext.numpy_api.registry import has_tensor, implements
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.engines.eager import engine
@@ -23,7 +23,7 @@ from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.run_time_shape import RunTimeShape
 from onnxscript_ext.tensors.sizes import larger, scalar
 from onnxscript_ext.tensors.stacking import move_axis, stack_tensors
-from onnxscript_ext.tensors.tensor import Kind, Tensor
+from onnxscript_ext.tensors.tensor import Kind, Tensor, element_for
 from onnxscript_ext.tensors.views import as_copy, as_rearranged_view
 
 

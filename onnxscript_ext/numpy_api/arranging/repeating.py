@@ -17,6 +17,7 @@ from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Tensor
 from onnxscript_ext.tensors.views import as_copy
 
@@ -50,6 +51,7 @@ def _runs(lengths: Tensor) -> Tensor:
     """Each position, as often as its length says."""
     if (known := engine().known(lengths)) is not None:
         return as_array(np.repeat(np.arange(len(known)), known))
+    lengths = failing_if(np.any(lengths < 0), lengths)
     total = integer(kernel("ReduceSum", lengths, keepdims=0), "a count")
     runs_ended = counted(kernel("CumSum", lengths, 0), total + 1)
     return layout.sliced(kernel("CumSum", runs_ended, 0), 0, 0, -1)

@@ -186,24 +186,24 @@ def _even_edges(x: Tensor, bins: Any, limits: Any) -> Tensor:
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
-    rest, found = layout.as_indices(indices, "`indices`"), []
-    sizes = layout.counts(shape, "a size")
+    sizes, found = layout.counts(shape, "a size"), []
+    rest = within(layout.as_indices(indices, "`indices`"), math.prod(sizes))
     for size in sizes[:0:-1]:
         found.append(rest % size)
         rest = apply("Div", rest, size)
-    return _within(rest, sizes[0]), *found[::-1]
+    return rest, *found[::-1]
 
 
 @implements(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     sizes = layout.counts(dims, "a size")
     return sum(
-        _within(layout.as_indices(index, "an index"), size) * math.prod(sizes[axis + 1 :])
+        within(layout.as_indices(index, "an index"), size) * math.prod(sizes[axis + 1 :])
         for axis, (index, size) in enumerate(zip(multi_index, sizes, strict=True))
     )
 
 
-def _within(index: Tensor, size: Number) -> Tensor:
+def within(index: Tensor, size: Number) -> Tensor:
     """The same positions, but the run fails if one is not below ``size``, or is negative."""
     is_outside = cast((index < 0) | (index >= size), INT64)
     result: Tensor = index + layout.taken(as_array([0]), is_outside)

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank
+from onnxscript_ext.numpy_api.indexing.searching import within
 from onnxscript_ext.numpy_api.layout import along, flattened
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
@@ -101,7 +102,10 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Tensor:
     else:
         table = as_array(choices)
     grid = _open_grid([apply("Range", 0, size, 1) for size in table.shape[1:]])
-    result: Tensor = subscript(table, (wrapped(a, size_of(table, 0), mode), *grid))
+    count = size_of(table, 0)
+    index = wrapped(a, count, mode)
+    index = within(index, count) if mode == "raise" else index  # Here -1 is not the last.
+    result: Tensor = subscript(table, (index, *grid))
     return result
 
 

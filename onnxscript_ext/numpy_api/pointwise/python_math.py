@@ -20,7 +20,7 @@ from onnxscript_ext.tensors.engines.tracer import current_tracer
 from onnxscript_ext.tensors.operands import DOUBLE, INT64, cast, is_float, is_integer, operand
 from onnxscript_ext.tensors.run_time_numbers import unroll_maker_of
 from onnxscript_ext.tensors.sizes import as_number, scalar
-from onnxscript_ext.tensors.tensor import Tensor, Traced
+from onnxscript_ext.tensors.tensor import Kind, Tensor, Traced
 
 _FACTORIALS = np.array([math.factorial(n) for n in range(21)])  # All that int64 holds.
 
@@ -79,6 +79,12 @@ def _isqrt(n: Tensor) -> Any:
 
 def _factorial(n: Tensor) -> Any:
     """A look-up, so the model fails on a negative number and on a result beyond 64 bits."""
+    known = engine().known(n)
+    if known is not None and known >= len(_FACTORIALS):
+        raise Refusal(
+            f"the factorial of a tensor that holds {known} does not fit in 64 bits",
+            "Write math.gamma(n + 1) for a float.",
+        )
     return kernel("Gather", _FACTORIALS, kernel("Where", n < 0, len(_FACTORIALS), n))
 
 
@@ -91,12 +97,14 @@ _OF_INTEGERS: dict[str, Callable[..., Any]] = {
 
 
 def _of_integers(name: str, *args: Any) -> Any:
-    """Python computes where it can, because its integers have no bound."""
+    """Python computes where it can. Its result may pass 64 bits, unless it comes of a tensor."""
     numbers = [_argument(name, arg) for arg in args]
     if any(is_float(number.element) for number in numbers):
         raise Refusal(f"`math.{name}` needs integers")
     if all(engine().known(number) is not None for number in numbers):
-        return getattr(math, name)(*args)
+        result = getattr(math, name)(*args)
+        if result <= INT64.max or all(number.kind <= Kind.ARRAY for number in numbers):
+            return result
     for number in numbers:
         if isinstance(number, Traced):
             unroll_maker_of(current_tracer(), number.ir_value)

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from onnxscript_ext.errors import Refusal
+from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axes, normal_axis
 from onnxscript_ext.numpy_api.folds import accumulated
 from onnxscript_ext.numpy_api.kernels import kernel
-from onnxscript_ext.numpy_api.layout import flattened
+from onnxscript_ext.numpy_api.layout import flattened, is_at_least
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, promote
 from onnxscript_ext.numpy_api.reducing.reductions import as_summed, sum_of
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operands import BOOL
+from onnxscript_ext.tensors.sizes import size_of
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Tensor
 
 
@@ -111,13 +113,26 @@ def _lying_along(vector: Tensor, axis: int, rank: int) -> Tensor:
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     heights, places = map(as_floats, promote(y, dx if x is None else x))
     rank = known_rank(heights)
-    axis, widths = normal_axis(axis, rank), places
-    if x is not None:
-        is_vector = known_rank(places) == 1
-        widths = _lying_along(_steps(places, 0), axis, rank) if is_vector else _steps(places, axis)
+    along = normal_axis(axis, rank)
+    if x is None:
+        widths = places
+    elif known_rank(places) == 1:
+        widths = _lying_along(_steps(places, 0), along, rank)
+    else:
+        widths = _steps(places, normal_axis(axis, known_rank(places)))
     return sum_of(
-        widths * (_part(heights, axis, 1, None) + _part(heights, axis, None, -1)) / 2, axis
+        widths * (_part(heights, along, 1, None) + _part(heights, along, None, -1)) / 2, axis
     )
+
+
+def _with_more_than(count: int, x: Tensor, axis: int) -> Tensor:
+    """The tensor, but the export or else the run fails if the axis is not longer than this."""
+    size = size_of(x, axis)
+    if is_at_least(size, count + 1):
+        return x
+    if isinstance(size, int):
+        raise TypeMismatch(f"np.gradient needs {count + 1} items along axis {axis} of {x.type}")
+    return failing_if(size <= count, x)
 
 
 @implements(np.gradient)
@@ -131,6 +146,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
         raise Refusal("the `edge_order` of np.gradient is 1 or 2")
     results = []
     for place, one in enumerate(axes):
+        values = _with_more_than(edge_order, values, one)
         spacing = as_array(spacings[place % len(spacings)] if spacings else 1, values.dtype)
         shares: tuple[Any, Any]
         if spacing.dims == ():

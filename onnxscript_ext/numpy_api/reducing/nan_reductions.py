@@ -16,6 +16,7 @@ from onnxscript_ext.numpy_api.reducing.reductions import (
     argmax,
     argmin,
     check_not_empty,
+    masked,
     max_of,
     min_of,
     product_of,
@@ -83,20 +84,22 @@ def _nanstd(*args: Any, **kwargs: Any) -> Any:
     return kernel("Sqrt", _nanvar(*args, **kwargs))
 
 
-def _extreme(name: str, of_others: _Reduction, neutral: float) -> _Reduction:
+def _extreme(name: str, of_others: _Reduction, of_two: np.ufunc, neutral: float) -> _Reduction:
     def call(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
         x = as_array(a)
-        if not is_float(x.element) or initial is not None or where is not True:
-            values = _replaced(x, neutral)
-            return of_others(values, axis, keepdims=keepdims, initial=initial, where=where)
-        check_not_empty(x, axis, "maximum or minimum")
+        if not is_float(x.element) or (initial is None and where is not True):
+            return of_others(x, axis, keepdims=keepdims, initial=initial, where=where)
+        if initial is None:
+            check_not_empty(x, axis, "maximum or minimum")
+        x = masked(x, where, math.nan)
         best = reduced(name, _replaced(x, neutral), axis, keepdims)
-        return kernel("Where", any_of(x == x, axis, keepdims=keepdims), best, math.nan)
+        best = kernel("Where", any_of(x == x, axis, keepdims=keepdims), best, math.nan)
+        return best if initial is None else of_two(best, as_array(initial, x.dtype))
 
     return call
 
 
-nanmax = implements(np.nanmax)(_extreme("ReduceMax", max_of, -math.inf))
-nanmin = implements(np.nanmin)(_extreme("ReduceMin", min_of, math.inf))
+nanmax = implements(np.nanmax)(_extreme("ReduceMax", max_of, np.fmax, -math.inf))
+nanmin = implements(np.nanmin)(_extreme("ReduceMin", min_of, np.fmin, math.inf))

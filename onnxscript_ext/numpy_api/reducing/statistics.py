@@ -10,6 +10,7 @@ import numpy as np
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank, normal_axes
 from onnxscript_ext.numpy_api.kernels import kernel
+from onnxscript_ext.numpy_api.layout import expanded
 from onnxscript_ext.numpy_api.promotion import as_array, as_floats, filled_like, promote
 from onnxscript_ext.numpy_api.reducing.reductions import count_nonzero, masked, reduced
 from onnxscript_ext.numpy_api.registry import implements, with_parameters_of
@@ -103,6 +104,8 @@ def _average(
             if list(axes) != sorted(axes):
                 weight = kernel("Transpose", weight, perm=np.argsort(axes).tolist())
             weight = unsqueeze(weight, [one for one in range(rank) if one not in axes])
+        # Weights that are broadcast along an axis count once for each of its elements.
+        weight = expanded(weight, [size_of(x if k in axes else weight, k) for k in range(rank)])
         total = reduced("ReduceSum", weight, axis, keepdims)
         average = reduced("ReduceSum", x * weight, axis, keepdims) / total
     return (average, kernel("Expand", total, kernel("Shape", average))) if returned else average

@@ -18,7 +18,7 @@ from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import count_of, length_of, rank_of, shape_of
 from onnxscript_ext.tensors.syntax.arithmetic import binary, unary
 from onnxscript_ext.tensors.syntax.indexing import failing_if, subscript
-from onnxscript_ext.tensors.tensor import Kind, Tensor, element_of, install_methods
+from onnxscript_ext.tensors.tensor import Kind, Tensor, element_for, install_methods
 from onnxscript_ext.tensors.views import as_copy, as_view
 
 _ARITHMETIC = {
@@ -91,8 +91,7 @@ def _transposed(self: Tensor) -> Tensor:
 
 def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
     """Convert the values to another dtype, NumPy's or ONNX's, as NumPy converts them."""
-    code = getattr(dtype, "dtype", dtype)  # onnxscript's FLOAT holds its code there.
-    element = ir.DataType(code) if isinstance(code, int) else element_of(np.dtype(dtype))
+    element = element_for(dtype)
     if ir.DataType.STRING in (element, self.element) and element != self.element:
         raise Refusal("`astype` does not convert text, which ONNX spells otherwise than NumPy")
     result = cast(self, element).of_kind(Kind.ARRAY if self.kind is Kind.ARRAY else Kind.TENSOR)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.effects.collected import TrackedList
@@ -98,9 +99,15 @@ def widening_half(compute: Callable[..., Any]) -> Callable[..., Any]:
 
 def promote(*values: Any) -> list[Tensor]:
     """The arguments as tensors of the one settled dtype in which NumPy would combine them."""
-    tensors = [as_operand(value) for value in values]
+    tensors = [_empty_list_as_floats(as_operand(value)) for value in values]
     element = promoted_element(tensors)
     return [converted(tensor, element) for tensor in tensors]
+
+
+def _empty_list_as_floats(tensor: Tensor) -> Tensor:
+    """To NumPy ``[]`` holds floats, as in ``np.append([], k)``. To an index it holds integers."""
+    is_empty_list = tensor.kind is Kind.NUMBER and tensor.dims == (0,)
+    return operand(np.zeros(0)) if is_empty_list else tensor
 
 
 def converted(tensor: Tensor, element: ir.DataType) -> Tensor:

@@ -133,6 +133,14 @@ def test_a_weight_that_is_broadcast_counts_for_each_element():
     assert_as_numpy(as_script("np.average(x, weights=x[:1])", x=x), [x], [expected])
 
 
+def test_an_empty_list_holds_floats():
+    check_line("np.append([], k), np.union1d(k, []), np.delete(k, [])", k=np.array([3, 1]))
+
+
+def test_a_histogram_takes_weights_in_float16():
+    check_line("np.histogram(x, 2, weights=x)", x=np.float16([1, 2, 8]))
+
+
 def test_a_complex_sum_refuses_what_would_be_added_to_both_parts():
     x = np.float32([1, 2])
     with pytest.raises(ConversionError, match="takes no complex tensor"):

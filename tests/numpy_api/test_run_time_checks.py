@@ -23,6 +23,8 @@ from tests.support.sessions import runner
         ("np.stack(np.unravel_index(n, (2, 3)))", [0, 5], [-1, 6]),
         ("np.gradient(x[:n])", [2, 3], [0, 1]),
         ("np.gradient(x[:n], edge_order=2)", [3], [2]),
+        ("np.histogram(x, 2, (n, 4))[0]", [0, 4], [5]),
+        ("np.compress([1, 0, 1, n], x)", [0], [1]),
         ("np.quantile(x, n)", [0, 1], [-1, 2]),
         ("np.nanpercentile(x, [n, 50], method='lower')", [0, 100], [-1, 101]),
     ],
@@ -33,7 +35,7 @@ def test_it_fails_where_numpy_does(text, right, wrong, optimize):
     for n in right:
         np.testing.assert_array_equal(run(x, np.array(n))[0], in_numpy(x, n))
     for n in wrong:
-        with pytest.raises(ValueError):
+        with pytest.raises((ValueError, IndexError)):
             in_numpy(x, n)
         with pytest.raises(Exception, match="out of data bounds"):
             run(x, np.array(n))

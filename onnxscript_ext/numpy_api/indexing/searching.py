@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,7 +13,13 @@ from onnxscript_ext.numpy_api import layout
 from onnxscript_ext.numpy_api.arranging.creation import full
 from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.numpy_api.kernels import kernel
-from onnxscript_ext.numpy_api.promotion import as_array, as_floats, as_operand, promote
+from onnxscript_ext.numpy_api.promotion import (
+    as_array,
+    as_floats,
+    as_operand,
+    promote,
+    widening_half,
+)
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.numpy_api.steps import repeated
 from onnxscript_ext.tensors.axes import unsqueeze
@@ -20,6 +27,7 @@ from onnxscript_ext.tensors.engines.eager import engine
 from onnxscript_ext.tensors.operands import BOOL, DOUBLE, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, integer, larger, size_of
+from onnxscript_ext.tensors.syntax.indexing import failing_if
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 MOST_COMPARED = 32
@@ -159,8 +167,9 @@ def _histogram(
     size = size_of(table, 0)
     slots = insertion_points(table, values, is_right=True)
     slots = kernel("Where", values == layout.taken(table, -1), size - 1, slots)
-    each = None if weights is None else layout.flattened(as_array(weights))
-    totals = layout.sliced(counted(slots, size + 1, each), 0, 1, -1)
+    each = layout.flattened(as_array(np.ones_like(slots) if weights is None else weights))
+    add_up = widening_half(functools.partial(counted, slots, size + 1))
+    totals = layout.sliced(add_up(each), 0, 1, -1)
     if not density:
         return totals, edges
     widths = as_array(np.diff(as_array(edges)), np.float64)
@@ -170,13 +179,15 @@ def _histogram(
 
 def _even_edges(x: Tensor, bins: Any, limits: Any) -> Tensor:
     values = as_floats(x)
-    if limits is None:
+    is_given = limits is not None
+    if not is_given:
         is_empty = as_array(size_of(x, 0) == 0)
         limits = (
             kernel("Where", is_empty, default, kernel(name, values, keepdims=0))
             for default, name in ((0.0, "ReduceMin"), (1.0, "ReduceMax"))
         )
     low, high = map(as_floats, promote(*limits))
+    low = failing_if(low > high, low) if is_given else low
     margin = as_array(low == high, low.dtype) / 2
     count = integer(bins, "`bins`")
     if isinstance(count, int) and count < 1:

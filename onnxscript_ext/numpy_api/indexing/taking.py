@@ -9,14 +9,14 @@ import numpy as np
 from onnxscript_ext.errors import Refusal, TypeMismatch
 from onnxscript_ext.numpy_api.axes import known_rank
 from onnxscript_ext.numpy_api.indexing.searching import within
-from onnxscript_ext.numpy_api.layout import along, flattened
+from onnxscript_ext.numpy_api.layout import along, flattened, is_at_least, sliced
 from onnxscript_ext.numpy_api.promotion import as_array, as_operand, promote
 from onnxscript_ext.numpy_api.registry import implements
 from onnxscript_ext.tensors.axes import unsqueeze
 from onnxscript_ext.tensors.operands import BOOL, INT64, cast, is_float
 from onnxscript_ext.tensors.operators import apply
 from onnxscript_ext.tensors.sizes import Number, size_of
-from onnxscript_ext.tensors.syntax.indexing import subscript
+from onnxscript_ext.tensors.syntax.indexing import failing_if, subscript
 from onnxscript_ext.tensors.tensor import Kind, Tensor
 
 
@@ -79,6 +79,9 @@ def _compress(condition: Any, a: Any, axis: Any = None) -> Tensor:
     mask = as_array(condition, bool)
     if known_rank(mask) != 1:
         raise TypeMismatch(f"the condition of np.compress must be a vector, not {mask.type}")
+    size = size_of(tensor, axis)
+    if not is_at_least(size - size_of(mask, 0), 0):  # Compress would ignore what lies beyond.
+        mask = failing_if(np.any(sliced(mask, 0, size)), mask)
     return apply("Compress", tensor, mask, axis=axis)
 
 

@@ -11,7 +11,10 @@ from typing import Any, Literal, TypeAlias
 from onnxscript_ext.errors import Error
 
 SIGNED = "_signed"
-"""The name must show it: atoms are equal by their text, and proofs are cached across models."""
+"""How the name of a symbol starts if the symbol may be negative.
+
+The name must show it, because atoms are equal by their text, and proofs are cached across models.
+"""
 
 MAX_PRODUCT_TERMS = 10_000
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")

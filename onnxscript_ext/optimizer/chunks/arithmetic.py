@@ -27,11 +27,13 @@ LEAST_EXPONENT = {ir.DataType.FLOAT: -40.0, ir.DataType.DOUBLE: -300.0}
 
 
 class Query(NamedTuple):
+    """What reads the state: a row for each step, and whether it reads after that step's update."""
+
     rows: ir.Value
     sees_own_step: bool
 
 
-class Rows(NamedTuple):
+class WriteRows(NamedTuple):
     """The operands of ``outer(key, value + recall @ S)``."""
 
     key: ir.Value
@@ -45,7 +47,7 @@ class Recurrence:
     """One state, with what its steps write and ask."""
 
     state: ir.Value
-    writes: list[Rows]
+    writes: list[WriteRows]
     queries: list[Query]
 
     @property
@@ -56,7 +58,7 @@ class Recurrence:
     def mapped(self, state: ir.Value, new: Callable[[ir.Value], ir.Value]) -> Recurrence:
         """The same recurrence on another state, and on ``new`` of each operand."""
         writes = [
-            Rows(new(k), v and new(v), r and r._replace(rows=new(r.rows)))
+            WriteRows(new(k), v and new(v), r and r._replace(rows=new(r.rows)))
             for k, v, r in self.writes
         ]
         return Recurrence(state, writes, [Query(new(rows), own) for rows, own in self.queries])
@@ -210,7 +212,9 @@ class RowDecayingChunk(Chunk):
             return query._replace(rows=op("Mul", query.rows, so_far))
 
         decay = op("Exp", self._exponent(True))
-        writes = [Rows(op("Div", k, decay), v, r and scaled(r)) for k, v, r in recurrence.writes]
+        writes = [
+            WriteRows(op("Div", k, decay), v, r and scaled(r)) for k, v, r in recurrence.writes
+        ]
         queries = list(map(scaled, recurrence.queries))
         state, *answers = super().run(Recurrence(recurrence.state, writes, queries))
         return [op("Mul", state, self._turned(self._last_row(decay))), *answers]

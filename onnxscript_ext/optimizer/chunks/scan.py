@@ -15,7 +15,7 @@ from onnxscript_ext.optimizer.chunks.arithmetic import (
     Query,
     Recurrence,
     RowDecayingChunk,
-    Rows,
+    WriteRows,
     one_step,
 )
 from onnxscript_ext.optimizer.chunks.operands import TIME, Operands
@@ -87,7 +87,7 @@ class ChunkedScan:
             self._operands.rows, label=VALUE, width=found.sizes.get(VALUE, 1)
         )
         writes = [
-            Rows(
+            WriteRows(
                 keys(w.key),
                 values(w.value) if w.value else None,
                 Query(keys(w.recall), w.recalls_decayed) if w.recall else None,

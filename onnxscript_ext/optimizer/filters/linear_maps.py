@@ -28,7 +28,7 @@ _MOVES = {
 """The operators that only move elements, and the operands that these come from."""
 
 
-class Terms(NamedTuple):
+class Sparse(NamedTuple):
     """A sparse matrix: element ``rows[i]`` gets ``weights[i]`` times element ``columns[i]``.
 
     The weights have a last axis for the first steps, which is 1 long if they are all alike.
@@ -72,7 +72,7 @@ def batch_of(shape: Shape) -> Shape:
     return tuple(dim for dim in shape if not isinstance(dim, int))
 
 
-def compose(outer: Terms, inner: Terms) -> Terms:
+def compose(outer: Sparse, inner: Sparse) -> Sparse:
     """The product of two matrices, of which ``inner`` is sorted by row."""
     starts, stops = (np.searchsorted(inner.rows, outer.columns, side) for side in ("left", "right"))
     counts = stops - starts
@@ -80,10 +80,12 @@ def compose(outer: Terms, inner: Terms) -> Terms:
     require(int(counts.sum()) * depth <= _MAX_TERMS, "it has too many coefficients")
     left = np.repeat(np.arange(len(counts)), counts)
     right = np.arange(len(left)) + (stops - counts.cumsum())[left]
-    return Terms(outer.rows[left], inner.columns[right], outer.weights[left] * inner.weights[right])
+    return Sparse(
+        outer.rows[left], inner.columns[right], outer.weights[left] * inner.weights[right]
+    )
 
 
-def total(parts: Sequence[Terms]) -> Terms:
+def total(parts: Sequence[Sparse]) -> Sparse:
     """The sum of matrices, sorted by row and without zeros."""
     depth = max(part.weights.shape[1] for part in parts)
     weights = np.concatenate([np.broadcast_to(p.weights, (len(p.rows), depth)) for p in parts])
@@ -92,7 +94,7 @@ def total(parts: Sequence[Terms]) -> Terms:
     sums = np.zeros((len(places), depth))
     np.add.at(sums, at, weights)
     kept = sums.any(1)
-    return Terms(places[kept] >> 32, places[kept] & (2**32 - 1), sums[kept])
+    return Sparse(places[kept] >> 32, places[kept] & (2**32 - 1), sums[kept])
 
 
 class NodeReader:
@@ -104,7 +106,7 @@ class NodeReader:
         """``constant`` gives a value with a last axis for the steps. ``sizes`` are at least 2."""
         self._proofs, self._sizes, self._constant = proofs, sizes, constant
 
-    def read(self, node: ir.Node, data: list[ir.Value]) -> list[list[tuple[ir.Value, Terms]]]:
+    def read(self, node: ir.Node, data: list[ir.Value]) -> list[list[tuple[ir.Value, Sparse]]]:
         """For each output, the operands that it is a sum of, with their matrices."""
         kind, result = node.op_type, self._places(node.outputs[0])
         if kind in _MOVES or kind == "Concat":
@@ -149,7 +151,7 @@ class NodeReader:
         place, row = np.broadcast_arrays(self._places(value), rows)
         return place, row
 
-    def _moves(self, node: ir.Node, data: list[ir.Value]) -> list[list[tuple[ir.Value, Terms]]]:
+    def _moves(self, node: ir.Node, data: list[ir.Value]) -> list[list[tuple[ir.Value, Sparse]]]:
         """Run the node on numbered elements, and see where they go."""
         proofs = self._proofs
         settings = [value for value in operands(node) if value not in data]
@@ -179,13 +181,13 @@ class NodeReader:
         return found
 
 
-def _terms(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> Terms:
+def _terms(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> Sparse:
     shape = np.broadcast_shapes(rows.shape, columns.shape, weights.shape[:-1])
     depth = weights.shape[-1]
     require(math.prod(shape) * depth <= _MAX_TERMS, "it has too many coefficients")
     require(bool(np.isfinite(weights).all()), "a coefficient is not finite")
     rows, columns = (np.broadcast_to(places, shape).ravel() for places in (rows, columns))
-    return Terms(rows, columns, np.broadcast_to(weights, (*shape, depth)).reshape(-1, depth))
+    return Sparse(rows, columns, np.broadcast_to(weights, (*shape, depth)).reshape(-1, depth))
 
 
 def _subscripts(node: ir.Node, left: int, right: int) -> Sequence[Sequence[str]]:

@@ -17,7 +17,7 @@ from onnxscript_ext.graphs.producers import original
 from onnxscript_ext.graphs.walk import reads
 from onnxscript_ext.optimizer.filters.linear_maps import (
     NodeReader,
-    Terms,
+    Sparse,
     batch_of,
     compose,
     linear_operands,
@@ -157,7 +157,7 @@ class LinearGroup:
         systems = [System(*(step[:, i, j] for j in halves for i in halves)) for step in whole]
         return Lanes(systems, states, inputs, outputs, modes, reads_one)
 
-    def _read(self) -> Terms:
+    def _read(self) -> Sparse:
         """The next states and the outputs, in terms of the states, the inputs and 1."""
         context, sizes = self.steps.context, self.trial_sizes
         first = self.states[0].inner
@@ -180,14 +180,14 @@ class LinearGroup:
         known, start = {}, 0
         for value in sources:
             places = np.arange(self._size(value))
-            known[value] = Terms(places, start + places, np.ones((len(places), 1)))
+            known[value] = Sparse(places, start + places, np.ones((len(places), 1)))
             start += len(places)
 
-        def terms_of(value: ir.Value) -> Terms:
+        def terms_of(value: ir.Value) -> Sparse:
             if value in known:
                 return known[value]
             places = np.arange(self._size(value))
-            return Terms(places, 0 * places + start, constant(value).reshape(len(places), -1))
+            return Sparse(places, 0 * places + start, constant(value).reshape(len(places), -1))
 
         reader = NodeReader(context, sizes, constant)
         for node in self.nodes:

@@ -41,6 +41,8 @@ class Product:
 
 @dataclass(frozen=True)
 class Activation:
+    """Sigmoid, Tanh or Relu of a polynomial."""
+
     op_type: str
     argument: Polynomial
 

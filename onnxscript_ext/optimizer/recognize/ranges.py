@@ -19,6 +19,8 @@ _MAX_ELEMENTS = 2**20
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers from ``low`` to ``high``. The operators bound their results, and `|` joins."""
+
     low: float
     high: float
 

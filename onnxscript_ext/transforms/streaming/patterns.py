@@ -52,6 +52,19 @@ class Pattern:
         return cls(lambda distance: start + slope * distance, abs(start), True, step)
 
     @classmethod
+    def window(cls, back: int, ahead: int) -> Pattern:
+        """0 for keys that lie at most so far from their query, and else -inf.
+
+        A negative bound is no bound, and one that is too long to follow counts as none.
+        """
+        bounds = [n if 0 <= n < _LONGEST_REACH else np.inf for n in (back, ahead)]
+
+        def at(distance: np.ndarray) -> np.ndarray:
+            return np.where((distance <= bounds[0]) & (-distance <= bounds[1]), 0.0, -np.inf)
+
+        return cls(at, int(max((n for n in bounds if n < np.inf), default=0)))
+
+    @classmethod
     def of_table(cls, table: np.ndarray) -> Pattern:
         """The pattern of a stored square matrix, if it has the same number along each diagonal."""
         square = table.reshape(-1, *table.shape[-2:]).astype(np.float64)

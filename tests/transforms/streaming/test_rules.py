@@ -40,6 +40,12 @@ def model_of(body, rank=3, opset=21, **constants):
     return parse(text, opset, **WEIGHTS, **{k: np.array(v) for k, v in constants.items()})
 
 
+def attention_with(attributes, keys="t", **constants):
+    heads = "q_num_heads = 2, kv_num_heads = 2"
+    body = f"y = Attention <{attributes}, {heads}> (t, {keys}, {keys})"
+    return model_of(body, opset=25, **constants)
+
+
 STREAMED = {
     "same padding": (model_of('y = Conv <auto_pad = "SAME_LOWER"> (x, w)'), 1),
     "pad before a transpose": (
@@ -173,6 +179,8 @@ STREAMED = {
         ),
         1,
     ),
+    "causal Attention in a window": (attention_with("is_causal = 1, left_window_size = 2"), 0),
+    "Attention in a window": (attention_with("left_window_size = 3, right_window_size = 2"), 2),
 }
 
 
@@ -219,6 +227,11 @@ REFUSED = {
 def test_it_is_refused_by_name(body, reason):
     with pytest.raises(ConversionError, match=reason):
         stream(model_of(body, low=[-(2**62)], high=[2**62], swapped=[0, -1, 4]))
+
+
+def test_a_window_over_fixed_keys_is_refused():
+    with pytest.raises(ConversionError, match="Attention `y` cannot stream"):
+        stream(attention_with("right_window_size = 0", "memory", memory=floats(1, 5, 4)))
 
 
 def test_an_assumption_settles_the_padding():

@@ -156,12 +156,13 @@ def attended(site: Site) -> Frames:
 @rule("Attention", pairs=True)
 def _attention(site: Site) -> Sequence[Any]:
     queries, keys, values = site.inputs[:3]
-    mask, is_causal = site.input(3), site.attribute("is_causal", 0)
+    mask, back = site.input(3), site.attribute("left_window_size", -1)
+    ahead = 0 if site.attribute("is_causal") else site.attribute("right_window_size", -1)
     has_more = any(value is not None for value in site.inputs[4:])
     require(not has_more and not any(map(site.is_used, (1, 2, 3))), "it has a cache of its own")
     streams = [value for value in site.inputs[:3] if isinstance(value, Frames)]
     require(all(frames.axis_from_end == -2 for frames in streams), LAST_TWO)
-    if len(streams) == 1 and streams[0] is queries and mask is None and not is_causal:
+    if len(streams) == 1 and streams[0] is queries and mask is None and max(back, ahead) < 0:
         return site.each_frame()
     require(len(streams) == 3, NEEDS_ALL)
     is_square = site.clock.timing.constant(queries.length - keys.length) == 0
@@ -170,18 +171,21 @@ def _attention(site: Site) -> Sequence[Any]:
     pattern = Pattern.constant(0) if mask is None else _pattern(site, mask)
     if is_boolean:
         pattern = pattern.mapped(np.log)
-    if is_causal:
-        causal = Pattern(lambda distance: np.where(distance < 0, -np.inf, 0.0))
-        pattern = patterns.combined("Add", [pattern, causal], None)
+    if max(back, ahead) >= 0:
+        pattern = patterns.combined("Add", [pattern, Pattern.window(back, ahead)], None)
     read = _made_of([mask], lambda block: block.operand(mask), pattern)
     band = Band.of(_weights(pattern))
     block = Block(site.clock, band, [queries, *read.queries], [keys, values, *read.keys])
     distances = block.distances
     visible = apply("And", block.real_keys, distances >= -require(band.ahead, NOT_CAUSAL))
+    if back >= 0:
+        visible = apply("And", visible, distances <= back)
     if is_boolean:
         visible = apply("And", visible, block.of(read))
     elif mask is not None:
         visible = apply("Where", visible, block.of(read), -np.inf)
     inputs = [block.as_queries(queries), block.as_keys(keys), block.as_keys(values), visible]
-    tensor, *rest = site.call.run(inputs, is_causal=0)
+    # The operator would count positions from the start of the chunk, so the mask does its work.
+    unbounded = {name: -1 for name in site.node.attributes if name.endswith("_window_size")}
+    tensor, *rest = site.call.run(inputs, is_causal=0, **unbounded)
     return [site.clock.frames(tensor, site.shape, block.rate, block.delay), *[None] * len(rest)]

@@ -1,10 +1,13 @@
 """Operators of signals, images and transformers: exact, and true in onnxruntime."""
 
+import numpy as np
 import pytest
 
+from onnxscript_ext import simplify
 from onnxscript_ext.shapes import infer_shapes
 from tests.shapes.oracle import check, shapes
 from tests.support.models import parse
+from tests.support.sessions import runner
 
 X = "float[B,S,16] x"
 MS = "com.microsoft."
@@ -94,3 +97,12 @@ def test_exact_and_true(inputs, nodes, expected):
     model = parse(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset=23)
     assert shapes(infer_shapes(model))["y"] == expected
     assert check(model, [{"B": 2, "S": 5, "P": 3}]) == 1
+
+
+@pytest.mark.parametrize("op_type", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_onnxruntimes_normalization_has_the_dtype_of_its_scale(op_type):
+    nodes = f"h = {op_type} (x, g)  y = Cast <to = 10> (h)"
+    model = parse(f"(float16[1,4] x, float[4] g) => (float16[1,4] y) {{ {nodes} }}", opset=16)
+    feeds = np.array([[1, 2, 4, 8]], np.float16), np.ones(4, np.float32)
+    got, want = runner(simplify(model))(*feeds), runner(model)(*feeds)
+    np.testing.assert_array_equal(got, want, strict=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from onnxscript_ext.dims.algebra import Dim
 from onnxscript_ext.shapes.op import Op, rule
 from onnxscript_ext.shapes.typed_node import Shape
-from onnxscript_ext.shapes.types import Type
+from onnxscript_ext.shapes.types import TensorType, Type
 
 _FIRST_GEMM_OF_ANY_RANK = 29
+_FIRST_LAYER_NORM = 17
 
 
 def matrix_product(op: Op, a: Shape, b: Shape) -> Shape:
@@ -51,7 +52,10 @@ def layer_normalization(op: Op) -> list[Type]:
         axis = op.axis(op.integer("axis", -1), len(x.shape))
         statistics = (*x.shape[:axis], *[1] * (len(x.shape) - axis))
     stash = op.tensor(statistics, dtype=op.element_type(op.integer("stash_type", 1)))
-    return [op.tensor(x.shape, dtype=x.dtype), stash, stash]
+    # In onnxruntime's own versions the scale may have another dtype, which the result takes.
+    is_standardized = op.node.op_type == "LayerNormalization" and op.version >= _FIRST_LAYER_NORM
+    dtype = op.input(1).dtype or (x.dtype if is_standardized else None)
+    return [TensorType(dtype, x.shape), stash, stash]
 
 
 @rule("BatchNormalization", since=9)

@@ -99,6 +99,8 @@ def _keeps_rows_apart(call: BatchedCall, rank: int) -> bool:
         return True
     if op_type in NEED_A_BATCH:
         return len(call.node.outputs) == 1 and not call.integer("training_mode", 0)
+    if op_type in ("LayerNormalization", "RMSNormalization"):  # A scale may differ by row.
+        return spares_first([axis_of(call)]) and all(map(broadcasts, filter(call.has, indices)))
     if op_type in ALONG_AN_AXIS:
         return spares_first([axis_of(call)])
     if op_type in REDUCTIONS or op_type == "Squeeze":

@@ -295,3 +295,14 @@ def test_the_function_may_not_change_python_state():
 
     with refused("seen|list|escaped"):
         main.to_model_proto()
+
+
+def test_a_normalization_whose_scale_differs_by_row():
+    scale = normal(2, 1, 3)
+
+    def normalized(x):
+        return op.LayerNormalization(op.AveragePool(x, kernel_shape=[1]), scale)
+
+    xs = normal(4, 2, 1, 3)
+    standard = (xs - xs.mean(-1, keepdims=True)) / np.sqrt(xs.var(-1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(vmap(normalized)(xs), standard * scale, atol=1e-4)

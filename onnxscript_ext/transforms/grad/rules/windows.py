@@ -49,7 +49,8 @@ class _Window:
         strides, dilations = (
             list(attributes.get(k) or [1] * rank) for k in ("strides", "dilations")
         )
-        mode, pads = attributes.get("auto_pad", "NOTSET"), attributes.get("pads") or [0] * 2 * rank
+        mode = attributes.get("auto_pad", "NOTSET")
+        pads = (mode != "VALID" and attributes.get("pads")) or [0] * 2 * rank
         if not mode.startswith("SAME") and "output_shape" not in attributes:
             return cls(list(kernel), strides, dilations, list(pads[:rank]), list(pads[rank:]))
         extra = attributes.get("output_padding") or [0] * rank
@@ -163,7 +164,12 @@ def _conv_transpose(step: Step, g: Any) -> list[Any]:
 
 
 def _pool_window(step: Step) -> _Window:
-    return _Window.of(step, attributes_of(step)["kernel_shape"], step.inputs[0], step.output)
+    given = attributes_of(step)
+    # onnxruntime leaves the dilation out of the padding, and the specification does not.
+    if given["auto_pad"].startswith("SAME") and max(given.get("dilations") or [1]) > 1:
+        reason = f"with a dilated window, runtimes disagree on {given['auto_pad']}"
+        raise step.refusal(reason, "Give it `pads`.")
+    return _Window.of(step, given["kernel_shape"], step.inputs[0], step.output)
 
 
 @rule("AveragePool")

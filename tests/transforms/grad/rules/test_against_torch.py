@@ -285,3 +285,19 @@ def test_padding_that_would_be_negative_is_refused():
 
     with pytest.raises(ConversionError, match="runtimes disagree on SAME_UPPER"):
         grad(pooled)(np.ones((1, 1, 8), np.float32))
+
+
+def test_a_dilated_pool_that_pads_itself_is_refused():
+    def pooled(x):
+        window = {"kernel_shape": [3], "dilations": [2], "strides": [4]}
+        return op.AveragePool(x, auto_pad="SAME_UPPER", **window).sum()
+
+    with pytest.raises(ConversionError, match="dilated window, runtimes disagree"):
+        grad(pooled)(np.ones((1, 1, 8), np.float32))
+
+
+def test_a_valid_pool_ignores_its_pads():
+    def pooled(x):
+        return op.AveragePool(x, auto_pad="VALID", kernel_shape=[3], pads=[1, 0], strides=[3])
+
+    check(pooled, lambda x: F.avg_pool1d(x, 3), normal((1, 1, 9), dtype=np.float32))

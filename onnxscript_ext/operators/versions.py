@@ -28,6 +28,7 @@ _MEANING_CHANGED = {
     "DFT": (20,),
     "GridSample": (20,),
     "GroupNormalization": (21,),
+    "HammingWindow": (29,),
     "Hardmax": (13,),
     "LogSoftmax": (13,),
     "Resize": (11,),

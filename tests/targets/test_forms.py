@@ -8,6 +8,7 @@ from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
 from onnxscript_ext import ConversionError, Error, optimize, rnn, script, verify
+from onnxscript_ext.operators.schemas import NEWEST_OPSET
 from onnxscript_ext.runtime.sessions import max_opset
 from tests.support.arrays import floats
 from tests.support.comparing import assert_close, assert_same_results, leaves
@@ -238,3 +239,10 @@ def test_the_highest_opset_is_that_of_the_installed_runtime():
     if max_opset() < onnx.defs.onnx_opset_version():
         with pytest.raises(Exception, match=r"[Oo]pset"):
             default_session(parse(text, max_opset() + 1))
+
+
+@pytest.mark.skipif(NEWEST_OPSET < 29, reason="the installed onnx has no opset 29")
+def test_a_hamming_window_is_not_converted_to_other_coefficients():
+    model = parse("(int64 n) => (float[N] y) { y = HammingWindow (n) }", 29)
+    with pytest.raises(ConversionError, match="cannot say the same"):
+        optimize(model, opset_version=21)

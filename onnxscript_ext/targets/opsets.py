@@ -6,6 +6,7 @@ import functools
 import re
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.control.interpreting.definitions import by_definition, has_definition
@@ -94,6 +95,7 @@ def _convert(version: int, proofs: Proofs, node: ir.Node) -> None:
     target = require(find_schema("", node.op_type, version), reason)
     if source.since == target.since:
         return
+    require(_has_a_form(proofs, node, source, target), reason)
     _check_types(proofs, node, target, version)
     if source.name == "DFT" and target.since < source.since:
         is_irfft = all(node.attributes.get_int(name, 0) for name in ("inverse", "onesided"))
@@ -129,12 +131,29 @@ def _convert(version: int, proofs: Proofs, node: ir.Node) -> None:
     emit = Emitter(proofs)
     node.resize_inputs(len(inputs))
     for index, value in enumerate(inputs):
+        if isinstance(value, float):  # A bound of Clip, or the ratio of Dropout.
+            dtype = require(proofs.type_of(node.inputs[0]).dtype, reason)
+            with np.errstate(over="ignore"):
+                value = emit.constant(np.array(value, dtype.numpy()))
         is_value = isinstance(value, ir.Value | None)
         node.replace_input_with(index, value if is_value else emit.value(value))
     insert_before(node, emit)
     node.attributes.clear()
     for name, value in (given | modes).items():
         node.attributes[name] = make_attribute(name, value, target.attributes[name].type)
+
+
+def _has_a_form(proofs: Proofs, node: ir.Node, source: Schema, target: Schema) -> bool:
+    """Whether the node keeps to the limits of the target that only its text states."""
+    first, is_older = proofs.type_of(input_of(node, 0)), target.since < source.since
+    if source.name == "BatchNormalization" and min(source.since, target.since) < 14:
+        return len(node.outputs) == 1  # More meant training, with other statistics.
+    if source.name == "Gemm" and is_older and source.since >= 29:
+        return first.rank == 2
+    if source.name == "Mod" and is_older and source.since >= 28:
+        is_integer = first.dtype is not None and first.dtype.is_integer()
+        return is_integer or bool(node.attributes.get_int("fmod", 0))
+    return not target.native.deprecated
 
 
 def _as_numbers(proofs: Proofs, value: ir.Value) -> Any:

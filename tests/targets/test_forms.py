@@ -246,3 +246,41 @@ def test_a_hamming_window_is_not_converted_to_other_coefficients():
     model = parse("(int64 n) => (float[N] y) { y = HammingWindow (n) }", 29)
     with pytest.raises(ConversionError, match="cannot say the same"):
         optimize(model, opset_version=21)
+
+
+@pytest.mark.parametrize("bounds", ["min = 0.5", "min = 0.0, max = 1.5"])
+def test_the_bounds_of_an_old_clip_become_inputs(bounds):
+    model = parse(f"(float[N] x) => (float[N] y) {{ y = Clip <{bounds}> (x) }}", 9)
+    assert_same_results(model, optimize(model, opset_version=21), {"x": 2 * floats(9)})
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (9, "y = Upsample (x, s)"),
+        (9, "y, a, b, c, d = BatchNormalization (x, s, s, s, s)"),
+        (28, "y = Mod (x, s)"),
+        (29, "y = Gemm (x, w)"),
+    ],
+)
+def test_what_only_the_text_of_a_schema_forbids_is_refused(opset, node):
+    if opset > NEWEST_OPSET:
+        pytest.skip(f"the installed onnx has no opset {opset}")
+    inputs = "float[2,3,3] x, float[3] s, float[3,3] w"
+    with pytest.raises(ConversionError, match="cannot say the same"):
+        optimize(parse(f"({inputs}) => (float[?,?,?] y) {{ {node} }}", opset), opset_version=21)
+
+
+@pytest.mark.skipif(NEWEST_OPSET < 29, reason="the installed onnx has no opset 29")
+def test_a_recurrence_through_a_gemm_of_three_axes_stays_right():
+    model = parse(
+        """(float[2,4,4] s, float[T,2,1,4] K, float[4,4] w) => (float[2,4,4] f, float[T,2,1,4] y) {
+        f, y = Scan <num_scan_inputs = 1, body = step (h, k) => (n, o) {
+            t = Transpose <perm = [0, 2, 1]> (k)  u = Mul (t, k)
+            n = Gemm (h, w, u)  o = MatMul (k, n) }> (s, K) }""",
+        29,
+    )
+    feeds = {"s": floats(2, 4, 4), "K": floats(3, 2, 1, 4), "w": floats(4, 4)}
+    want, got = (ReferenceEvaluator(m).run(None, feeds) for m in (model, optimize(model)))
+    for actual, expected in zip(got, want, strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-4)

@@ -78,6 +78,7 @@ def _names(proofs: Proofs, node: ir.Node, result: Labels) -> Sequence[Sequence[H
         return _of_equation(node.attributes.get_string("equation", ""), result, ranks)
     inner = object()
     if kind == "Gemm":
+        require(ranks[0] == 2, "a Gemm's first input is no matrix")  # Opset 29 allows any rank.
         steps = [-1 if node.attributes.get_int(flag, 0) else 1 for flag in ("transA", "transB")]
         sides = (result[0], inner)[:: steps[0]], (inner, result[1])[:: steps[1]]
         return [*sides, *(_last(result, rank) for rank in ranks[2:])]

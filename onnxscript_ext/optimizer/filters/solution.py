@@ -130,12 +130,14 @@ class Filter:
         sizes = self._batch if too_few else (steps.length, *self._batch)
         timeline.demand(inferencer.less_equal(1, product(sizes)), "Less", (0,), sizes)
         wholes = [timeline.get(value) for value in group.inputs]
-        for whole in wholes:  # In a block, a NaN would reach the steps before it.
-            energy = emit.op("ReduceSumSquare", whole, keepdims=0)
-            timeline.conditions.append(emit.op("Less", energy, emit.number(math.inf, whole)))
+        initial = [state.initial for state in self.states]
+        doubtful = [value for value in initial if steps.context.uniform(value) != 0]
+        # In a block, a NaN would reach the steps before it, and would never leave a delay line.
+        energies = [emit.op("ReduceSumSquare", v, keepdims=0) for v in (*wholes, *doubtful)]
+        energy = emit.op("Sum", *energies) if len(energies) > 1 else energies[0]
+        timeline.conditions.append(emit.op("Less", energy, emit.number(math.inf, wholes[0])))
         wholes = [timeline.oriented(whole, False) for whole in wholes]
         length = steps.size_sources.size(emit, steps.length)
-        initial = [state.initial for state in self.states]
         results = self._write(emit, initial, wholes, length, steps.length)
         for state, final in zip(self.states, results, strict=False):
             timeline.finals[state.inner] = final

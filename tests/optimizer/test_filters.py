@@ -148,6 +148,29 @@ def test_a_nan_does_not_reach_earlier_steps_and_an_empty_batch_runs():
     assert session.run(feeds(model, {"T": 200, "B": 0}))[1].shape == (200, 0, 4)
 
 
+def test_a_nan_in_the_first_state_leaves_a_delay_line():
+    body = "old = Slice (s, one, four, one)  n = Concat <axis = 1> (old, x)  y = MatMul (n, W)"
+    model, report = scan(body, x="B,1", y="B,1", one=[1], four=[4], W=np.ones((4, 1))), []
+    session = Session(optimize(model, report=report, typical={"T": 1000}))
+    assert "filter" in applied(report)
+    inputs = feeds(model, {"T": 200, "B": 1})
+    inputs["S"][:] = np.nan
+    assert np.isnan(session.run(inputs)[1]).ravel().tolist() == [True] * 3 + [False] * 197
+
+
+def test_an_element_that_decays_beside_a_steady_one_keeps_its_digits():
+    model = parse(
+        """(float[T,2] X) => (float[2] N, float[T,2] Y) {
+        N, Y = Scan (S, X) <num_scan_inputs = 1, body = step (float[2] s, float[2] x)
+            => (float[2] n, float[2] y) { n = Mul (s, rates)  y = Div (x, n) }> }"""
+    )
+    model, report = with_weights(model, {"S": [1.0, 1.0], "rates": [1, 0.9]}), []
+    session = Session(optimize(model, report=report, typical={"T": 1000}))
+    assert "ahead" in applied(report)
+    _, Y = session.run({"X": np.ones((500, 2), np.float32)})
+    np.testing.assert_allclose(Y[:, 1], 0.9 ** -np.arange(1, 501), rtol=1e-4)
+
+
 def test_other_runtimes_get_no_tables():
     assert "filter" not in applied(accurate(scan(PLAIN, A=A, W=W), runtime="portable"))
 

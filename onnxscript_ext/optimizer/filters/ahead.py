@@ -90,7 +90,7 @@ class Ahead:
         tables = dict(zip(self.provides, stacks, strict=True))
         rows = np.hstack([tables[s.updated].reshape(_STEPS, -1).view(np.uint8) for s in states])
         repeats = np.flatnonzero((rows[:-1] == rows[-1]).all(1))
-        step = max(_settling_step(s, _rounding(s[-1])) for s in stacks)
+        step = max(max(_settling_step(s, _rounding(s[-1])), _vanishing_step(s)) for s in stacks)
         self.settles, how = True, "is proved to settle in"
         if step > repeats.max(initial=-1):
             last = [np.asarray(tables[state.updated][-1]) for state in states]
@@ -140,7 +140,7 @@ def _attracted_step(run: _Run, stacks: _Stacks, last: list[np.ndarray]) -> int:
         most = _SETTLED * np.finfo(stack.dtype).eps * np.abs(stack[-1]).max(initial=0)
         require(bool((jitter <= most).all()), _UNSETTLED)
         margins.append(np.maximum(_JITTER * jitter, _rounding(stack[-1])))
-    step = max(map(_settling_step, stacks, margins))
+    step = max(*map(_settling_step, stacks, margins), *map(_vanishing_step, stacks))
     exact = run(last, True)
     margins_in_float32 = (_rounding(stack[-1].astype(np.float32)) for stack in exact)
     require(max(step, *map(_settling_step, exact, margins_in_float32)) <= _STEPS // 2, _UNSETTLED)
@@ -161,6 +161,16 @@ def _scale(row: np.ndarray) -> np.ndarray:
 
 def _rounding(row: np.ndarray) -> np.ndarray:
     return np.asarray(_SETTLED * np.finfo(row.dtype).eps * _scale(row))
+
+
+def _vanishing_step(stack: np.ndarray) -> int:
+    """The step by which the elements that end far below the rounding of the others have settled.
+
+    Such an element is decaying, not jittering, and a division by it would show all its digits.
+    """
+    late = np.abs(stack[-_STEPS // 4 :]).max(0)
+    vanishes = late < _rounding(stack[-1]) / _SETTLED**2
+    return _settling_step(stack, np.where(vanishes, np.finfo(stack.dtype).tiny, np.inf))
 
 
 def _settling_step(stack: np.ndarray, margin: np.ndarray) -> int:

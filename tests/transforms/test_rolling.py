@@ -289,3 +289,16 @@ def test_equal_layers_are_solved_once_and_keep_their_own_weights():
     assert [note.rule for note in notes].count("equal-loop") == 2
     assert operator_counts(result)["RNN"] == 3
     assert_same_results(model, result, feeds(model, {"T": 5}), tolerance=1e-5)
+
+
+def test_columns_of_a_last_state_are_not_taken_for_steps():
+    d = Draft()
+    X, S, v = d.input("X", [10, 2]), d.input("S", [2, 2]), d.input("v", [2])
+    for t in range(10):
+        x = d.Gather(X, t)
+        S, v = d.Tanh(d.Add(S, x)), d.Sin(d.Add(v, x))
+    model = d.model([d.Concat(v, d.Gather(S, 0, axis=1), d.Gather(S, 1, axis=1), axis=0)])
+    new, steps = rolled(model)
+    assert steps == [10]
+    given = feeds(model, {}).values()
+    assert_close(runner(new)(*given), runner(model)(*given), 1e-6)

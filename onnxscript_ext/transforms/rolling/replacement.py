@@ -170,7 +170,8 @@ def _rejoin(emit: Emitter, graph: ir.Graph, join: ir.Node, stacks: set[ir.Value]
             continue
         stack, positions = series.tensor, [rows[value].position for value in run]
         count, *shape = proofs.required_shape(stack)
-        if len(run) != count or positions not in (order := [*range(len(run))], order[::-1]):
+        are_all = series == Series(stack, 0, False) and len(run) == count
+        if not are_all or positions not in (order := [*range(len(run))], order[::-1]):
             joined += run
             continue
         stack = stack if positions == order else emit.flip(stack)

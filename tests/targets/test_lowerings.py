@@ -74,6 +74,10 @@ def takes_every_other_item(x, h, n):
     )
 
 
+def halves_a_size_beside_a_number(x, h, n):
+    return np.stack([-len(x), n]) // 2, np.stack([len(x) - 3, n - 200_001]) // 2
+
+
 def looks_for_nan(x, h, n):
     return np.isnan(np.where(x > h, np.nan, x).astype(np.float64))
 
@@ -116,6 +120,7 @@ def assigns_from_the_end(x, h, n):
         ("tract", counts_in_a_loop),
         ("tract", takes_a_range_of_the_data),
         ("tract", takes_every_other_item),
+        ("tract", halves_a_size_beside_a_number),
         ("tract", looks_for_nan),
         ("tract", adds_a_size_in_a_branch),
         ("tract", branches_twice),

@@ -88,6 +88,8 @@ def _steps_up(emit: Emitter, a: ir.Value, b: ir.Value) -> ir.Value | None:
         return None
     is_positive = at_most(1, emit.proofs.type_of(b).scalar)
     require(bool(is_positive), "both a size and what divides it may be negative")
+    if None in (sizes or ()):  # An item that is no size may have any value.
+        return emit.op("Abs", a)
     if all(at_most(size, 0) for size in known):
         return emit.op("Neg", a)
     is_bounded = all(at_most(-_FAR_BELOW, size) for size in known)

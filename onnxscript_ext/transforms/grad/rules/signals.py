@@ -54,6 +54,8 @@ def _dft(step: Step, g: Any) -> list[Any]:
 @expansion("STFT")
 def _stft(step: Step) -> Any:
     signal, hop, window, length = inputs_of(step, 4)
+    if step.rank(signal) == 2:  # onnxruntime takes a real signal without its last axis.
+        signal = unsqueeze(signal, [2])
     hop = integer(hop, "the step")
     size = size_of(window, 0) if length is None else integer(length, "the length")
     starts = layout.positions((size_of(signal, 1) - size) // hop + 1) * hop

@@ -9,7 +9,7 @@ from onnxscript.onnx_types import tensor_type_registry
 
 from onnxscript_ext import ModelWarning, from_onnx, grad, script
 from onnxscript_ext.transforms.grad.table import RULES
-from tests.support.models import node_tests
+from tests.support.models import node_tests, parse
 from tests.support.node_tests import passes, variants, with_constants
 from tests.support.sessions import default_session, plain_session
 
@@ -170,6 +170,16 @@ def test_a_sample_of_the_node_tests():
     count, broken = check(node_tests()[::67])
     assert count > 8
     assert not broken
+
+
+def test_an_stft_of_a_signal_with_two_axes():
+    model = parse(
+        """(float[2,10] x, float[4] window) => (float[2,3,3,2] y) <int64 hop = {3}> {
+        y = STFT (x, hop, window) }"""
+    )
+    rng = np.random.default_rng(0)
+    feeds = {"x": rng.random((2, 10), np.float32), "window": rng.random(4, np.float32)}
+    assert compare(model, feeds, list(feeds), rng) is not None
 
 
 if (

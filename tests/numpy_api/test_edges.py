@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
+from onnxscript import FLOAT
 
-from onnxscript_ext import ConversionError
+from onnxscript_ext import ConversionError, script
 from onnxscript_ext.numpy_api.kernels import KERNELS
 from tests.numpy_api.support import as_script, assert_as_numpy, check_line
-from tests.support.sessions import runner
+from tests.support.sessions import default_session, runner
 
 SIZES = [
     0,
@@ -156,6 +157,18 @@ def test_integers_past_64_bits_are_the_same_eagerly_and_in_a_model():
         runner(factorial.to_model_proto())(n)
     wrapped = np.array(25 * 2**61 % 2**64)
     assert_as_numpy(as_script("math.lcm(n, 2**61)", n=n), [n], [wrapped])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("rows", [[[1], [2]], [[1, 2], [4, 2]]])
+def test_a_covariance_of_too_few_observations(rows):
+    def covariance(x):
+        return np.cov(x, ddof=x.shape[1])
+
+    x = np.array(rows, np.float32)
+    model = script(covariance).to_model_proto(x=FLOAT[x.shape])
+    (found,) = default_session(model).run(None, {"x": x})
+    np.testing.assert_array_equal(found, covariance(x))
 
 
 def test_each_kernel_that_is_relied_on_exists():

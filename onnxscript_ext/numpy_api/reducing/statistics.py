@@ -122,7 +122,11 @@ def _covariance(m: Any, y: Any, rowvar: bool, ddof: Any, dtype: Any) -> Any:
 
     rows = as_rows(m) if y is None else kernel("Concat", as_rows(m), as_rows(y), axis=0)
     deviation = rows - _mean(rows, 1, True)
-    return deviation @ deviation.T / as_array(larger(size_of(rows, 1) - ddof, 0), rows.dtype)
+    products, count = deviation @ deviation.T, larger(size_of(rows, 1) - ddof, 0)
+    if not isinstance(count, Tensor) and count == 0:
+        # onnxruntime merges a constant divisor into the product, and refuses the model if it is 0.
+        return kernel("Sign", products) * math.inf
+    return products / as_array(count, rows.dtype)
 
 
 def _scalar_if_single(matrix: Tensor) -> Tensor:

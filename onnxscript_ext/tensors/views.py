@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import itertools
 import sys
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +35,9 @@ def as_view(part: T, *wholes: Any, index: Any = (), is_flipped: bool = False) ->
     items = index if isinstance(index, tuple) else (index,)
     if not isinstance(part, Tensor) or not part.dims or any(map(_makes_a_copy, items)):
         return part
-    if all(part is not whole for whole in wholes):
+    if len(wholes) == 1 and not items and not is_flipped:
+        part.regions = _regions(wholes[0])
+    elif all(part is not whole for whole in wholes):
         found: dict[int, Region] = {}
         for region in (region for whole in wholes for region in _regions(whole)):
             key = id(region.whole)
@@ -51,11 +56,15 @@ def as_rearranged_view(part: T, whole: Any) -> T:
     return part
 
 
-def as_any_part(part: T, *wholes: Any) -> T:
-    """Note that ``part`` may be any view of one of ``wholes``, or none, and return it."""
+def as_any_part(part: T, *wholes: Any, or_just: Any = None) -> T:
+    """Note that ``part`` may be any view of one of ``wholes``, or none, and return it.
+
+    It may also be ``or_just`` itself.
+    """
     if isinstance(part, Tensor) and part.dims:
         regions = [_all_of(region.whole) for whole in wholes for region in _regions(whole)]
-        found = {id(region.whole): region._replace(axes=()) for region in regions}
+        found = {id(region.whole): region for region in _regions(or_just)}
+        found |= {id(region.whole): region._replace(axes=()) for region in regions}
         part.regions = list(found.values())
     return part
 
@@ -87,7 +96,28 @@ def as_copy(result: Tensor, original: Tensor) -> Tensor:
 
 def may_overlap(a: Any, b: Any) -> bool:
     """Whether changing one tensor or array in place might change the other."""
-    return any(_meet(ours, theirs) for ours in _regions(a) for theirs in _regions(b))
+    return any(itertools.starmap(_meet, itertools.product(_regions(a), _regions(b))))
+
+
+def overlaps_among(values: Mapping[T, Any]) -> Callable[[Any], list[T]]:
+    """A function that gives the keys of the values that `may_overlap` its argument.
+
+    Its time does not grow with the number of tensors that have memory of their own.
+    """
+
+    def owner(region: Region) -> int | None:
+        return None if isinstance(region.whole, np.ndarray) else id(region.whole)
+
+    by_owner = collections.defaultdict(list)
+    for key, value in values.items():
+        for region in _regions(value):
+            by_owner[owner(region)].append((key, region))
+    return lambda other: [
+        key
+        for theirs in _regions(other)
+        for key, ours in by_owner.get(owner(theirs), ())
+        if _meet(ours, theirs)
+    ]
 
 
 def _regions(value: Any) -> list[Region]:

@@ -10,6 +10,7 @@ Here the first step changes ``row`` unseen, but the second would change ``before
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from onnxscript_ext.tensors.engines.engine import active_engine
 from onnxscript_ext.tensors.engines.tracer import Tracer
 from onnxscript_ext.tensors.messages.locations import describe
 from onnxscript_ext.tensors.tensor import Tensor
-from onnxscript_ext.tensors.views import as_any_part, as_view, may_overlap
+from onnxscript_ext.tensors.views import as_any_part, as_view, may_overlap, overlaps_among
 
 Arrays = dict[trees.Path, Any]
 
@@ -72,9 +73,9 @@ def share_first_step(entering: Any, starts: Any) -> None:
 def check_next_step(stores: list[Store], entering: Any, leaving: Any) -> None:
     """Refuse these assignments of a step if a later step's could be seen."""
     before, after = (_arrays(state) if stores else {} for state in (entering, leaving))
+    entered_as = overlaps_among(before)
     for store in stores:
-        changed = [path for path, value in before.items() if may_overlap(value, store.part)]
-        for path in _with_sources(changed, before, after):
+        for path in _with_sources(entered_as(store.part), entered_as, after):
             for other in _other_holders(path, after[path]):
                 if may_overlap(other.array, after[path]) and _is_live(other, store, before, after):
                     where = describe(lines_of(store.origin))
@@ -101,18 +102,21 @@ def _is_live(other: Holder, store: Store, before: Arrays, after: Arrays) -> bool
 def share_after_loop(finals: Any, starts: Any, entering: Any, leaving: Any) -> None:
     """Note what the state after a loop may be a view of. ``starts`` is empty if a step must run."""
     first, before, after = map(_arrays, (starts, entering, leaving))
+    entered_as = overlaps_among(before)
     for path, final in _arrays(finals).items():
-        sources = [after[source] for source in _with_sources([path], before, after)]
+        sources = [after[source] for source in _with_sources([path], entered_as, after)]
         if sources and final is not first.get(path):
-            as_any_part(final, *sources, first.get(path))
+            as_any_part(final, *sources, or_just=first.get(path))
 
 
-def _with_sources(paths: list[trees.Path], before: Arrays, after: Arrays) -> list[trees.Path]:
+def _with_sources(
+    paths: list[trees.Path], entered_as: Callable[[Any], list[trees.Path]], after: Arrays
+) -> list[trees.Path]:
     """These parts of the state, and those whose memory steps hand on to them."""
-    found = [path for path in paths if path in after]
+    found = [path for path in dict.fromkeys(paths) if path in after]
     for path in found:
-        handed_on = (p for p in before if p in after and may_overlap(before[p], after[path]))
-        found += [source for source in handed_on if source not in found]
+        handed_on = dict.fromkeys(entered_as(after[path]))
+        found += [source for source in handed_on if source in after and source not in found]
     return found
 
 

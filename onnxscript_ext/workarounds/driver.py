@@ -81,6 +81,7 @@ def apply_workarounds(
             site = Site(node, root, opset, sources, type_of)
             for workaround in _BY_OPERATOR[node.op_type]:
                 if workaround(site):
+                    sources.forget_makers()
                     cures.append(Cure(workaround.__name__.replace("_", "-"), node, root))
     return cures
 

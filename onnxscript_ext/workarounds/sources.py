@@ -58,6 +58,7 @@ class Sources:
         self._functions = functions
         self._arguments: dict[ir.Value, list[ir.Value | None]] = defaultdict(list)
         self._transposed: dict[ir.Value, bool] = {}
+        self._makers: dict[tuple[ir.Value | None, str], list[ir.Node]] = {}
         for node in nodes if functions else ():
             if (function := functions.get(node.op_identifier())) is not None:
                 for parameter, argument in zip(function.inputs, node.inputs, strict=False):
@@ -72,14 +73,18 @@ class Sources:
         def passage(node: ir.Node) -> Iterable[ir.Value | None]:
             return node.inputs[:1] if node.op_type in also.split() else self.copied_by(node)
 
-        nodes = (found.producer() for found in self._behind(value, passage))
-        return [node for node in nodes if node is not None and is_standard(node, *op_types)]
+        if (value, also) not in self._makers:
+            nodes = (found.producer() for found in self._behind(value, passage))
+            self._makers[value, also] = [node for node in nodes if node is not None]
+        return [node for node in self._makers[value, also] if is_standard(node, *op_types)]
+
+    def forget_makers(self) -> None:
+        """Search again from now on, because the graph has changed."""
+        self._makers.clear()
 
     def literals(self, value: ir.Value | None) -> list[np.ndarray]:
         """The small constants that the value may be."""
-        behind = self._behind(value, lambda node: node.inputs[: node.op_type in _COPIES])
-        tensors = [tensor for tensor in map(constant_of, behind) if tensor is not None]
-        return [t.numpy() for t in tensors if t.size <= MAX_CONTENTS and is_readable(t)]
+        return _small_constants(self._behind(value, _through_copies))
 
     def weights(self, value: ir.Value | None) -> list[ir.Value]:
         """The initializers that the value may be."""
@@ -88,9 +93,9 @@ class Sources:
 
     def may_be(self, value: ir.Value | None, number: float) -> bool:
         """Whether the value may be a constant of one element, which is this number."""
-        behind = self._behind(value, lambda node: node.inputs[: node.op_type in _COPIES])
+        behind = list(self._behind(value, _through_copies))
         return any(map(_is_attribute, behind)) or any(
-            array.size == 1 and array.item() == number for array in self.literals(value)
+            array.size == 1 and array.item() == number for array in _small_constants(behind)
         )
 
     def copied_by(self, node: ir.Node) -> Iterable[ir.Value | None]:
@@ -139,6 +144,15 @@ class Sources:
                 pending += (arm.outputs[index] for arm in bodies(node))
             elif is_standard(node) and not is_barrier(node):
                 pending += passage(node)
+
+
+def _through_copies(node: ir.Node) -> Iterable[ir.Value | None]:
+    return node.inputs[: node.op_type in _COPIES]
+
+
+def _small_constants(values: Iterable[ir.Value]) -> list[np.ndarray]:
+    tensors = [tensor for tensor in map(constant_of, values) if tensor is not None]
+    return [t.numpy() for t in tensors if t.size <= MAX_CONTENTS and is_readable(t)]
 
 
 def _is_attribute(value: ir.Value) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from onnxscript_ext.bytecode import PREFIX
 from onnxscript_ext.language.rewrite.jumps import Flags
 from onnxscript_ext.language.rewrite.nodes import blocks_of
-from onnxscript_ext.language.rewrite.stores import bound_names, stored_roots
+from onnxscript_ext.language.rewrite.stores import assigned_names, bound_names, stored_roots
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NAMING = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, *_FUNCTIONS)
@@ -78,7 +78,7 @@ class Liveness:
         self.facts: dict[ast.stmt, VariableRoles] = {}
         self._flags = flags
         self._effects: dict[ast.stmt, Effects] = {}
-        self._rebindable = shared | bound_names(function)
+        self._rebindable = shared | bound_names(function, assigned_names(function))
         self._always = shared | _read_by_closures(function, keeps_no_argument)
         self._annotate(function.body, set(), set())
 

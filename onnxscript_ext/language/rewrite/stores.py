@@ -17,9 +17,11 @@ from onnxscript_ext.language.rewrite.nodes import (
     hook,
     later,
     load,
+    statements_in,
 )
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.comprehension)
+_NOT_ENTERED = (*_SCOPES, ast.Name, ast.Constant)  # The last two are leaves, and most nodes.
 _CHANGING_FUNCTIONS = {"at", "copyto", "fill_diagonal", "put_along_axis", "putmask"}
 _CHANGING_METHODS = {"fill", "sort"}
 
@@ -83,17 +85,24 @@ def stored_roots(statement: ast.stmt) -> list[str]:
     return list(roots)
 
 
-def bound_names(function: ast.FunctionDef) -> set[str]:
-    """The function's parameters, and the variables of its own that it assigns."""
-    outer = {n for s in _in_scope(*function.body) if isinstance(s, ast.Global) for n in s.names}
-    return {*_parameters(function), *_assigned(function)} - outer
+def assigned_names(function: ast.FunctionDef) -> set[str]:
+    """The names that the function assigns or deletes."""
+    names = (node for node in _in_scope(*function.body) if isinstance(node, ast.Name))
+    return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
 
 
-def rebound_parameters(function: ast.FunctionDef) -> list[str]:
+def bound_names(function: ast.FunctionDef, assigned: set[str]) -> set[str]:
+    """The function's parameters, and those of the ``assigned`` names that are its own."""
+    outer = {n for s in statements_in(function.body) if isinstance(s, ast.Global) for n in s.names}
+    return {*_parameters(function), *assigned} - outer
+
+
+def rebound_parameters(function: ast.FunctionDef, assigned: set[str]) -> list[str]:
     """The parameters that may come to hold something other than their arguments."""
-    shared = {n for s in ast.walk(function) if isinstance(s, ast.Nonlocal) for n in s.names}
-    rebound = _assigned(function) | shared
-    return [name for name in _parameters(function) if name in rebound]
+    inner = (s for s in statements_in(function.body) if isinstance(s, (*_SCOPES, ast.Nonlocal)))
+    nodes = (node for statement in inner for node in ast.walk(statement))
+    shared = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
+    return [name for name in _parameters(function) if name in assigned or name in shared]
 
 
 def one_at_a_time(node: ast.Assign) -> list[ast.stmt]:
@@ -133,15 +142,10 @@ def _parameters(function: ast.FunctionDef) -> list[str]:
     return [node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
 
 
-def _assigned(function: ast.FunctionDef) -> set[str]:
-    names = (node for node in _in_scope(*function.body) if isinstance(node, ast.Name))
-    return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
-
-
 def _in_scope(*roots: ast.AST) -> Iterator[ast.AST]:
     """The nodes under these, but not those of nested functions, classes and comprehensions."""
     pending = list(reversed(roots))
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, _SCOPES):
+        if not isinstance(node, _NOT_ENTERED):
             pending += reversed(list(ast.iter_child_nodes(node)))

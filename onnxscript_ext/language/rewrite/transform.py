@@ -28,6 +28,7 @@ from onnxscript_ext.language.rewrite.nodes import (
 )
 from onnxscript_ext.language.rewrite.stores import (
     PlaceRewriter,
+    assigned_names,
     bound_names,
     changed_by,
     one_at_a_time,
@@ -62,8 +63,9 @@ def rewrite_function(function: ast.FunctionDef, options: RewriteOptions) -> None
     has_docstring = len(function.body) > 1 and ast.get_docstring(function, False) is not None
     opening = [function.body.pop(0)] if has_docstring else []
     opening.append(ast.Nonlocal([HOOKS], **where))
-    options = options._replace(variables=options.variables | bound_names(function))
-    given = rebound_parameters(function)
+    assigned = assigned_names(function)
+    options = options._replace(variables=options.variables | bound_names(function, assigned))
+    given = rebound_parameters(function, assigned)
     keys, values = [constant(n, where) for n in given], [load(n, where) for n in given]
     noted = [assign(GIVEN, ast.Dict([*keys], [*values], **where), where)] if given else []
     if (options.may_yield and _is_generator(function)) or (

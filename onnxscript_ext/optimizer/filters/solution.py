@@ -132,6 +132,8 @@ class Filter:
         wholes = [timeline.get(value) for value in group.inputs]
         initial = [state.initial for state in self.states]
         doubtful = [value for value in initial if steps.context.uniform(value) != 0]
+        if len(doubtful) > 1 and all(steps.context.type_of(v).rank == 1 for v in doubtful):
+            doubtful = [emit.concat(doubtful, 0)]  # The blocks join such vectors too.
         # In a block, a NaN would reach the steps before it, and would never leave a delay line.
         energies = [emit.op("ReduceSumSquare", v, keepdims=0) for v in (*wholes, *doubtful)]
         energy = emit.op("Sum", *energies) if len(energies) > 1 else energies[0]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from onnxscript_ext.graphs.producers import made_by
+from onnxscript_ext.graphs.producers import made_by, operands
 from onnxscript_ext.operators.versions import CAST_LIKE_SINCE
 from onnxscript_ext.workarounds.operands import VECTORS
 from onnxscript_ext.workarounds.site import Site, declare
@@ -67,8 +67,8 @@ def _is_bounded(site: Site) -> bool:
     return any(
         np.array_equal(array, _MORE_THAN_ANY_LOG_COUNT)
         for user, _ in site.node.outputs[0].uses()
-        if user.op_type == "Min" and (bound := made_by(user.inputs[-1], "Add"))
-        if made_by(bound.inputs[0], "ReduceMax")
+        if user.op_type == "Min" and (bound := made_by(operands(user)[-1], "Add"))
+        if made_by(operands(bound)[0], "ReduceMax")
         for array in site.sources.literals(bound.inputs[1]) or ()
     )
 

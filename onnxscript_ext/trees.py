@@ -115,7 +115,8 @@ def mutables(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def has_attribute_dict(value: Any) -> bool:
     """Whether `vars` works on the value. Unlike `hasattr`, this runs none of the user's code."""
-    return type(value).__dictoffset__ != 0
+    kind = type(value)  # From Python 3.12 on, a TypeVar has such a dict but does not show it.
+    return kind.__dictoffset__ != 0 and any("__dict__" in vars(base) for base in kind.__mro__)
 
 
 def held_by(value: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -1,6 +1,7 @@
 """Types that are registered with `trees` are walked as its own containers are."""
 
 import dataclasses
+import typing
 
 import pytest
 
@@ -36,3 +37,8 @@ def test_a_registered_container_matches_only_its_own_type():
     assert trees.aligned(Cache(0, (0, 0)), Cache(1, [2, 3]), ("state",), complain) == [1, 2, 3]
     with pytest.raises(TypeMismatch, match="state is a tuple of 2, not a Cache"):
         trees.aligned(Cache(0, 0), (1, 2), ("state",), complain)
+
+
+def test_a_type_variable_holds_nothing_or_its_attributes():
+    variable = typing.TypeVar("T")
+    assert dict(trees.held_by(variable) or ()) == getattr(variable, "__dict__", {})

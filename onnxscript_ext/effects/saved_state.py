@@ -246,6 +246,7 @@ class SavedState:
         code, scope = function.__code__, function.__globals__
         names = [name for name in global_names(code) if not name.startswith(PREFIX)]
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells.pop("__classdict__", None)  # Annotations hold it, but a class is saved as a class.
         found: Found = [(f"`{variable}`", cell) for variable, cell in cells.items()]
         found += [("a default", function.__defaults__), (f"an attribute of {name}", vars(function))]
         found += self._save_globals(scope, names)

@@ -16,6 +16,7 @@ from onnxscript_ext.control.interpreting.interpreter import Bindings, NodeCall
 from onnxscript_ext.control.interpreting.splicing import NodeCopier
 from onnxscript_ext.control.stand_ins import no_rows
 from onnxscript_ext.dims.algebra import symbols_of
+from onnxscript_ext.errors import Refusal
 from onnxscript_ext.graphs import walk
 from onnxscript_ext.graphs.loops import scan_attributes
 from onnxscript_ext.shapes.proofs import Proofs
@@ -152,12 +153,17 @@ class PerSample:
         if any(self._proofs.shape_of(value) is None for value in wanted):
             return loop()  # onnxruntime's Scan must know the rank of what it stacks.
         tracer = current_tracer()
-        guarded: Sequence[Tensor] = choose(
-            size_of(sources[0], 0) > 0,
-            scan,
-            lambda: [no_rows(tracer, stack) for stack in stacks or scan()],
-            roots=(None,),
-        )
+        try:
+            guarded: Sequence[Tensor] = choose(
+                size_of(sources[0], 0) > 0,
+                scan,
+                lambda: [no_rows(tracer, stack) for stack in stacks or scan()],
+                roots=(None,),
+            )
+        except Refusal:
+            if all(stack.dims is not None for stack in stacks):
+                raise
+            return loop()  # Here, inference knows less than it did for one sample.
         return guarded
 
     def _one_sample(self, rows: Bindings) -> Bindings:

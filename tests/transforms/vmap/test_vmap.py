@@ -7,7 +7,7 @@ import pytest
 from onnxscript import FLOAT, INT64
 from onnxscript import opset21 as op
 
-from onnxscript_ext import from_onnx, grad, script, vmap, while_loop
+from onnxscript_ext import from_onnx, grad, script, stack, vmap, while_loop
 from tests.support.arrays import f32, i64
 from tests.support.comparing import assert_close
 from tests.support.models import operators
@@ -306,3 +306,24 @@ def test_a_normalization_whose_scale_differs_by_row():
     xs = normal(4, 2, 1, 3)
     standard = (xs - xs.mean(-1, keepdims=True)) / np.sqrt(xs.var(-1, keepdims=True) + 1e-5)
     np.testing.assert_allclose(vmap(normalized)(xs), standard * scale, atol=1e-4)
+
+
+def test_a_fallback_whose_rank_is_inferred_only_for_one_sample():
+    def body(h, X, rows):
+        for _ in rows:
+            kept, total, count = [], 1, 0
+            while count < len(rows):
+                count += 1
+                total = total + rows
+                if h:
+                    kept.append(rows)
+            h = op.ReduceSum(stack(kept), [0, 2], keepdims=0)[-1]
+        return h, rows
+
+    @script
+    def one(X: FLOAT["T", 3], h: FLOAT):
+        rows = op.Expand(h[None, None, None], [1, len(X), 3])
+        return op.Scan(h, X, rows, body=body, num_scan_inputs=1)
+
+    given = normal(2, 2, 3), f32([1, 2])
+    assert_close(vmap(one).compile()(*given), looped(one, *given))

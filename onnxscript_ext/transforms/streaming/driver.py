@@ -20,6 +20,7 @@ from onnxscript_ext.dims.assumptions import assumption_list
 from onnxscript_ext.errors import ConversionError, Declined, Error, Refusal, require
 from onnxscript_ext.files.copies import working_copy
 from onnxscript_ext.files.loading import load
+from onnxscript_ext.graphs.collector import collector_paused
 from onnxscript_ext.graphs.models import to_whole_proto
 from onnxscript_ext.graphs.names import NameSupply
 from onnxscript_ext.graphs.source_lines import origin_of
@@ -56,6 +57,7 @@ METADATA_KEY = "onnxscript_ext.stream"
 _TIMED = (Frames, Head, Padded, Pairs, TotalSize)
 
 
+@collector_paused()
 def stream(
     model: Any,
     axis: str = "T",
@@ -153,7 +155,7 @@ def _input_signal(whole: Whole, name: str, known: TensorType) -> Signal:
     timing = whole.timing
     try:
         shape = require(known.known_shape, "it has no shape; give it one with `inputs`")
-        axes = timing.axes(shape)
+        axes, dtype = timing.axes(shape), require(known.dtype, "it has no dtype")
         require(len(axes) == 1, f"it has {len(axes)} time axes")
         length = shape[axes[0]]
         rate, far = timing.rate(length), timing.multiple * timing.shortest
@@ -161,7 +163,7 @@ def _input_signal(whole: Whole, name: str, known: TensorType) -> Signal:
         require(is_share, f"its length, {length}, is no multiple or share of {timing.symbol}")
     except Declined as reason:
         raise Refusal(f"the input `{name}` cannot stream: {reason}") from None
-    return Signal(axes[0], rate, 0, shape, require(known.dtype, "it has no dtype").numpy())
+    return Signal(axes[0], rate, 0, shape, dtype.numpy())
 
 
 def _checked(

@@ -335,3 +335,10 @@ def test_a_fill_of_no_elements_is_an_error():
 def test_empty_lists_of_attributes_stand_for_the_defaults():
     model = model_of("y = Conv <strides: ints = [], pads: ints = []> (x, w)")
     assert stream(model).outputs["y"] == stream(model_of("y = Conv(x, w)")).outputs["y"]
+
+
+def test_an_input_with_no_dtype_is_refused():
+    model = parse("(float[T] x) => (float[T] y) { y = Identity(x) }")
+    model.graph.input[0].type.tensor_type.ClearField("elem_type")
+    with pytest.raises(ConversionError, match="`x` cannot stream: it has no dtype"):
+        stream(model)

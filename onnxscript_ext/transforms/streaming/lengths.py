@@ -14,10 +14,11 @@ import numpy as np
 
 from onnxscript_ext.dims.algebra import Dim, substitute, symbol, symbols_of
 from onnxscript_ext.dims.expr import Atom, from_terms, terms_of
-from onnxscript_ext.errors import Declined, require
+from onnxscript_ext.errors import Declined, Refusal, require
 
 _FAR = 2**30  # A length at which every Min and Max of a formula has made its choice.
 _LONGEST_WAIT = 2**17  # Twice the longest filter whose padding is seen to settle.
+_LARGEST_MULTIPLE = 2**20  # Each length is tried at every remainder of the multiple.
 
 
 def length_at(
@@ -108,6 +109,11 @@ class Timing:
                 continue  # The node that makes such a value is refused in its turn.
             if rate > 0:
                 multiple = math.lcm(multiple, period)
+                if multiple > _LARGEST_MULTIPLE:
+                    raise Refusal(
+                        f"the model's strides need chunks of a multiple of {multiple:,} frames, "
+                        f"and `stream` takes at most {_LARGEST_MULTIPLE:,}"
+                    )
                 shortest = max(shortest, _first_not_empty(length), _even_from(length, period))
         return cls(symbol, multiple, shortest)
 

@@ -342,3 +342,8 @@ def test_an_input_with_no_dtype_is_refused():
     model.graph.input[0].type.tensor_type.ClearField("elem_type")
     with pytest.raises(ConversionError, match="`x` cannot stream: it has no dtype"):
         stream(model)
+
+
+def test_a_huge_stride_is_refused():
+    with pytest.raises(ConversionError, match="multiple of 2,147,483,648 frames"):
+        stream(model_of("y = Conv <strides = [2147483648]> (x, w)"))

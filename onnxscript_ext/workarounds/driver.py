@@ -38,6 +38,7 @@ _WORKAROUNDS: list[tuple[Workaround, Sequence[str]]] = [
     (fusions.gelu_with_shared_half, ["Mul"]),
     (fusions.clip_after_relu, ["Clip"]),
     (fusions.reshaped_shape, ["Reshape", "Squeeze", "Unsqueeze"]),
+    (fusions.shape_of_decided_branch, ["Shape"]),
     (fusions.expansion_to_nothing, ["Expand"]),
     (fusions.dequantized_outer_weight, ["DequantizeLinear"]),
     (fusions.gather_of_range, ["Gather"]),

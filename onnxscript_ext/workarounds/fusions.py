@@ -5,12 +5,15 @@ Each function looks at one node, cures it if need be, and says whether it did.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
 from onnxscript_ext.graphs.constants import constant_of
 from onnxscript_ext.graphs.walk import is_standard
 from onnxscript_ext.workarounds.site import Site, declare
+from onnxscript_ext.workarounds.sources import is_barrier
 
 _FLOAT, _FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _BOUNDS_AS_INPUTS_SINCE = 10
@@ -191,6 +194,32 @@ def reshaped_shape(site: Site) -> bool:
     """
     makers = site.sources.makers(site.operand(1), "Reshape", also="Squeeze Unsqueeze")
     return bool(makers) and site.separate(1)
+
+
+def shape_of_decided_branch(site: Site) -> bool:
+    """Give the results of an If on a constant one reader each, if one of them is measured.
+
+    In a body, onnxruntime puts the arm in the If's place and loses count of its readers. When it
+    then folds the Shape, it removes the arm too, and the run fails.
+    """
+    sources, cured = site.sources, False
+    for branch in sources.makers(site.operand(0), "If"):
+        if not sources.may_be_constant(branch.inputs[0]):
+            continue
+        for result in branch.outputs:
+            uses = list(result.uses())
+            if site.type_of(result).rank and not all(is_barrier(use.node) for use in uses):
+                copy = replace(site, node=_after(branch)).emit("Identity", result, like=result)
+                for user, index in uses:
+                    user.replace_input_with(index, copy)
+                cured = replace(site, node=_after(branch)).separate(0)
+    return cured
+
+
+def _after(node: ir.Node) -> ir.Node:
+    """The next node of the graph. There is one, as this one has a reader."""
+    assert node.graph is not None
+    return node.graph[list(node.graph).index(node) + 1]
 
 
 def dequantized_outer_weight(site: Site) -> bool:

@@ -98,6 +98,16 @@ class Sources:
             array.size == 1 and array.item() == number for array in _small_constants(behind)
         )
 
+    def may_be_constant(self, value: ir.Value | None) -> bool:
+        """Whether the value may be computed from constants alone. Sizes count as varying."""
+
+        def varies(found: ir.Value) -> bool:
+            if (node := found.producer()) is not None:
+                return is_standard(node, "Shape", "Size")
+            return not (found.is_initializer() or found in self._arguments)
+
+        return not any(map(varies, self._behind(value, lambda node: node.inputs)))
+
     def copied_by(self, node: ir.Node) -> Iterable[ir.Value | None]:
         """The inputs that may take the node's place, because it may turn out to do nothing."""
         if node.op_type in _NEUTRAL:

@@ -58,6 +58,14 @@ def norm(x="A", keep=(1, 1), sub="x, m", power="d, two", div="d, s", scale="z, g
 
 FAULTS = {
     "transposed": ("float[3]", "t = Transpose(A)  y = MatMul(t, v)"),
+    "shape of a decided branch": (
+        "float[3]",
+        """last_h, y = Scan(v, v) <num_scan_inputs = 1, body = b (float[3] h, float x) =>
+        (float[3] new, float total) { c = Cast <to = 9> (one)
+        r = If(c) <then_branch = t () => (float[3] a) { a = Neg(h) },
+                   else_branch = e () => (float[3] o) { o = Abs(h) }>
+        size = Shape(r)  new = Reshape(r, size)  total = ReduceSum <keepdims = 0> (r) }>""",
+    ),
     "transposed batch": ("float[3,3]", "t = Transpose <perm = [0,2,1]> (C)  y = MatMul(t, v)"),
     "transposed and scaled": ("float[3]", "t = Transpose(A)  u = Mul(t, two)  y = MatMul(u, v)"),
     "transposed and cast": ("float[3]", "t = Transpose(D) u = Cast <to = 1> (t) y = MatMul(u, v)"),

@@ -12,11 +12,12 @@ from onnxscript_ext import Error, load, save
 from onnxscript_ext.files import saving
 from onnxscript_ext.graphs.models import to_proto
 from tests.files.support import TEXT, listing, result, weighted
+from tests.support.versions import is_before
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "m.onnxtxt", "m.json", "m.textproto", "m"])
 def test_every_format_keeps_every_bit(tmp_path, name):
-    if name.endswith("onnxtxt") and onnx.__version__.startswith("1.22."):  # It prints six digits.
+    if name.endswith("onnxtxt") and is_before(onnx, "1.23.0"):  # It prints six digits.
         with pytest.raises(Error, match="text syntax cannot hold"):
             save(weighted(), tmp_path / name)
         return

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import onnx
 import pytest
 from onnxscript import FLOAT
 
@@ -179,9 +180,13 @@ STREAMED = {
         ),
         1,
     ),
-    "causal Attention in a window": (attention_with("is_causal = 1, left_window_size = 2"), 0),
-    "Attention in a window": (attention_with("left_window_size = 3, right_window_size = 2"), 2),
 }
+HAS_WINDOWS = "left_window_size" in onnx.defs.get_schema("Attention").attributes
+if HAS_WINDOWS:
+    STREAMED |= {
+        "causal Attention in a window": (attention_with("is_causal = 1, left_window_size = 2"), 0),
+        "Attention in a window": (attention_with("left_window_size = 3, right_window_size = 2"), 2),
+    }
 
 
 @pytest.mark.parametrize("name", STREAMED)
@@ -229,6 +234,7 @@ def test_it_is_refused_by_name(body, reason):
         stream(model_of(body, low=[-(2**62)], high=[2**62], swapped=[0, -1, 4]))
 
 
+@pytest.mark.skipif(not HAS_WINDOWS, reason="the installed onnx's Attention has no windows")
 def test_a_window_over_fixed_keys_is_refused():
     with pytest.raises(ConversionError, match="Attention `y` cannot stream"):
         stream(attention_with("right_window_size = 0", "memory", memory=floats(1, 5, 4)))

@@ -19,6 +19,7 @@ from onnxscript_ext.graphs.walk import bodies, is_standard
 from onnxscript_ext.shapes.types import MAX_CONTENTS
 
 _COPIES = ("Identity", "Dropout", "Cast", "CastLike")
+_MAY_GIVE_CONSTANTS = frozenset((*_COPIES, "Constant", "If"))
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _BARRIER_NOTE = "Keeps onnxruntime from a wrong rewrite."
 
@@ -93,6 +94,9 @@ class Sources:
 
     def may_be(self, value: ir.Value | None, number: float) -> bool:
         """Whether the value may be a constant of one element, which is this number."""
+        node = None if value is None or self._functions else value.producer()
+        if node is not None and node.op_type not in _MAY_GIVE_CONSTANTS:
+            return False  # The usual case, for which a search costs a twentieth of an export.
         behind = list(self._behind(value, _through_copies))
         return any(map(_is_attribute, behind)) or any(
             array.size == 1 and array.item() == number for array in _small_constants(behind)
